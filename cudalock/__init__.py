@@ -1,0 +1,1 @@
+"""Lock pip and conda environments in which every CUDA library appears once."""

@@ -1,0 +1,3 @@
+from cudalock.cli import main
+
+raise SystemExit(main())

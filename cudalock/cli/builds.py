@@ -1,0 +1,57 @@
+"""`cudalock builds`."""
+
+import click
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from cudalock.cli.output import json_option, print_table, report
+from cudalock.cli.toolkit import cuda_version
+from cudalock.errors import BadInput, CudalockError
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import Build
+from cudalock.model import CPU, PLATFORMS, Finding
+from cudalock.net.cache import own_manifests
+
+
+@click.command("builds", epilog="Example: cudalock builds torch --cuda 12.4")
+@click.argument("framework")
+@click.option("--cuda", help="Only the builds that can run on this toolkit.")
+@click.option("--platform", type=click.Choice(PLATFORMS), default=PLATFORMS[0], show_default=True)
+@json_option
+def command(framework: str, cuda: str | None, platform: str, as_json: bool) -> None:
+    """List the builds of FRAMEWORK that the manifests know."""
+    from cudalock.rules.builds import fit
+
+    catalog, wanted = Catalog(own_manifests()), cuda_version(cuda) if cuda else None
+    known = catalog.framework_named(canonicalize_name(framework))
+    if known is None:
+        raise BadInput(
+            f"{framework} is not a framework", f"Use one of: {', '.join(catalog.frameworks)}."
+        )
+
+    def is_wanted(build: Build) -> bool:
+        if wanted is None or wanted == CPU:
+            return wanted in (None, build.cuda)
+        return any(not any(fit(catalog, build, r)) for r in catalog.releases_within(wanted))
+
+    builds = [build for build in catalog.builds_of(known, platform) if is_wanted(build)]
+    builds.sort(key=lambda build: Version(build.version), reverse=True)
+    if not builds:
+        where = f"CUDA {wanted} on {platform}" if wanted else platform
+        message = f"the manifests have no {known.name} for {where}"
+        raise CudalockError([Finding("no-build", "error", message, "Leave --cuda out to see all.")])
+    if as_json:
+        report([], as_json=True, builds=builds)
+        return
+    rows = [
+        (
+            b.package,
+            b.version,
+            b.index,
+            b.cuda,
+            b.cudnn,
+            " ".join((*b.cubins, *(f"{a}+PTX" for a in b.ptx))),
+        )
+        for b in builds
+    ]
+    print_table([("package", "version", "index", "CUDA", "cuDNN", "GPUs"), *rows])

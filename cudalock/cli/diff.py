@@ -1,0 +1,26 @@
+"""`cudalock diff`."""
+
+from pathlib import Path
+
+import click
+
+from cudalock.cli.output import json_option, report
+from cudalock.lockfile import read_lock
+from cudalock.locking import reading
+
+
+@click.command("diff", epilog="Example: cudalock diff <(git show main:lock/cudalock.lock) lock")
+@click.argument("old", type=click.Path(path_type=Path))
+@click.argument("new", type=click.Path(path_type=Path))
+@json_option
+def command(old: Path, new: Path, as_json: bool) -> None:
+    """Compare two locks, each given as its file or its folder."""
+    changes = list(reading.changes(read_lock(old), read_lock(new)))
+    if as_json:
+        report([], as_json=True, changes=changes)
+        return
+    for change in changes:
+        where = f"[{change.environment}] " if change.environment else ""
+        click.echo(f"{where}{change.subject}: {change.old or 'none'} -> {change.new or 'none'}")
+    if not changes:
+        click.echo("The locks install the same files.")

@@ -1,0 +1,57 @@
+"""Findings, tables, JSON and progress."""
+
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+from os import environ
+from typing import Any
+
+import click
+import msgspec
+
+from cudalock.model import Finding
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def print_json(document: Any) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(document)).decode())
+
+
+def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None:
+    """With JSON, `fields` join the findings in one object; for people, only findings are shown."""
+    findings = sorted(findings, key=lambda finding: list(_COLOURS).index(finding.severity))
+    if as_json:
+        is_ok = not any(finding.severity == "error" for finding in findings)
+        print_json({"ok": is_ok, **fields, "findings": findings})
+        return
+    for position, finding in enumerate(findings):
+        label = f"{finding.severity}[{finding.code}]"
+        if not environ.get("NO_COLOR"):
+            label = click.style(label, fg=_COLOURS[finding.severity], bold=True)
+        click.echo(f"{label}: " + finding.message.replace("\n", "\n  "), err=True)
+        # Findings that share a fix show it once, after the last of them.
+        if finding.fix and all(later.fix != finding.fix for later in findings[position + 1 :]):
+            click.echo(textwrap.indent(finding.fix, "  "), err=True)
+
+
+def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    for row in rows:
+        click.echo((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """One line that changes, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.text import Text
+
+    with Console(stderr=True).status("Starting") as status:
+        yield lambda text: status.update(Text(text))

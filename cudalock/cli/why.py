@@ -1,0 +1,39 @@
+"""`cudalock why`."""
+
+import difflib
+from pathlib import Path
+
+import click
+
+from cudalock.cli.output import json_option, report
+from cudalock.errors import CudalockError
+from cudalock.lockfile import read_lock
+from cudalock.locking import reading
+from cudalock.model import Finding
+
+
+@click.command("why", epilog="Example: cudalock why cublas")
+@click.argument("name")
+@click.argument("lock", default="lock", type=click.Path(path_type=Path))
+@json_option
+def command(name: str, lock: Path, as_json: bool) -> None:
+    """Show what brings a package or a CUDA component into LOCK (default: lock/)."""
+    environments = read_lock(lock).environments
+    found = [(e, package) for e in environments for package in reading.named(e, name)]
+    if not found:
+        names = sorted({package.name for e in environments for package in e.packages})
+        fix = "".join(
+            f"Did you mean {close}?" for close in difflib.get_close_matches(name, names, 1)
+        )
+        raise CudalockError([Finding("not-in-lock", "error", f"{lock} has no {name}", fix)])
+    answers = []
+    for environment, package in found:
+        chains = reading.chains(environment, package)
+        notes = [c.note for c in environment.components if c.provider == package.name and c.note]
+        about = {"environment": environment.name, "name": package.name, "version": package.version}
+        answers.append(about | {"chains": chains, "notes": notes})
+        if not as_json:
+            where = f"[{environment.name}] " if environment.name else ""
+            click.echo(f"{where}{package.name} {package.version}")
+            click.echo("\n".join(f"  {line}" for line in (*map(" -> ".join, chains), *notes)))
+    report([], as_json=as_json, packages=answers)

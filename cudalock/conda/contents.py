@@ -1,0 +1,95 @@
+"""What is inside a conda package, read without downloading all of it."""
+
+import json
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import urllib3
+import zstandard
+from packaging.utils import canonicalize_name
+
+from cudalock.conda.records import Record
+from cudalock.errors import NetworkError
+from cudalock.net.cache import Cache
+from cudalock.net.http import Http
+from cudalock.net.remote_zip import MEMBER_LIMIT, remote_zip
+
+# How much of a package's payload is unpacked in search of one file.
+SEARCH_LIMIT = 256 << 20
+_DISTRIBUTION = re.compile(
+    r"(?:(?:lib/python[\d.t]+|[Ll]ib)/)?site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+[^/]*)?"
+    r"\.(?:dist-info/METADATA|egg-info(?:/PKG-INFO)?|egg/EGG-INFO/PKG-INFO)"
+)
+
+
+def paths(http: Http, cache: Cache, record: Record) -> list[str]:
+    def read() -> list[str]:
+        found = _find(http, record, "info", lambda name: name in ("info/paths.json", "info/files"))
+        if found is None:
+            raise NetworkError(f"{record.url} has no list of its files")
+        if found[0] == "info/files":
+            return found[1].decode().splitlines()
+        return [entry["_path"] for entry in json.loads(found[1])["paths"]]
+
+    return cache.remember("conda-paths", record.sha256 or record.url, list[str], read)
+
+
+def distributions(files: list[str]) -> Iterator[tuple[str, str, str]]:
+    """The name, version and metadata path of each Python distribution among these files."""
+    for match in filter(None, map(_DISTRIBUTION.fullmatch, files)):
+        yield canonicalize_name(match[1]), match[2], match[0]
+
+
+def payload_file(http: Http, cache: Cache, record: Record, path: str) -> bytes:
+    """The file's content; empty if it lies beyond SEARCH_LIMIT."""
+
+    def read() -> bytes:
+        found = _find(http, record, "pkg", lambda name: name == path)
+        return found[1] if found else b""
+
+    return cache.remember("conda-files", f"{record.sha256 or record.url} {path}", bytes, read)
+
+
+def _find(
+    http: Http, record: Record, section: str, wanted: Callable[[str], bool]
+) -> tuple[str, bytes] | None:
+    try:
+        with _section(http, record.url, section) as tar:
+            for member in tar:
+                is_wanted = (
+                    wanted(member.name) and member.isfile() and member.size < 4 * MEMBER_LIMIT
+                )
+                if is_wanted and (content := tar.extractfile(member)):
+                    return member.name, content.read()
+                if section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT:
+                    break
+    except (tarfile.TarError, zstandard.ZstdError, urllib3.exceptions.HTTPError) as error:
+        raise NetworkError(f"{record.url} is not a sound conda package: {error}") from None
+    return None
+
+
+@contextmanager
+def _section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile]:
+    with ExitStack() as stack:
+        local: IO[bytes] | None = None
+        if url.startswith("file:"):
+            local = stack.enter_context(open(url2pathname(urlsplit(url).path), "rb"))  # noqa: PTH123
+        stream: Any
+        if url.endswith(".tar.bz2"):
+            stream = local or stack.enter_context(http.stream(url)).raw
+        else:
+            archive = stack.enter_context(
+                zipfile.ZipFile(local) if local else remote_zip(http, url)
+            )
+            names = [name for name in archive.namelist() if name.startswith(f"{section}-")]
+            if not names:
+                raise tarfile.ReadError(f"it has no {section} section")
+            member = stack.enter_context(archive.open(names[0]))
+            stream = zstandard.ZstdDecompressor().stream_reader(member)
+        yield stack.enter_context(tarfile.open(fileobj=stream, mode="r|*"))

@@ -1,0 +1,97 @@
+"""requirements.txt, constraints.txt and pylock.toml."""
+
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import parse_qs
+
+import tomli_w
+
+from cudalock.lockfile import Environment, PypiPackage
+from cudalock.model import series_of
+
+REQUIREMENTS = "requirements.txt"
+GIT_REQUIREMENTS = "requirements-git.txt"
+_PLATFORM_MARKERS = {
+    "linux-64": "sys_platform == 'linux' and platform_machine == 'x86_64'",
+    "linux-aarch64": "sys_platform == 'linux' and platform_machine == 'aarch64'",
+    "win-64": "sys_platform == 'win32' and platform_machine == 'AMD64'",
+    "osx-arm64": "sys_platform == 'darwin' and platform_machine == 'arm64'",
+}
+
+
+def lines(texts: Iterable[str]) -> str:
+    return "".join(f"{text}\n" for text in texts)
+
+
+def pin(package: PypiPackage) -> str:
+    return (
+        f"{package.name} @ {package.url}"
+        if package.by_url
+        else f"{package.name}=={package.version}"
+    )
+
+
+def index_option(environment: Environment) -> list[str]:
+    return [f"--index-url {environment.index_url}"] if environment.index_url else []
+
+
+def hashed(environment: Environment, packages: Iterable[PypiPackage]) -> str:
+    entries = (f"{pin(p)} \\\n    --hash=sha256:{p.sha256}" for p in packages if not p.is_git)
+    return lines((*index_option(environment), *entries))
+
+
+def requirements(environment: Environment) -> str:
+    return hashed(environment, environment.pypi)
+
+
+def git_requirements(environment: Environment) -> str | None:
+    """Apart from the others, since pip cannot check a hash of a commit."""
+    return lines(pin(package) for package in environment.pypi if package.is_git) or None
+
+
+def constraints(environment: Environment) -> str:
+    versions = {name: v for package in environment.conda for name, v in package.provides.items()}
+    versions |= {package.name: package.version for package in environment.pypi}
+    sections = {
+        "What is installed.": [f"{name}=={versions[name]}" for name in sorted(versions)],
+        "What would fit, if it is added.": environment.bounds,
+        "What would bring a second copy of a library, or another CUDA.": [
+            f"{name}<0" for name in environment.bans
+        ],
+    }
+    return "".join(lines(("", f"# {title}", *body)) for title, body in sections.items() if body)
+
+
+def pylock(environment: Environment) -> str | None:
+    """PEP 751 describes whole environments, so it is written only where conda has no part."""
+    if environment.conda:
+        return None
+    target = environment.target
+    return tomli_w.dumps(
+        {
+            "lock-version": "1.0",
+            "environments": [_PLATFORM_MARKERS[target.platform]],
+            "requires-python": f"=={series_of(target.python)}.*",
+            "created-by": "cudalock",
+            "packages": [_pylock_entry(package) for package in environment.pypi],
+        }
+    )
+
+
+def _pylock_entry(package: PypiPackage) -> dict[str, Any]:
+    if package.is_git:
+        address, _, fragment = package.url.removeprefix("git+").partition("#")
+        url, _, commit = address.rpartition("@")
+        within = {k: values[0] for k, values in parse_qs(fragment).items() if k == "subdirectory"}
+        return {
+            "name": package.name,
+            "vcs": {"type": "git", "url": url, "commit-id": commit, **within},
+        }
+    file: dict[str, Any] = {"url": package.url, "hashes": {"sha256": package.sha256}}
+    file |= {"size": package.size} if package.size else {}
+    if package.file.endswith(".whl"):
+        source: dict[str, Any] = {"wheels": [{"name": package.file, **file}]}
+    else:
+        # An archive at a URL need not have the name of an sdist.
+        source = {"archive": file} if package.by_url else {"sdist": {"name": package.file, **file}}
+    return {"name": package.name, "version": package.version, **source}

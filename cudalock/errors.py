@@ -1,0 +1,34 @@
+"""Errors that end a command. Each holds findings and the exit status that it stands for."""
+
+from collections.abc import Iterable
+
+from cudalock.model import Finding
+
+
+class CudalockError(Exception):
+    exit_status = 1
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self.findings = tuple(findings)
+        super().__init__("; ".join(finding.message for finding in self.findings))
+
+
+class Unsatisfiable(CudalockError):
+    """No lock meets the spec."""
+
+
+class BadInput(CudalockError):
+    exit_status = 2
+
+    def __init__(self, message: str, fix: str = "", code: str = "bad-input") -> None:
+        super().__init__([Finding(code, "error", message, fix)])
+
+
+class NetworkError(CudalockError):
+    """An index failed or sent something unusable. `status` is its HTTP status, if it sent one."""
+
+    exit_status = 3
+
+    def __init__(self, message: str, fix: str = "", status: int | None = None) -> None:
+        super().__init__([Finding("network", "error", message, fix)])
+        self.status = status

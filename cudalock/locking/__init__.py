@@ -1,0 +1,1 @@
+"""From a spec to a lock. `flow.resolve` and `staleness.check` are the ways in."""

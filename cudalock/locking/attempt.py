@@ -1,0 +1,159 @@
+"""Trying to build the whole environment on one toolkit release."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+
+from cudalock import rules
+from cudalock.errors import Unsatisfiable
+from cudalock.inventory import Inventory, Package
+from cudalock.locking import conflicts
+from cudalock.locking.context import Context
+from cudalock.locking.needs import FIRST_MAJOR_WITH_NVCC_WHEEL
+from cudalock.locking.screening import Screen
+from cudalock.locking.shelf import Shelf
+from cudalock.locking.wheel_source import WheelSource
+from cudalock.manifests import demands
+from cudalock.manifests.schema import Release
+from cudalock.model import Finding
+from cudalock.pypi import solver
+from cudalock.pypi.solver import Choice, Need, Solution
+
+if TYPE_CHECKING:
+    from cudalock.locking.conda_side import Wish
+    from cudalock.locking.prefix import Prefix
+
+
+@dataclass(frozen=True)
+class Attempt:
+    source: WheelSource
+    solution: Solution
+    inventory: Inventory
+    findings: list[Finding]
+
+    @property
+    def wheels(self) -> list[Choice]:
+        return [choice for choice in self.solution.choices.values() if choice.file]
+
+
+def attempt(context: Context, release: Release | None) -> Attempt:
+    context.progress(f"Trying CUDA {release.version}" if release else "Resolving")
+    if context.spec.uses_conda:
+        source, solution = _with_conda(context, release)
+    else:
+        source = WheelSource(Screen(context, Shelf(context, context.spec.target), release))
+        solution = solve_wheels(source, source.demands.roots())
+    packages = (
+        *(source.prefix.packages if source.prefix else ()),
+        *_wheel_packages(source, solution),
+    )
+    inventory = Inventory(context.catalog, context.spec.target, packages, release)
+    findings = [*rules.audit(inventory), *_missing_compiler(context, inventory)]
+    if errors := context.errors(findings):
+        raise Unsatisfiable(_with_origin(solution, finding) for finding in errors)
+    return Attempt(source, solution, inventory, findings)
+
+
+def _with_origin(solution: Solution, finding: Finding) -> Finding:
+    """Name the entry of the spec that brings in the package at fault."""
+    trail = [finding.package]
+    for name in trail:
+        parents = [need.by for need in solution.needs.get(name, ()) if not need.is_bound]
+        if "" in parents:
+            origin = f"; {name} brings in {finding.package}" if name != finding.package else ""
+            return replace(finding, message=finding.message + origin)
+        trail += [parent for parent in parents if parent not in trail]
+    return finding
+
+
+def solve_wheels(source: WheelSource, roots: list[Need]) -> Solution:
+    try:
+        source.warm(roots)
+        return solver.solve(roots, source)
+    except solver.Conflict as conflict:
+        raise Unsatisfiable(conflicts.explain(source, conflict.needs)) from None
+    finally:
+        source.close()
+
+
+def _wheel_packages(source: WheelSource, solution: Solution) -> Iterator[Package]:
+    context = source.screen.context
+    for name, choice in solution.choices.items():
+        if choice.file:
+            extras = frozenset(extra for need in solution.needs[name] for extra in need.extras)
+            build = source.build(Choice(name, choice.version, choice.file, extras))
+            framework = context.catalog.framework_of(name)
+            listed = framework is not None and context.listed(framework.name) is not None
+            yield Package("pypi", name, str(choice.version), build, listed)
+
+
+def _with_conda(context: Context, release: Release | None) -> tuple[WheelSource, Solution]:
+    """conda first, then the wheels on top; and round again while the wheels need other versions."""
+    from cudalock.locking.conda_side import CondaSide
+
+    conda = CondaSide(context, release)
+    granted: list[Wish] = []
+    settled: set[str] = set()
+    prefix = conda.solve()
+    while True:
+        shelf = Shelf(context, replace(context.spec.target, python=prefix.python))
+        providers = [p for name, p in prefix.providers.items() if name in settled]
+        source = WheelSource(Screen(context, shelf, release, providers), prefix, frozenset(settled))
+        solution = solve_wheels(source, source.demands.roots())
+        wishes = {k: w for k, w in _wishes(source, solution, prefix) if k not in settled}
+        if not wishes:
+            return source, solution
+        for key, wish in wishes.items():
+            try:
+                if wish in granted:
+                    raise Unsatisfiable([])
+                prefix = conda.solve([*granted, wish])
+                granted.append(wish)
+            except Unsatisfiable:
+                context.budget.check("solving the conda packages")
+                settled.add(key)
+
+
+def _wishes(
+    source: WheelSource, solution: Solution, prefix: "Prefix"
+) -> Iterator[tuple[str, "Wish"]]:
+    """What conda must change for these wheels, by Python distribution or by component."""
+    from cudalock.locking.conda_pins import conda_range
+    from cudalock.locking.conda_side import Wish
+
+    catalog = source.screen.context.catalog
+    for name, choice in solution.choices.items():
+        wanted = SpecifierSet(",".join(str(need.specifier) for need in solution.needs[name]))
+        if source.is_awaited(name) and choice.file is None:
+            yield (
+                name,
+                Wish(f"{catalog.frameworks[name].conda} {conda_range(wanted)}", installs=True),
+            )
+        elif choice.file is None and not wanted.contains(choice.version, prereleases=True):
+            yield name, Wish(f"{prefix.distributions[name].record.name} {conda_range(wanted)}")
+    for package in _wheel_packages(source, solution):
+        for name, provider in prefix.providers.items():
+            if package.build and any(rules.builds.shortfalls(catalog, package.build, provider)):
+                wanted = demands.accepted_range(catalog, package.build, name, "conda")
+                # The last name is the one that every version has.
+                yield name, Wish(f"{provider.component.conda[-1]} {conda_range(wanted)}")
+
+
+def _missing_compiler(context: Context, inventory: Inventory) -> Iterator[Finding]:
+    release, nvcc = inventory.release, context.catalog.components["nvcc"]
+    if not context.spec.compiler or release is None:
+        return
+    names = {(package.ecosystem, package.name) for package in inventory.packages}
+    has_wheel = release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL and ("pypi", nvcc.wheel) in names
+    if has_wheel or ("conda", nvcc.conda[-1]) in names:
+        return
+    if context.spec.source == "pip":
+        message = f"no wheel has a working nvcc for CUDA {release.series}; they hold only ptxas"
+        fix = f'Set source = "conda", or use CUDA {FIRST_MAJOR_WITH_NVCC_WHEEL}.'
+    else:
+        message = f"the channels have no {nvcc.conda[-1]} for CUDA {release.version}"
+        fix = "conda-forge has it from CUDA 12 on, and the nvidia channel from 11.3."
+    yield Finding("compiler-mismatch", "error", message, fix)

@@ -1,0 +1,320 @@
+"""Solving the conda packages for one toolkit release."""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from cudalock.conda.channels import NoCondaSolution
+from cudalock.conda.records import Record, parse_spec
+from cudalock.errors import Unsatisfiable
+from cudalock.locking import conda_frameworks
+from cudalock.locking.conda_pins import Pins, conda_range
+from cudalock.locking.context import Context
+from cudalock.locking.prefix import Prefix
+from cudalock.manifests import demands
+from cudalock.manifests.catalog import CONDA_MONOLITH
+from cudalock.manifests.schema import Framework, Release
+from cudalock.model import CPU, Finding, numbers, series_of
+from cudalock.rules import machine
+from cudalock.spec import Listed
+
+_EXPLANATION_LINES = 7
+
+
+@dataclass(frozen=True)
+class Wish:
+    """A match spec to install, or, if not `installs`, only to hold where it applies."""
+
+    spec: str
+    installs: bool = False
+
+
+class CondaSide:
+    def __init__(self, context: Context, release: Release | None) -> None:
+        self._context, self._release = context, release
+        self._spec, self._catalog, self._channels = context.spec, context.catalog, context.channels
+        self._pins = Pins(context.catalog, release, context.spec.target) if release else None
+        self._frameworks = self._spec.framework if self._spec.source == "conda" else ()
+
+    def listed_misfits(self) -> list[str]:
+        """The entries of conda-packages that rule the release out."""
+        pins = self._pins
+        return [t for t in self._spec.conda_packages if pins and not pins.admit(parse_spec(t))]
+
+    def is_carried(self) -> bool:
+        """Whether the channels have the release at all."""
+        release = self._release
+        return release is None or any(
+            record.version == version
+            for name, version in (
+                (CONDA_MONOLITH, release.version),
+                (self._catalog.components["cudart"].conda[0], release.components.get("cudart")),
+            )
+            for record in self._channels.records(name)
+        )
+
+    def candidates(self, name: str) -> list[Record]:
+        """The package's builds for the target's Python."""
+        python = self._spec.target.python
+
+        def suits(record: Record) -> bool:
+            ranges = [d for d in record.dependencies if d.name == "python"]
+            spellings = (python, f"{series_of(python)}.0", f"{series_of(python)}.99")
+            return all(any(map(dependency.admits, spellings)) for dependency in ranges)
+
+        return list(filter(suits, self._channels.records(name)))
+
+    def objections(self, framework: Framework, record: Record) -> Iterator[Finding]:
+        context, release = self._context, self._release
+        build = conda_frameworks.build_of(context, framework, record, release)
+        who = f"conda {record.name} {record.version}"
+        if release is None or self._pins is None:
+            builds = self.candidates(record.name)
+            has_cpu_build = not all(
+                conda_frameworks.is_cuda_build(self._catalog, r) for r in builds
+            )
+            if build.cuda != CPU and (has_cpu_build or not framework.cpu):
+                yield Finding("cuda-build", "error", f'{who} is a CUDA build, and cuda = "cpu"')
+        elif build.cuda == CPU:
+            message = f"{who} has only a CPU build that fits"
+            yield Finding("cpu-build", "error", message, package=build.package)
+        elif misfits := [text for text in record.depends if not self._pins.admit(parse_spec(text))]:
+            yield Finding("release-skew", "error", f"{who} needs {misfits[0]}")
+        else:
+            listed = context.listed(framework.name) is not None
+            yield from machine.fit(self._catalog, release, self._spec.target, build, listed)
+
+    def fitting(self, framework: Framework) -> list[Record]:
+        records = self.candidates(conda_frameworks.carrier(framework))
+        return [r for r in records if not self._context.errors(self.objections(framework, r))]
+
+    def versions(self, entry: Listed) -> list[tuple[Version, str]]:
+        """Of a listed framework: those that may fit, newest first."""
+        framework, release = self._catalog.frameworks[entry.name], self._release
+        if release and entry.major not in (None, release.major):
+            return []
+        fitting = self.fitting(framework) if release or not framework.any_cuda else None
+        carrier = conda_frameworks.carrier(framework)
+        records = fitting if carrier == framework.conda else self.candidates(framework.conda)
+        found = {}
+        for record in records or ():
+            ranges = [d for d in record.dependencies if d.name == carrier]
+            if fitting is None or any(all(d.admits(r.version) for d in ranges) for r in fitting):
+                with suppress(InvalidVersion):
+                    found[Version(record.version)] = record.version
+        matching = list(SpecifierSet(entry.specifier).filter(found))
+        recent = [version for version in matching if version >= Version(framework.since)]
+        if not recent and not entry.specifier:
+            return []
+        return [(version, found[version]) for version in sorted(recent or matching, reverse=True)]
+
+    def objections_to(self, entry: Listed) -> Iterator[tuple[Version, Finding]]:
+        """What is wrong with each build of a listed framework."""
+        framework, specifier = self._catalog.frameworks[entry.name], SpecifierSet(entry.specifier)
+        for record in self.candidates(conda_frameworks.carrier(framework)):
+            with suppress(InvalidVersion):
+                version = Version(record.version)
+                if version in specifier and (
+                    entry.specifier or version >= Version(framework.since)
+                ):
+                    for finding in self._context.errors(self.objections(framework, record)):
+                        yield version, finding
+
+    def absence(self, entry: Listed) -> Finding:
+        name, target = self._catalog.frameworks[entry.name].conda, self._spec.target
+        versions = sorted({record.version for record in self.candidates(name)}, key=numbers)
+        has = f"; they have {', '.join(versions[-_EXPLANATION_LINES:])}" if versions else ""
+        wanted = f"{name}{entry.specifier} for Python {target.python} on {target.platform}"
+        return Finding(
+            "no-build", "error", f"the channels have no {wanted}{has}", package=entry.name
+        )
+
+    def solve(self, wishes: Sequence[Wish] = ()) -> Prefix:
+        try:
+            specs, records = self._tools_alone(wishes) or self._completed(list(wishes))
+        except NoCondaSolution as error:
+            within = f" with CUDA {self._release.version}" if self._release else ""
+            raise Unsatisfiable([explain(error, within)]) from None
+        return Prefix(self._context, self._release, records, [parse_spec(s).name for s in specs])
+
+    def check_listed_packages(self) -> None:
+        """Refuse if the conda packages have no solution with any CUDA."""
+        try:
+            self._run(self._base_specs(()), [], self._catalog.releases[0].series)
+        except NoCondaSolution as error:
+            raise Unsatisfiable([explain(error, "")]) from None
+
+    def _base_specs(self, wishes: Sequence[Wish]) -> list[str]:
+        specs = [f"python {self._spec.target.python}.*", *self._spec.conda_packages]
+        specs += ["pip"] if self._channels.records("pip") else []
+        return specs + [wish.spec for wish in wishes if wish.installs]
+
+    def _run(self, specs: list[str], constraints: list[str], cuda: str | None) -> list[Record]:
+        self._context.budget.check("solving the conda packages")
+        return self._channels.solve(specs, constraints, cuda, self._kept)
+
+    @cached_property
+    def _kept(self) -> list[tuple[str, str, str]]:
+        """A preference that names no build stands for that version's latest."""
+        kept = []
+        for name, (version, build) in self._context.preferences.conda.items():
+            builds = (
+                [build]
+                if build
+                else [r.build for r in self.candidates(name) if r.version == version]
+            )
+            builds.sort(key=lambda build: (numbers(build.rpartition("_")[2]), build))
+            kept += [(name, version, latest) for latest in builds[-1:]]
+        return kept
+
+    def _tools_alone(self, wishes: Sequence[Wish]) -> tuple[list[str], list[Record]] | None:
+        """Beside pip's frameworks, conda's packages are first tried with no GPU in sight."""
+        if self._spec.source == "conda":
+            return None
+        specs, frameworks = self._base_specs(wishes), conda_frameworks.in_gpu_use(self._context)
+        try:
+            records = self._run(specs, [wish.spec for wish in wishes if not wish.installs], None)
+        except NoCondaSolution:
+            return None
+        for record in records:
+            is_cuda = self._catalog.conda_components(record.name) or record.name.startswith("cuda")
+            if is_cuda or record.name in frameworks:
+                return None
+        return specs, records
+
+    def _completed(self, wishes: list[Wish]) -> tuple[list[str], list[Record]]:
+        """Solve, then again with whatever the solution turns out to need and not declare."""
+        while True:
+            specs = self._base_specs(wishes) + self._framework_specs
+            records = self._newest_in_order(specs, [w.spec for w in wishes if not w.installs])
+            more = [wish for wish in dict.fromkeys(self._undeclared(records)) if wish not in wishes]
+            if not more:
+                return specs, records
+            wishes += more
+
+    @cached_property
+    def _framework_specs(self) -> list[str]:
+        rows = [self._catalog.frameworks[entry.name] for entry in self._frameworks]
+        return [n for row in rows for n in (row.conda, *(row.conda_adds if self._release else ()))]
+
+    def _newest_in_order(self, specs: list[str], constraints: list[str]) -> list[Record]:
+        """The solver has no priorities, so each framework in turn is raised as far as it goes."""
+        constraints = constraints + self._gpu_constraints
+        options = {
+            self._catalog.frameworks[e.name].conda: self._ordered(e) for e in self._frameworks
+        }
+        for name, versions in options.items():
+            constraints.append(f"{name} {'|'.join(f'=={v}' for v in versions) or '<0'}")
+        records = self._with_tools(specs, constraints)
+        for name, versions in options.items():
+            reached = next(record.version for record in records if record.name == name)
+            for version in versions[: versions.index(reached)]:
+                with suppress(NoCondaSolution):
+                    records = self._with_tools(specs, [*constraints, f"{name} =={version}"])
+                    reached = version
+                    break
+            constraints.append(f"{name} =={reached}")
+        return records
+
+    def _ordered(self, entry: Listed) -> list[str]:
+        name = self._catalog.frameworks[entry.name].conda
+        kept = self._context.preferences.conda.get(name, ("", ""))[0]
+        return sorted((text for _, text in self.versions(entry)), key=lambda text: text != kept)
+
+    @cached_property
+    def _gpu_constraints(self) -> list[str]:
+        """Solvers quietly fall back to CPU builds, so the builds that will do are spelt out."""
+        constraints = []
+        for name, framework in conda_frameworks.in_gpu_use(self._context).items():
+            builds = sorted({re.escape(record.build) for record in self.fitting(framework)})
+            constraints.append(
+                f"{name}[build='^({'|'.join(builds)})$']" if builds else f"{name} <0"
+            )
+        for component, since in machine.library_caps(self._catalog, self._spec.target).items():
+            constraints += [
+                f"{name} <{since}" for name in self._catalog.components[component].conda
+            ]
+        return constraints
+
+    def _with_tools(self, specs: list[str], constraints: list[str]) -> list[Record]:
+        """With the release's own tools, or else with the oldest newer ones that do."""
+        release, pins = self._release, self._pins
+        if release is None or pins is None:
+            return self._run(specs, constraints, None)
+
+        def run(tools: dict[str, str]) -> list[Record]:
+            return self._run(specs, constraints + pins.constraints(tools), release.series)
+
+        with suppress(NoCondaSolution):
+            return run({})
+        options = {t: demands.tool_versions(self._catalog, release, t) for t in pins.tools.values()}
+        ranges = {tool: f">={v[0]},<{numbers(v[0])[0] + 1}" for tool, v in options.items()}
+        records = run(ranges)
+        for tool in sorted({pins.tools[r.name] for r in records if r.name in pins.tools}):
+            for version in options[tool]:
+                with suppress(NoCondaSolution):
+                    records = run(ranges | {tool: f"=={version}"})
+                    ranges[tool] = f"=={version}"
+                    break
+        return records
+
+    def _undeclared(self, records: list[Record]) -> Iterator[Wish]:
+        catalog, platform = self._catalog, self._spec.target.platform
+        by_name = {record.name: record for record in records}
+        for framework in catalog.frameworks.values():
+            record = by_name.get(framework.conda)
+            limits = (
+                catalog.limits(framework.distribution(0), record.version, platform)
+                if record
+                else []
+            )
+            for limit in limits:
+                if (
+                    record
+                    and limit.requires
+                    and fnmatch.fnmatch(record.build, limit.conda_build or "*")
+                ):
+                    name, versions = limit.bound
+                    known = catalog.frameworks.get(name)
+                    yield Wish(
+                        f"{known.conda if known else name} {conda_range(SpecifierSet(versions))}"
+                    )
+        if self._release is None or self._spec.source != "conda":
+            return
+        provided = {c.name for name in by_name for c in catalog.conda_components(name)}
+        rows = [catalog.frameworks[entry.name] for entry in self._frameworks]
+        needed = {name for row in rows for name in (*row.needs, *(["nvcc"] if row.xla else []))}
+        wanted = [catalog.components[name].conda for name in sorted(needed - provided)]
+        if self._spec.compiler:
+            wanted.append(catalog.components["nvcc"].conda[-1:])
+            libraries = [catalog.components[name] for name in sorted(provided | {"cudart"})]
+            wanted += [(f"{c.conda[-1]}-dev",) for c in libraries if c.kind == "library"]
+        for names in wanted:
+            if existing := next(filter(self._exists, names), None):
+                yield Wish(existing, installs=True)
+
+    def _exists(self, name: str) -> bool:
+        """Whether the channels have the package for this release."""
+        pins = self._pins
+        assert pins is not None
+        return any(
+            pins.admit(parse_spec(f"{name} =={record.version}"), strictly=True)
+            and all(map(pins.admit, record.dependencies))
+            for record in self._channels.records(name)
+        )
+
+
+def explain(error: NoCondaSolution, within: str) -> Finding:
+    """The head of the solver's tree, which is where the cause is."""
+    lines = str(error).removeprefix("Cannot solve the request because of: ").splitlines()
+    shown = [re.sub(r"\^\(.*?\)\$", "(a CUDA build)", line)[:150] for line in lines if line.strip()]
+    tree = "\n".join(shown[:_EXPLANATION_LINES])
+    return Finding(
+        "unsatisfiable", "error", f"the conda packages have no solution{within}:\n{tree}"
+    )

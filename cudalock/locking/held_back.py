@@ -1,0 +1,188 @@
+"""Notes on packages that are older than their newest release, and on what holds them."""
+
+from collections.abc import Iterator
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock.errors import NetworkError
+from cudalock.locking import conflicts, other_index
+from cudalock.locking.attempt import Attempt
+from cudalock.locking.search import Search, framework_versions
+from cudalock.manifests.schema import Release
+from cudalock.model import Finding
+from cudalock.pypi.solver import Choice, Need
+from cudalock.pypi.versions import Offer
+from cudalock.rules.builds import OTHER_CUDA
+
+
+def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
+    context, spec = search.context, search.context.spec
+    for choice in attempt.wheels:
+        try:
+            yield from _Wheel(search, attempt, choice).note()
+        except NetworkError:
+            # The lock needs nothing about releases that it does not use.
+            message = (
+                f"could not read the newer releases of {choice.name} to say what holds it back"
+            )
+            yield Finding("unchecked", "note", message, package=choice.name)
+    for entry, version in zip(spec.framework, framework_versions(context, attempt), strict=True):
+        if spec.source == "conda":
+            yield from _conda_note(search, attempt, entry.name, version)
+        else:
+            others = [
+                e for e in spec.framework if e.name not in context.catalog.pytorch_index.packages
+            ]
+            shared = [r for r in search.scope() if r and all(search.ceiling(e, r) for e in others)]
+            specifier = SpecifierSet(entry.specifier)
+            yield from other_index.newer_build(context, entry.name, specifier, version, [*shared])
+
+
+def _held(name: str, version: Version, causes: list[str]) -> Finding:
+    return Finding("held-back", "note", f"{name} is {version}: {'; '.join(causes)}", package=name)
+
+
+def _why_unused(search: Search, release: Release) -> str:
+    spec = search.context.spec
+    if release not in search.scope():
+        return f'the spec has cuda = "{spec.cuda}"' if spec.cuda else "conda-packages rule that out"
+    for entry in spec.framework:
+        if search.ceiling(entry, release) is None:
+            return f"{entry} has no build that fits there"
+    if failure := search.failures.get(release.version):
+        return f"there, {failure[0].message.splitlines()[0].rstrip(':')}"
+    if search.context.preferences.release:
+        return "the earlier lock's CUDA is kept until --upgrade"
+    return "an earlier entry of `framework` would be older there" if spec.framework else ""
+
+
+def _conda_note(search: Search, attempt: Attempt, name: str, locked: Version) -> Iterator[Finding]:
+    from cudalock.locking.conda_side import CondaSide
+
+    context = search.context
+    entry = context.listed(name)
+    assert entry is not None
+    for release in sorted(
+        context.catalog.releases if attempt.inventory.release else (),
+        key=lambda release: search.ceiling(entry, release) or locked,
+        reverse=True,
+    )[:1]:
+        if (newest := search.ceiling(entry, release)) and newest > locked:
+            if newest == search.ceiling(entry, attempt.inventory.release):
+                is_kept = context.catalog.frameworks[name].conda in context.preferences.conda
+                cause = "waits for --upgrade" if is_kept else "does not solve with the rest"
+            else:
+                cause = f"fits CUDA {release.series}; {_why_unused(search, release)}"
+            yield _held(name, locked, [f"{newest} {cause}"])
+            return
+    objections = CondaSide(context, attempt.inventory.release).objections_to(entry)
+    newer = [
+        (v, finding) for v, finding in objections if v > locked and finding.code not in OTHER_CUDA
+    ]
+    if newer:
+        yield _held(name, locked, [max(newer, key=lambda pair: pair[0])[1].message])
+
+
+class _Wheel:
+    def __init__(self, search: Search, attempt: Attempt, choice: Choice) -> None:
+        self._search, self._choice, self._name = search, choice, choice.name
+        self._source, self._solution = attempt.source, attempt.solution
+        self._catalog, self._screen = search.context.catalog, attempt.source.screen
+        self._needs = attempt.solution.needs[choice.name]
+        self._extras = frozenset(extra for need in self._needs for extra in need.extras)
+        self._is_listed = any(not need.by for need in self._needs)
+
+    def note(self) -> Iterator[Finding]:
+        name, version = self._name, self._choice.version
+        component = self._catalog.wheel_component(name)
+        # A release's components are old on purpose.
+        if self._choice.url or (component and component.kind != "independent"):
+            return
+        # Ordinary pins on a dependency are every resolver's business, and not worth a note.
+        binding = [n for n in self._needs if not n.by or not (self._is_listed or n.is_bound)]
+        allowed = SpecifierSet(",".join(str(need.specifier) for need in binding))
+        newer = [
+            offer
+            for offer in self._screen.shelf.offers(name, self._screen.release)
+            if Version(offer.version.public) > Version(version.public)
+            if not offer.version.is_prerelease and offer.version in allowed
+            if not all(file.yanked for file in offer.files)
+        ]
+        if not newer or not self._is_worth_a_note():
+            return
+        # The newest release and the next one up can be held by different things.
+        found = [self._cause(offer) for offer in (newer[0], newer[-1])]
+        causes = {kind: text for kind, text in reversed(found) if kind}
+        if self._is_listed and not causes and name not in self._search.context.preferences.pypi:
+            causes[""] = f"{newer[0].version} does not solve with the rest"
+        if causes:
+            yield _held(name, version, list(reversed(causes.values())))
+
+    def _is_worth_a_note(self) -> bool:
+        """A framework's inner packages move with it."""
+        framework = self._catalog.framework_of(self._name)
+        is_inner = framework and self._search.context.listed(framework.name) and not self._is_listed
+        return not is_inner and self._name not in (
+            "cuda-toolkit",
+            *self._catalog.naming.follow_major,
+        )
+
+    def _cause(self, offer: Offer) -> tuple[str, str]:
+        """Its kind and its words. The kind is empty for a cause that is not worth a note."""
+        name = self._name
+        if offer.file is None or (offer.is_compiled and not offer.has_wheel):
+            message = conflicts.uninstallable(self._screen, name, offer).message
+            return "glibc" if "glibc" in message else "target" if self._is_listed else "", message
+        if offer not in self._screen.matching(name, [Need(name)]):
+            return "", ""
+        if objection := self._screen.objection(name, offer, self._extras):
+            if objection.code in OTHER_CUDA:
+                return "cuda", self._other_cuda(offer, objection)
+            return objection.code, objection.message
+        if limits := [need for need in self._needs if offer.version not in need.specifier]:
+            return "limit", conflicts.describe_need(limits[0])
+        if objection := self._source.objection(name, offer, self._extras):
+            return objection.code if self._is_listed else "", objection.message
+        return self._unmet_need(offer)
+
+    def _other_cuda(self, offer: Offer, objection: Finding) -> str:
+        for release in self._catalog.releases:
+            there = self._search.screen(release).objection(self._name, offer, self._extras)
+            if there is None:
+                return "; ".join(
+                    filter(None, [objection.message, _why_unused(self._search, release)])
+                )
+            if there.code not in OTHER_CUDA:
+                return there.message
+        return objection.message
+
+    def _unmet_need(self, offer: Offer) -> tuple[str, str]:
+        catalog, choices = self._catalog, self._solution.choices
+        nodes = [
+            Choice(self._name, offer.version, offer.file, e) for e in {frozenset(), self._extras}
+        ]
+        nodes.sort(key=lambda node: len(node.extras))
+        for need in (need for node in nodes for need in self._source.needs_of(node)):
+            asked = conflicts.describe_need(need)
+            if objection := self._screen.name_objection(need.name):
+                return "cuda", f"{asked}; {objection.message}"
+            locked = choices.get(need.name)
+            if locked and not need.specifier.contains(locked.version, prereleases=True):
+                is_cuda = catalog.framework_of(need.name) or catalog.wheel_component(need.name)
+                # What this package's own older release pinned would move with it.
+                holders = [n for n in self._solution.needs[need.name] if n.by != self._name]
+                if (
+                    holders
+                    and (is_cuda or self._is_listed)
+                    and not self._is_only_kept(need, holders)
+                ):
+                    return "need", f"{asked}, and the lock has {locked.version}"
+        return "", ""
+
+    def _is_only_kept(self, need: Need, holders: list[Need]) -> bool:
+        if self._name not in self._search.context.preferences.pypi:
+            return False
+        return self._catalog.framework_of(need.name) is None and not any(
+            (need.specifier & holder.specifier).is_unsatisfiable() for holder in holders
+        )

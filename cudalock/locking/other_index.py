@@ -1,0 +1,79 @@
+"""What PyTorch's index has, for a spec that has not enabled it. It is never contacted here."""
+
+from collections.abc import Iterable, Iterator
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock.locking.context import Context
+from cudalock.locking.shelf import Shelf, variant_of
+from cudalock.manifests.schema import IndexBuilds, Release
+from cudalock.model import Finding, series_of
+from cudalock.rules import machine
+
+_ENABLE = (
+    "Add index.pytorch = true (or a mirror's URL) to the spec. "
+    "This comes from cudalock's manifests: that index was not contacted."
+)
+
+
+def _could_use_it(context: Context, name: str) -> bool:
+    spec = context.spec
+    is_there = any(row.package == name for row in context.catalog.pytorch_index.builds)
+    return is_there and spec.source == "pip" and not spec.pytorch_index
+
+
+def _fitting(
+    context: Context, name: str, specifier: SpecifierSet, releases: Iterable[Release | None]
+) -> Iterator[IndexBuilds]:
+    catalog, target = context.catalog, context.spec.target
+    by_variant = {variant_of(release): release for release in releases if release}
+    # The rows have no dates; a release reaches both indexes on the same day.
+    released = {offer.version for offer in Shelf(context, target).offers(name, None)}
+    for row in catalog.pytorch_index.builds:
+        release = by_variant.get(row.variant)
+        if (
+            row.package != name
+            or release is None
+            or f"{row.version}+{row.variant}" not in specifier
+        ):
+            continue
+        if context.spec.exclude_newer and Version(row.version) not in released:
+            continue
+        if row.pythons and series_of(target.python) not in row.pythons:
+            continue
+        misfits = machine.fit(catalog, release, target, row.as_build(target.platform))
+        if row.is_for(target.platform) and not context.errors(misfits):
+            yield row
+
+
+def _newest(rows: Iterable[IndexBuilds]) -> IndexBuilds | None:
+    return max(rows, key=lambda row: (Version(row.version), row.variant), default=None)
+
+
+def only_build(
+    context: Context, name: str, specifier: SpecifierSet, releases: list[Release | None]
+) -> Iterator[Finding]:
+    """For a package of which the enabled indexes have nothing that fits."""
+    if not _could_use_it(context, name):
+        return
+    if releases == [None]:
+        message = f"CPU builds of {name} are on PyTorch's index"
+    elif row := _newest(_fitting(context, name, specifier, releases)):
+        message = f"{name} {row.version}+{row.variant} would fit, and is only on PyTorch's index"
+    else:
+        return
+    yield Finding("missing-index", "error", message, _ENABLE, name)
+
+
+def newer_build(
+    context: Context,
+    name: str,
+    specifier: SpecifierSet,
+    locked: Version,
+    releases: list[Release | None],
+) -> Iterator[Finding]:
+    rows = _fitting(context, name, specifier & f">{locked.public}", releases)
+    if _could_use_it(context, name) and (row := _newest(rows)):
+        message = f"PyTorch's index has a newer {name} that fits: {row.version}+{row.variant}"
+        yield Finding("missing-index", "note", message, _ENABLE, name)

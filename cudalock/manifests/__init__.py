@@ -1,0 +1,1 @@
+"""What is known about toolkits, components, framework builds and hardware."""

@@ -1,0 +1,175 @@
+"""Look-ups over the manifests."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+
+from packaging.specifiers import SpecifierSet
+
+from cudalock.manifests import store, toolkits
+from cudalock.manifests.schema import (
+    Build,
+    Component,
+    Components,
+    CuratedIndex,
+    CuratedToolkits,
+    Framework,
+    Frameworks,
+    Hardware,
+    Limit,
+    ProviderRow,
+    Release,
+    ToolkitRow,
+)
+from cudalock.model import Finding, numbers, starts_with
+
+TOOLKIT_WHEEL = "cuda-toolkit"
+CONDA_MONOLITH = "cudatoolkit"
+_MAJOR_IN_NAME = re.compile(r"-cu(?:da)?-?(1\d)[x\d]?(?:-|$)")
+
+
+def major_in_name(name: str) -> int | None:
+    """The CUDA major in names such as cudf-cu12, cupy-cuda12x and jax-cuda12-plugin."""
+    match = _MAJOR_IN_NAME.search(name)
+    return int(match[1]) if match else None
+
+
+class Catalog:
+    """The shipped manifests, or the user's refreshed ones. Each file loads on first use."""
+
+    def __init__(self, own_folder: Path | None = None) -> None:
+        self._own_folder = own_folder
+
+    @cached_property
+    def naming(self) -> Components:
+        return store.read_curated("components", Components)
+
+    @cached_property
+    def hardware(self) -> Hardware:
+        return store.read_curated("hardware", Hardware)
+
+    @cached_property
+    def pytorch_index(self) -> CuratedIndex:
+        return store.read_curated("pytorch-index", CuratedIndex)
+
+    @cached_property
+    def _frameworks(self) -> Frameworks:
+        return store.read_curated("frameworks", Frameworks)
+
+    @cached_property
+    def toolkit_rows(self) -> list[ToolkitRow]:
+        scraped = store.newest_scraped(self._own_folder, "toolkits", ToolkitRow).rows
+        return [*scraped, *store.read_curated("toolkits", CuratedToolkits).toolkit]
+
+    @cached_property
+    def releases(self) -> tuple[Release, ...]:
+        return toolkits.merge(self.toolkit_rows)
+
+    def add_toolkit_rows(self, rows: Iterable[ToolkitRow]) -> None:
+        """Learn, for this run, of releases that are newer than the manifests."""
+        self.toolkit_rows.extend(rows)
+        self.releases = toolkits.merge(self.toolkit_rows)
+
+    def releases_within(self, prefix: str) -> list[Release]:
+        return [release for release in self.releases if starts_with(release.version, prefix)]
+
+    def disagreements(self, releases: Iterable[Release]) -> Iterator[Finding]:
+        for release in releases:
+            for name, said in release.disagreements.items():
+                claims = "; ".join(f"{version} ({source})" for source, version in said.items())
+                message = f"CUDA {release.version}, {self.components[name].title}: {claims}"
+                yield Finding("sources-disagree", "note", message)
+
+    @cached_property
+    def components(self) -> dict[str, Component]:
+        return {component.name: component for component in self.naming.component}
+
+    @cached_property
+    def _by_wheel_stem(self) -> dict[str, Component]:
+        return {component.wheel: component for component in self.naming.component}
+
+    @cached_property
+    def _by_conda_name(self) -> dict[str, Component]:
+        return {name: component for component in self.naming.component for name in component.conda}
+
+    def wheel_component(self, name: str) -> Component | None:
+        return self._by_wheel_stem.get(re.sub(r"-cu\d+$", "", name))
+
+    def conda_components(self, name: str) -> list[Component]:
+        if name == CONDA_MONOLITH:
+            return [component for component in self.naming.component if component.in_cudatoolkit]
+        return [self._by_conda_name[name]] if name in self._by_conda_name else []
+
+    def wheel_major(self, name: str) -> int | None:
+        """The CUDA major that a wheel's name ties it to. NVIDIA's bare names began with 13."""
+        return major_in_name(name) or (13 if self.wheel_component(name) else None)
+
+    @cached_property
+    def frameworks(self) -> dict[str, Framework]:
+        return {framework.name: framework for framework in self._frameworks.framework}
+
+    @cached_property
+    def _by_distribution(self) -> dict[str, Framework]:
+        return {
+            name: framework
+            for framework in self.frameworks.values()
+            for major in {release.major for release in self.releases}
+            for name in (framework.distribution(major), framework.carrier_name(major))
+        }
+
+    def framework_named(self, name: str) -> Framework | None:
+        """The framework that a user means by this name."""
+        aliased = (row for row in self.frameworks.values() if name in (row.name, *row.aliases))
+        return next(aliased, None) or self.framework_of(name)
+
+    def framework_of(self, distribution: str) -> Framework | None:
+        return self._by_distribution.get(distribution)
+
+    def carries_build(self, distribution: str) -> bool:
+        """Whether this distribution holds its framework's compiled CUDA code."""
+        framework = self.framework_of(distribution)
+        major = major_in_name(distribution) or 0
+        return framework is not None and framework.carrier_name(major) == distribution
+
+    def limits(self, package: str, version: str, platform: str) -> list[Limit]:
+        return [
+            limit
+            for limit in self._frameworks.limits
+            if limit.package == package
+            and limit.platform in ("", platform)
+            and SpecifierSet(limit.versions).contains(version, prereleases=True)
+        ]
+
+    @cached_property
+    def builds(self) -> dict[tuple[str, str, str], Build]:
+        """PyPI's builds by package, version and platform."""
+        rows = store.newest_scraped(self._own_folder, "builds", Build).rows
+        return {(row.package, row.version, row.platform): row for row in rows}
+
+    def builds_of(self, framework: Framework, platform: str) -> Iterator[Build]:
+        """On PyPI and on PyTorch's index."""
+        elsewhere = (
+            row.as_build(platform) for row in self.pytorch_index.builds if row.is_for(platform)
+        )
+        for build in (*self.builds.values(), *elsewhere):
+            if build.platform == platform and self.framework_of(build.package) == framework:
+                yield build
+
+    @cached_property
+    def providers(self) -> dict[str, list[ProviderRow]]:
+        by_component = defaultdict(list)
+        for row in store.newest_scraped(self._own_folder, "providers", ProviderRow).rows:
+            by_component[row.component].append(row)
+        return by_component
+
+    def sonames(self, component: str, version: str) -> frozenset[str] | None:
+        """What this version ships, or else what all its nearest relatives ship; None if unknown."""
+        rows = self.providers[component]
+        for depth in (len(numbers(version)), 2, 1):
+            prefix = numbers(version)[:depth]
+            found = {frozenset(r.sonames) for r in rows if numbers(r.version)[:depth] == prefix}
+            if found:
+                return frozenset.intersection(*found) or None
+        return None

@@ -1,0 +1,88 @@
+"""What a framework build asks of each component, and which releases its pins point to."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
+from cudalock.manifests.schema import Build, Release
+from cudalock.manifests.toolkits import release_label
+from cudalock.model import Ecosystem, numbers, series_of
+
+_parse = cache(Requirement)
+
+
+def exact_pin(specifier: SpecifierSet) -> str | None:
+    """The one version allowed. NVIDIA writes `==12.4.127.*` to admit only its post-releases."""
+    for clause in specifier:
+        version = clause.version.removesuffix(".*")
+        if clause.operator == "==" and (version == clause.version or len(numbers(version)) >= 3):
+            return version
+    return None
+
+
+def component_ranges(catalog: Catalog, requirements: Iterable[str]) -> dict[str, SpecifierSet]:
+    """Requirements on wheels, as ranges on components. Extras of cuda-toolkit are expanded."""
+    ranges: dict[str, SpecifierSet] = {}
+    for requirement in map(_parse, requirements):
+        name = canonicalize_name(requirement.name)
+        if component := catalog.wheel_component(name):
+            earlier = ranges.get(component.name, SpecifierSet())
+            ranges[component.name] = earlier & requirement.specifier
+        elif name == TOOLKIT_WHEEL:
+            pin = exact_pin(requirement.specifier)
+            releases = catalog.releases_within(release_label(pin)) if pin else []
+            versions = releases[0].components if releases else {}
+            for extra in sorted(requirement.extras & catalog.components.keys()):
+                clause = f"=={versions[extra]}.*" if extra in versions else ""
+                ranges.setdefault(extra, SpecifierSet(clause))
+    return ranges
+
+
+def declared_ranges(catalog: Catalog, build: Build) -> dict[str, SpecifierSet]:
+    return component_ranges(catalog, (*build.requires, *build.extra_requires))
+
+
+def toolkit_pins(catalog: Catalog, build: Build) -> dict[str, str]:
+    """The build's exact pins on components that belong to a toolkit release."""
+    return {
+        name: pin
+        for name, specifier in declared_ranges(catalog, build).items()
+        if catalog.components[name].kind != "independent" and (pin := exact_pin(specifier))
+    }
+
+
+def fixed_releases(catalog: Catalog, build: Build) -> list[Release] | None:
+    """The releases that a build is tied to, or None if it can use any of its major."""
+    pins = toolkit_pins(catalog, build)
+    framework = catalog.framework_of(build.package)
+    if not (pins or build.bundles or (framework and framework.same_series)):
+        return None
+    candidates = catalog.releases_within(series_of(build.cuda))
+    agreement = [len(pins.items() & release.components.items()) for release in candidates]
+    best = max(agreement, default=0)
+    return [release for release, score in zip(candidates, agreement, strict=True) if score == best]
+
+
+def accepted_range(
+    catalog: Catalog, build: Build, component: str, ecosystem: Ecosystem = "pypi"
+) -> SpecifierSet:
+    """The versions that will do. A build's extras only bind the wheels that they name."""
+    declared = (*build.requires, *(build.extra_requires if ecosystem == "pypi" else ()))
+    accepted = component_ranges(catalog, declared).get(component, SpecifierSet())
+    if component == "cudnn" and build.cudnn:
+        # cuDNN must have the build's major, and a minor no older than the build's.
+        accepted &= f">={build.cudnn},<{numbers(build.cudnn)[0] + 1}"
+    return accepted
+
+
+def tool_versions(catalog: Catalog, release: Release, component: str) -> list[str]:
+    """The release's version of a tool, then the later ones of its major."""
+    later = catalog.releases_within(str(release.major))
+    versions = {
+        r.components.get(component) for r in later if numbers(r.version) >= numbers(release.version)
+    }
+    return sorted(filter(None, versions), key=numbers)

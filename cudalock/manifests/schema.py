@@ -1,0 +1,286 @@
+"""The rows of the manifests. docs/manifests.md describes the files."""
+
+import re
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from cudalock.model import numbers, series_of
+
+SCHEMA = 1
+HASH_DIGITS = 8
+# Values of Build.cuda besides a version and "cpu".
+ANY_CUDA = "any"
+UNKNOWN_CUDA = "unknown"
+
+T = TypeVar("T")
+
+
+class Row(Struct, frozen=True, omit_defaults=True, rename="kebab", forbid_unknown_fields=True):
+    pass
+
+
+class Manifest(Row, Generic[T], frozen=True):
+    schema: int
+    date: str
+    sources: tuple[str, ...]
+    rows: tuple[T, ...]
+
+
+class Component(Row, frozen=True):
+    """One CUDA library or tool, whatever packages it comes in."""
+
+    name: str
+    title: str
+    # A "tool" may be newer than the release; an "independent" has versions of its own.
+    kind: Literal["library", "tool", "independent"]
+    wheel: str
+    # The first name that is installed holds the files; later ones only depend on it.
+    conda: tuple[str, ...]
+    redist: tuple[str, ...] = ()
+    library: str = ""
+    majors: tuple[int, ...] = ()
+    in_cudatoolkit: bool = False
+
+    def wheel_name(self, major: int) -> str:
+        bare = major >= 13 and self.kind != "independent"
+        return self.wheel if bare else f"{self.wheel}-cu{major}"
+
+    def wheel_folder(self, major: int) -> str:
+        """Where NVIDIA's wheels usually put it, within site-packages."""
+        own = self.wheel.removeprefix("nvidia-").replace("-", "_")
+        return f"nvidia/cu{major}" if self.wheel_name(major) == self.wheel else f"nvidia/{own}"
+
+
+class Components(Row, frozen=True):
+    schema: int
+    source: str
+    follow_major: tuple[str, ...]
+    conda_release_packages: tuple[str, ...]
+    conda_series_packages: tuple[str, ...]
+    overwrite_each_other: tuple[tuple[str, ...], ...]
+    component: tuple[Component, ...]
+
+
+class ToolkitRow(Row, frozen=True):
+    """What one source says of one release."""
+
+    release: str
+    source: str
+    components: dict[str, str]
+
+
+class CuratedToolkits(Row, frozen=True):
+    schema: int
+    toolkit: tuple[ToolkitRow, ...]
+
+
+class Release(Row, frozen=True):
+    """A toolkit release, merged from all sources."""
+
+    version: str
+    components: dict[str, str]
+    sources: tuple[str, ...]
+    # Component -> source -> version, where the sources differ.
+    disagreements: dict[str, dict[str, str]]
+
+    @property
+    def major(self) -> int:
+        return numbers(self.version)[0]
+
+    @property
+    def series(self) -> str:
+        return series_of(self.version)
+
+
+class ProviderRow(Row, frozen=True):
+    """The shared libraries of a component in one Linux package."""
+
+    package: str
+    package_version: str
+    component: str
+    version: str
+    folder: str
+    sonames: tuple[str, ...]
+
+
+class Build(Row, frozen=True):
+    """One binary release of a framework, for one platform, on one index."""
+
+    package: str
+    version: str
+    platform: str
+    index: str
+    cuda: str
+    source: str
+    # The oldest cuDNN that it accepts; the major must be the same.
+    cudnn: str = ""
+    # Its declared CUDA wheels: always, and through the extras that cudalock turns on.
+    requires: tuple[str, ...] = ()
+    extra_requires: tuple[str, ...] = ()
+    # Component -> soname ("" if not known), whether it declares them or not.
+    needs: dict[str, str] = {}
+    bundles: dict[str, str] = {}
+    cubins: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+    # The first digits of the sha256 of each wheel that the row describes, one wheel a Python.
+    hashes: str = ""
+
+    @property
+    def major(self) -> int | None:
+        return next(iter(numbers(self.cuda)), None)
+
+    @property
+    def uses_cuda(self) -> bool:
+        return bool(self.major or self.needs)
+
+    def __str__(self) -> str:
+        return f"{self.package} {self.version}"
+
+
+class IndexBuilds(Row, frozen=True):
+    """The builds of one release on PyTorch's index."""
+
+    package: str
+    version: str
+    variant: str
+    source: str
+    platforms: tuple[str, ...] = ()
+    pythons: tuple[str, ...] = ()
+    cudnn: str = ""
+    arches: tuple[str, ...] = ()
+
+    def is_for(self, platform: str) -> bool:
+        """Where the list is unknown, only linux-64 is certain."""
+        return platform in (self.platforms or ("linux-64",))
+
+    def as_build(self, platform: str) -> Build:
+        arches = self.arches if platform == "linux-64" else ()
+        cuda = f"{self.variant[2:4]}.{self.variant[4:]}"
+        return Build(
+            *(self.package, self.version, platform, "pytorch", cuda, self.source),
+            cudnn=series_of(self.cudnn),
+            cubins=tuple(arch.removesuffix("+PTX") for arch in arches),
+            ptx=tuple(arch.removesuffix("+PTX") for arch in arches if "+PTX" in arch),
+        )
+
+
+class CuratedIndex(Row, frozen=True):
+    schema: int
+    url: str
+    packages: tuple[str, ...]
+    sources: dict[str, str]
+    builds: tuple[IndexBuilds, ...]
+
+
+class Probe(Row, frozen=True):
+    """A regular expression to run over the wheel members whose names match `file`."""
+
+    file: str
+    pattern: str
+
+
+class Framework(Row, frozen=True):
+    """See the comments in curated/frameworks.toml."""
+
+    name: str
+    pip: str
+    since: str
+    aliases: tuple[str, ...] = ()
+    carrier: str = ""
+    majors: tuple[int, ...] = ()
+    adds: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    cpu: str = ""
+    conda: str = ""
+    conda_carrier: str = ""
+    conda_adds: tuple[str, ...] = ()
+    module: str = ""
+    is_cuda_build: str = ""
+    imports_without_driver_since: str = "0"
+    optional: bool = False
+    runs_without_cuda: bool = False
+    companion_of: str = ""
+    same_series: bool = False
+    any_cuda: bool = False
+    needs: tuple[str, ...] = ()
+    xla: bool = False
+    compiles_kernels: bool = False
+    ptx_to_driver: bool = False
+    finds_wheels: bool = True
+    read_cuda: tuple[Probe, ...] = ()
+    read_cudnn: tuple[Probe, ...] = ()
+    read_arches: tuple[Probe, ...] = ()
+    read_soname_versions: tuple[Probe, ...] = ()
+    scan: str = ""
+    newest_arch_has_ptx: bool = False
+
+    def distribution(self, major: int) -> str:
+        return self.pip.format(major=major).partition("[")[0]
+
+    def carrier_name(self, major: int) -> str:
+        return self.carrier.format(major=major) or self.distribution(major)
+
+
+class Limit(Row, frozen=True):
+    """A bound that a package needs and does not declare."""
+
+    package: str
+    versions: str
+    source: str
+    requires: str = ""
+    cudnn: str = ""
+    oldest_cuda: str = ""
+    oldest_gpu: str = ""
+    old_cxx_abi: bool = False
+    platform: str = ""
+    conda_build: str = ""
+
+    @property
+    def bound(self) -> tuple[str, str]:
+        """`requires` as a name and a range."""
+        name, versions = re.split(r"(?=[<>=!])", self.requires, maxsplit=1)
+        return name, versions
+
+
+class Frameworks(Row, frozen=True):
+    schema: int
+    framework: tuple[Framework, ...]
+    limits: tuple[Limit, ...]
+
+
+class Driver(Row, frozen=True):
+    cuda: str
+    linux: str
+    source: str
+    windows: str = ""
+
+
+class Gpus(Row, frozen=True):
+    capability: str
+    names: tuple[str, ...]
+    source: str
+
+
+class Arches(Row, frozen=True):
+    cuda: str
+    targets: tuple[str, ...]
+    source: str
+
+
+class GpuFloor(Row, frozen=True):
+    component: str
+    since: str
+    oldest_gpu: str
+    source: str
+
+
+class Hardware(Row, frozen=True):
+    schema: int
+    sources: dict[str, str]
+    jetson: tuple[str, ...]
+    floors: tuple[Driver, ...]
+    paired: tuple[Driver, ...]
+    gpus: tuple[Gpus, ...]
+    arches: tuple[Arches, ...]
+    gpu_floors: tuple[GpuFloor, ...]

@@ -1,0 +1,1 @@
+"""HTTP, the disk cache, and the user's own index settings."""

@@ -1,0 +1,51 @@
+"""A disk cache that several runs can share. A damaged entry reads as absent."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import platformdirs
+
+from cudalock.files import write_atomically
+
+T = TypeVar("T")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("CUDALOCK_CACHE_DIR") or platformdirs.user_cache_dir("cudalock"))
+
+
+def own_manifests() -> Path:
+    """Where `manifests update` keeps the user's copy."""
+    return cache_folder() / "manifests"
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, bucket: str, key: str) -> Path:
+        # Keys come from indexes; hashing keeps them from naming a path.
+        return self.folder / bucket / hashlib.sha256(key.encode()).hexdigest()
+
+    def get(self, bucket: str, key: str, kind: type[T]) -> T | None:
+        try:
+            stored = self.path(bucket, key).read_bytes()
+            return msgspec.msgpack.decode(zlib.decompress(stored), type=kind)
+        except (FileNotFoundError, zlib.error, msgspec.DecodeError):
+            return None
+
+    def put(self, bucket: str, key: str, value: object) -> None:
+        stored = zlib.compress(msgspec.msgpack.encode(value), level=1)
+        write_atomically({self.path(bucket, key): stored}, durable=False)
+
+    def remember(self, bucket: str, key: str, kind: type[T], compute: Callable[[], T]) -> T:
+        value = self.get(bucket, key, kind)
+        if value is None:
+            value = compute()
+            self.put(bucket, key, value)
+        return value

@@ -1,0 +1,150 @@
+"""One HTTP client: retries, size limits, and credentials that stay with their host."""
+
+import hashlib
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+from urllib.parse import unquote, urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.util import Retry
+
+from cudalock.errors import NetworkError
+
+CONNECTIONS = 16
+PAGE_LIMIT = 128 << 20
+DOWNLOAD_LIMIT = 8 << 30
+_BODY_ATTEMPTS = 3
+_RETRY = Retry(
+    total=4,
+    backoff_factor=0.25,
+    status_forcelist=(429, 500, 502, 503, 504),
+    raise_on_status=False,
+    retry_after_max=60,
+)
+
+
+def without_credentials(text: str) -> str:
+    """Drop `user:password@` and conda's `/t/TOKEN` from every URL in the text."""
+    text = re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+    return re.sub(r"(https?://[^/\s]+)/t/[^/\s]+", r"\1", text)
+
+
+@dataclass(frozen=True)
+class Reply:
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Http:
+    def __init__(self, *, offline: bool = False, ca_bundle: str | None = None) -> None:
+        self.offline = offline
+        self._verify: str | bool = ca_bundle or True
+        self._timeout = float(os.environ.get("CUDALOCK_HTTP_TIMEOUT", "30"))
+        self._logins: dict[tuple[str, str], tuple[str, str]] = {}
+        self._tokens: dict[str, str] = {}
+        self._session = requests.Session()
+        self._session.headers["User-Agent"] = "cudalock"
+        adapter = HTTPAdapter(max_retries=_RETRY, pool_maxsize=2 * CONNECTIONS)
+        self._session.mount("https://", adapter)
+        self._session.mount("http://", adapter)
+
+    def close(self) -> None:
+        self._session.close()
+
+    def register(self, url: str) -> str:
+        """Keep the URL's credentials for requests to its host, and return it without them."""
+        public = without_credentials(url)
+        parts, origin = urlsplit(url), urlsplit(public)
+        if parts.username is not None:
+            login = unquote(parts.username), unquote(parts.password or "")
+            self._logins[origin.scheme, origin.netloc] = login
+        if parts.path != origin.path:
+            self._tokens[public.rstrip("/") + "/"] = origin._replace(path=parts.path).geturl()
+        return public
+
+    def get(
+        self, url: str, headers: Mapping[str, str] | None = None, limit: int = PAGE_LIMIT
+    ) -> Reply:
+        body = io.BytesIO()
+        reply = self.save(url, body, headers, limit)
+        return Reply(reply.url, reply.status, reply.headers, body.getvalue())
+
+    def download(self, url: str, into: IO[bytes], sha256: str = "") -> str:
+        """Save a whole file, check it against `sha256` if that is known, and return its hash."""
+        self.save(url, into, {"Accept-Encoding": "identity"})
+        into.seek(0)
+        digest = hashlib.sha256()
+        while chunk := into.read(1 << 20):
+            digest.update(chunk)
+        into.seek(0)
+        if sha256 and digest.hexdigest() != sha256:
+            raise NetworkError(f"{url} does not have the sha256 hash that is stated for it")
+        return digest.hexdigest()
+
+    def save(
+        self,
+        url: str,
+        into: IO[bytes],
+        headers: Mapping[str, str] | None = None,
+        limit: int = DOWNLOAD_LIMIT,
+    ) -> Reply:
+        # urllib3 retries only until the headers arrive; a body can still break off.
+        for _ in range(_BODY_ATTEMPTS):
+            into.seek(0)
+            into.truncate()
+            with self.stream(url, headers) as response:
+                too_large = NetworkError(f"{url} is larger than the limit of {limit >> 20} MiB")
+                if int(response.headers.get("Content-Length", 0)) > limit:
+                    raise too_large
+                try:
+                    for chunk in response.iter_content(1 << 18):
+                        into.write(chunk)
+                        if into.tell() > limit:
+                            raise too_large
+                except requests.RequestException:
+                    continue
+                final_url = without_credentials(response.url)
+                return Reply(final_url, response.status_code, response.headers, b"")
+        raise NetworkError(f"{url} broke off {_BODY_ATTEMPTS} times", "Try again later.")
+
+    @contextmanager
+    def stream(
+        self, url: str, headers: Mapping[str, str] | None = None
+    ) -> Iterator[requests.Response]:
+        if self.offline:
+            raise NetworkError(f"{url} is not in the cache", "Run once without --offline.")
+        parts = urlsplit(url)
+        try:
+            response = self._session.get(
+                self._with_token(url),
+                headers=headers,
+                auth=self._logins.get((parts.scheme, parts.netloc)),
+                stream=True,
+                timeout=self._timeout,
+                verify=self._verify,
+            )
+        except requests.RequestException as error:
+            # The error's own text can quote a token or a proxy's password.
+            message = f"could not fetch {url}: {type(error).__name__}"
+            fix = "Check the address, your connection, and your proxy and CA settings."
+            raise NetworkError(message, fix) from None
+        with response:
+            status = response.status_code
+            if status >= 400:
+                fix = "Check your credentials for this host." if status in (401, 403) else ""
+                raise NetworkError(f"{url} answered HTTP {status}", fix, status)
+            yield response
+
+    def _with_token(self, url: str) -> str:
+        for public, private in self._tokens.items():
+            if url.startswith(public):
+                return f"{private.rstrip('/')}/{url.removeprefix(public)}"
+        return url

@@ -1,0 +1,1 @@
+"""Python package indexes and the resolver for them."""

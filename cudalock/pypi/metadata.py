@@ -1,0 +1,60 @@
+"""Core metadata of a wheel: from its sidecar if there is one, else by Range request."""
+
+import re
+import zipfile
+
+from msgspec import Struct
+from packaging.metadata import parse_email
+from packaging.utils import canonicalize_name
+
+from cudalock.errors import NetworkError
+from cudalock.net.http import Http
+from cudalock.net.remote_zip import MEMBER_LIMIT, read_member, remote_zip
+from cudalock.pypi.pages import File
+
+
+class Metadata(Struct, frozen=True, array_like=True):
+    version: str = ""
+    requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    requires_python: str = ""
+    # False where a file does not state its dependencies, which differs from having none.
+    known: bool = True
+
+
+UNKNOWN = Metadata(known=False)
+
+
+def parse_metadata(text: bytes) -> Metadata:
+    fields, _ = parse_email(text.partition(b"\n\n")[0].decode(errors="replace"))
+    if "version" not in fields:
+        return UNKNOWN
+    requires = tuple(fields.get("requires_dist", ()))
+    # Old tools left out Provides-Extra; the markers still name the extras.
+    named = re.findall(r"""extra\s*==\s*['"]([^'"]+)""", " ".join(requires))
+    extras = sorted(
+        {canonicalize_name(name) for name in (*fields.get("provides_extra", ()), *named)}
+    )
+    return Metadata(fields["version"], requires, tuple(extras), fields.get("requires_python", ""))
+
+
+def archive_metadata(archive: zipfile.ZipFile) -> Metadata:
+    for name in archive.namelist():
+        if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
+            return parse_metadata(read_member(archive, name))
+    return UNKNOWN
+
+
+def wheel_metadata(http: Http, file: File) -> Metadata:
+    if file.has_sidecar:
+        try:
+            metadata = parse_metadata(http.get(f"{file.url}.metadata", limit=MEMBER_LIMIT).body)
+        except NetworkError as error:
+            # Mirrors copy the page's flag without always copying the sidecar.
+            if error.status not in (403, 404):
+                raise
+        else:
+            if metadata.known:
+                return metadata
+    with remote_zip(http, file.url) as archive:
+        return archive_metadata(archive)

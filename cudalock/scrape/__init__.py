@@ -1,0 +1,1 @@
+"""Turning indexes and artifacts into manifest rows."""

@@ -1,0 +1,79 @@
+"""One environment of a spec, checked and in normal form."""
+
+import json
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from cudalock.model import Finding, Target
+from cudalock.net.http import without_credentials
+
+DEFAULT_CHANNELS = ("conda-forge",)
+
+
+class _Value(Struct, frozen=True, omit_defaults=True, rename="kebab"):
+    pass
+
+
+class Listed(_Value, frozen=True):
+    """An entry of `framework`. `major` is set by a name such as cupy-cuda12x."""
+
+    name: str
+    specifier: str = ""
+    extras: tuple[str, ...] = ()
+    major: int | None = None
+
+    def __str__(self) -> str:
+        return self.name + self.specifier
+
+
+class Accepted(_Value, frozen=True):
+    code: str
+    reason: str
+    package: str = ""
+
+    def covers(self, finding: Finding) -> bool:
+        return self.code == finding.code and self.package in ("", finding.package)
+
+
+class DeclaredMetadata(_Value, frozen=True):
+    requires: tuple[str, ...]
+    version: str = ""
+
+
+class Spec(_Value, frozen=True):
+    target: Target
+    # The key under [environments], or "" for a spec that has none.
+    name: str = ""
+    framework: tuple[Listed, ...] = ()
+    cuda: str | None = None
+    source: Literal["pip", "conda"] = "pip"
+    packages: tuple[str, ...] = ()
+    conda_packages: tuple[str, ...] = ()
+    channels: tuple[str, ...] = DEFAULT_CHANNELS
+    compiler: bool = False
+    exclude_newer: datetime | None = None
+    index_url: str | None = None
+    pytorch_index: str | None = None
+    package_indexes: dict[str, str] = {}
+    overrides: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    allow_build: tuple[str, ...] = ()
+    metadata: dict[str, DeclaredMetadata] = {}
+    accept: tuple[Accepted, ...] = ()
+    base_image: str | None = None
+
+    @property
+    def uses_conda(self) -> bool:
+        return self.source == "conda" or bool(self.conda_packages)
+
+    def acceptance(self, finding: Finding) -> Accepted | None:
+        return next((entry for entry in self.accept if entry.covers(finding)), None)
+
+    def inputs(self) -> dict[str, Any]:
+        """What a lock records to tell later whether the spec has changed."""
+        text = msgspec.json.encode(self, order="sorted").decode()
+        table: dict[str, Any] = json.loads(without_credentials(text))
+        return {key: value for key, value in table.items() if key not in ("name", "target")}

@@ -1,0 +1,203 @@
+"""Spec values as people type them, turned into normal form."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from cudalock.manifests.catalog import Catalog, major_in_name
+from cudalock.model import CPU, PLATFORMS, numbers
+from cudalock.spec.model import Listed
+from cudalock.spec.table import Invalid, did_you_mean
+
+_PLATFORM_ALIASES = {
+    "linux": "linux-64",
+    "linux-x86-64": "linux-64",
+    "linux-amd64": "linux-64",
+    "linux-arm64": "linux-aarch64",
+    "windows": "win-64",
+    "win-amd64": "win-64",
+    "macos": "osx-arm64",
+    "macos-arm64": "osx-arm64",
+}
+
+
+def text(value: Any) -> str:
+    """Unquoted numbers count: floats reach here as the text that was typed."""
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise Invalid(f"expected text, not {value!r}", "Write one value, in quotes.")
+    stripped = str(value).strip()
+    if not stripped or not stripped.replace("\t", "").isprintable():
+        raise Invalid(f"{value!r} is empty or holds a control character", "Write it on one line.")
+    return stripped
+
+
+def _matching(pattern: str, what: str, example: str) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        match = re.fullmatch(pattern, text(value), re.ASCII | re.IGNORECASE)
+        if match is None:
+            raise Invalid(f"{text(value)!r} is not {what}", f'Write it like "{example}".')
+        return match[1]
+
+    return convert
+
+
+_python = _matching(
+    r"(?:python|py|==?)?\s*(3\.\d\d?(?:\.\d+)?)(?:\.\*)?", "one Python version", "3.11"
+)
+glibc = _matching(r"(2\.\d\d)", "a glibc version", "2.28")
+driver = _matching(
+    r"r?(\d{3}(?:\.\d+){0,2})", "a driver version as nvidia-smi prints it", "535.161.08"
+)
+image = _matching(r"([\w][\w./:@-]*)", "an image name", "ubuntu:24.04")
+environment_name = _matching(r"(\w[\w-]{0,63})", "usable as a folder name", "old-cluster")
+
+
+def python(value: Any) -> str:
+    version = _python(value)
+    if numbers(version) < (3, 6):
+        raise Invalid(f"Python {version} is older than 3.6", 'Did you mean "3.10" or later?')
+    return version
+
+
+def boolean(value: Any) -> bool:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise Invalid(f"{value!r} is neither true nor false", "Write true or false.")
+
+
+def cuda(value: Any) -> str:
+    typed = text(value).lower()
+    if typed == CPU:
+        return CPU
+    if tag := re.fullmatch(r"(?:\+?cu(?:da)?)?(1\d)(\d)", typed):
+        return f"{tag[1]}.{tag[2]}"
+    if plain := re.fullmatch(r"(?:cu(?:da)?[ -]?|v|==?)?(\d\d?(?:\.\d+){0,2})(?:\.?[x*])?", typed):
+        return ".".join(map(str, numbers(plain[1])))
+    raise Invalid(f"{typed!r} is not a CUDA version", 'Write "12", "12.4", "12.4.1" or "cpu".')
+
+
+def source(value: Any) -> Any:
+    typed = text(value).lower()
+    if route := {"pip": "pip", "pypi": "pip", "conda": "conda", "mamba": "conda"}.get(typed):
+        return route
+    raise Invalid(f"{typed!r} is not a source", 'Write "pip" or "conda".')
+
+
+def platform(value: Any) -> str:
+    typed = re.sub(r"[_/]", "-", text(value).lower())
+    if (name := _PLATFORM_ALIASES.get(typed, typed)) in PLATFORMS:
+        return name
+    raise Invalid(f"{typed!r} is not a supported platform", f"Use one of: {', '.join(PLATFORMS)}.")
+
+
+def cutoff(value: Any) -> datetime:
+    """A date runs to the end of that UTC day."""
+    try:
+        if isinstance(value, str):
+            typed = value.strip()
+            value = date.fromisoformat(typed) if len(typed) <= 10 else datetime.fromisoformat(typed)
+        if isinstance(value, datetime):
+            return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+        return datetime.combine(value, time.max, UTC)
+    except (ValueError, TypeError, OverflowError):
+        raise Invalid(f"{value!r} is not a date", "Write it like 2026-12-24.") from None
+
+
+def url(value: Any) -> str:
+    """Variables such as ${TOKEN} are expanded when the address is used."""
+    typed = text(value)
+    if not re.fullmatch(r"https?://[^\s\"'\\#]+", os.path.expandvars(typed)):
+        raise Invalid("is not an http(s) URL", 'Write it like "https://mirror.example/simple".')
+    return typed.rstrip("/")
+
+
+def channel(value: Any) -> str:
+    typed = text(value).rstrip("/")
+    if typed.lower() == "defaults":
+        raise Invalid("'defaults' stands for several channels", "Give each one's full URL.")
+    if not re.fullmatch(r"\w[\w./-]*|(https?|file)://[^\s\"'\\#]+", typed, re.ASCII):
+        raise Invalid(f"{typed!r} is not a channel", 'Give a name such as "conda-forge", or a URL.')
+    return typed if "://" in typed else typed.lower()
+
+
+def package_name(value: Any) -> str:
+    try:
+        return canonicalize_name(text(value), validate=True)
+    except InvalidName:
+        raise Invalid(f"{value!r} is not a package name", "Give the name alone.") from None
+
+
+def version(value: Any) -> str:
+    try:
+        return str(Version(text(value)))
+    except InvalidVersion:
+        raise Invalid(f"{value!r} is not a version", 'Write it like "1.2.3".') from None
+
+
+def _parse_requirement(value: Any) -> Requirement:
+    typed = text(value)
+    try:
+        parsed = Requirement(typed)
+    except InvalidRequirement:
+        fix = 'Write one requirement an entry, like "name>=1.2" or "name @ URL".'
+        if conda_style := re.fullmatch(r"([\w.-]+)\s*[= ]\s*(\d[\w.*+]*)", typed):
+            fix = f'Did you mean "{conda_style[1]}=={conda_style[2]}"?'
+        raise Invalid(f"{typed!r} is not a requirement", fix) from None
+    parsed.name = canonicalize_name(parsed.name)
+    parsed.extras = {canonicalize_name(extra) for extra in parsed.extras}
+    return parsed
+
+
+def requirement(value: Any) -> str:
+    return str(_parse_requirement(value))
+
+
+def framework(catalog: Catalog, value: Any) -> Listed:
+    parsed = _parse_requirement(value)
+    known = catalog.framework_named(parsed.name)
+    if known is None:
+        names = list(catalog.frameworks)
+        fix = f"Put it under `packages`. The frameworks are {', '.join(names)}."
+        aliases = [alias for row in catalog.frameworks.values() for alias in row.aliases]
+        problem = f"{parsed.name!r} is not a framework that cudalock knows"
+        raise Invalid(problem, did_you_mean(parsed.name, names + aliases) or fix)
+    if parsed.url or parsed.marker:
+        raise Invalid(f"{parsed.name} has a URL or a marker", "Put that entry under `packages`.")
+    majors = [major_in_name(parsed.name), *(major_in_name(f"-{e}") for e in sorted(parsed.extras))]
+    extras = tuple(sorted(extra for extra in parsed.extras if not major_in_name(f"-{extra}")))
+    return Listed(known.name, str(parsed.specifier), extras, next(filter(None, majors), None))
+
+
+def _words(name: str) -> list[str]:
+    return [w for w in re.findall(r"[a-z]+|\d+", name.lower()) if w not in ("nvidia", "tesla")]
+
+
+def gpu(catalog: Catalog, value: Any) -> str:
+    """A compute capability, from itself or from a name as nvidia-smi prints it."""
+    typed = text(value)
+    if match := re.fullmatch(r"(?i)(?:sm|compute)?[_ -]?(1\d|[3-9])\.?(\d)[af]?", typed):
+        return f"{match[1]}.{match[2]}"
+    words = _words(typed)
+    known = {name: row.capability for row in catalog.hardware.gpus for name in row.names}
+
+    def is_named(name: str) -> bool:
+        run = _words(name)
+        # A bare model number is enough where it is the whole entry: "4090", "P100".
+        is_tail = len(words) > 0 and run[-len(words) :] == words and run[0] in ("rtx", "gtx")
+        return is_tail or any(words[i : i + len(run)] == run for i in range(len(words)))
+
+    # The longest name wins: "GTX TITAN X" is not "TITAN X".
+    if named := sorted(filter(is_named, known), key=lambda name: -len(_words(name))):
+        return known[named[0]]
+    fix = "Give its capability: `nvidia-smi --query-gpu=compute_cap --format=csv` prints it."
+    raise Invalid(
+        f"{typed!r} is not a GPU that cudalock knows", f"{did_you_mean(typed, known)} {fix}".strip()
+    )
