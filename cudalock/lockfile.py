@@ -86,6 +86,8 @@ class Support(_Entry, frozen=True):
     gpus: tuple[str, ...]
     # These run only after the driver has compiled PTX for them.
     gpus_by_ptx: tuple[str, ...] = ()
+    # Packages whose own lists of GPUs are not known, and may be shorter.
+    gpus_unchecked_for: tuple[str, ...] = ()
 
 
 class Environment(_Entry, frozen=True):

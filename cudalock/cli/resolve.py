@@ -129,6 +129,10 @@ def _print_environment(environment: Environment) -> None:
         by_ptx = f"; by PTX {', '.join(support.gpus_by_ptx)}" if support.gpus_by_ptx else ""
         click.echo(f"Needs driver {support.oldest_driver or '(not known)'} or later.")
         click.echo(f"Compute capabilities: {', '.join(support.gpus)}{by_ptx}.")
+        if support.gpus_unchecked_for:
+            click.echo(
+                f"  Not known, and maybe fewer, for {', '.join(support.gpus_unchecked_for)}."
+            )
     at_least = "" if all(package.size for package in environment.packages) else "at least "
     size = megabytes(environment.download_size)
     click.echo(f"{len(environment.packages)} packages, {at_least}{size} to download.")

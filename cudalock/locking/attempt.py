@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
-from packaging.specifiers import SpecifierSet
 
 from cudalock import rules
 from cudalock.errors import Unsatisfiable
@@ -20,7 +19,7 @@ from cudalock.manifests import demands
 from cudalock.manifests.schema import Release
 from cudalock.model import Finding
 from cudalock.pypi import solver
-from cudalock.pypi.solver import Choice, Need, Solution
+from cudalock.pypi.solver import Choice, Need, Solution, combined
 
 if TYPE_CHECKING:
     from cudalock.locking.conda_side import Wish
@@ -126,7 +125,7 @@ def _wishes(
 
     catalog = source.screen.context.catalog
     for name, choice in solution.choices.items():
-        wanted = SpecifierSet(",".join(str(need.specifier) for need in solution.needs[name]))
+        wanted = combined(solution.needs[name])
         if source.is_awaited(name) and choice.file is None:
             yield (
                 name,

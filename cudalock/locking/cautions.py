@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.locking import variables
 from cudalock.locking.attempt import Attempt
+from cudalock.locking.conflicts import uninstallable
 from cudalock.locking.context import Context
 from cudalock.model import CPU, Finding
 from cudalock.pypi.interpreter import parse_requirement
@@ -78,7 +79,18 @@ def _files(context: Context, attempt: Attempt) -> Iterator[Finding]:
             f"the index gives no date for {_some(undated)}, so exclude-newer does not bind there"
         )
         yield Finding("unchecked", "warning", message)
-    if sources := [name for name, file in files.items() if not file.is_wheel]:
+    screen = attempt.source.screen
+    sources = [name for name, file in files.items() if not file.is_wheel]
+    for name in [name for name in sources if name not in direct]:
+        offer = next(o for o in screen.shelf.offers(name, screen.release) if o.file == files[name])
+        if offer.is_compiled:
+            sources.remove(name)
+            message = (
+                f"{uninstallable(screen, name, offer).message}; it will be compiled from source"
+            )
+            fix = "Make sure that its compilers are installed, or change the target."
+            yield Finding("source-build", "warning", message, fix, name)
+    if sources:
         message = (
             f"{_some(sources)} will be built from source; build tools and results are not locked"
         )

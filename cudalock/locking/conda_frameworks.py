@@ -38,6 +38,12 @@ def is_cuda_build(catalog: Catalog, record: Record) -> bool:
     )
 
 
+def built_for(record: Record) -> tuple[int, ...]:
+    """The CUDA series in a build string such as cuda126_py311 or py3.10_cuda11.8; () if none."""
+    match = re.search(r"cu(?:da)?(1\d)\.?(\d)", record.build)
+    return (int(match[1]), int(match[2])) if match else ()
+
+
 def build_of(
     context: Context, framework: Framework, record: Record, release: Release | None
 ) -> Build:

@@ -1,8 +1,11 @@
 """A toolkit release, and PyPI's version ranges, in conda's terms."""
 
+import re
+from collections.abc import Iterable
+
 from packaging.specifiers import SpecifierSet
 
-from cudalock.conda.records import Dependency
+from cudalock.conda.records import Dependency, Record
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Component, Release
 from cudalock.model import Target
@@ -11,6 +14,11 @@ from cudalock.model import Target
 def conda_range(specifier: SpecifierSet) -> str:
     clauses = (str(clause).replace("===", "==").partition("+")[0] for clause in specifier)
     return ",".join(sorted(clauses)) or "*"
+
+
+def one_of(name: str, records: Iterable[Record]) -> str:
+    builds = sorted({re.escape(record.build) for record in records})
+    return f"{name}[build='^({'|'.join(builds)})$']" if builds else f"{name} <0"
 
 
 def family(component: Component, platform: str) -> list[str]:

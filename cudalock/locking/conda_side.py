@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from cudalock.conda.channels import NoCondaSolution
 from cudalock.conda.records import Record, parse_spec
 from cudalock.errors import Unsatisfiable
 from cudalock.locking import conda_frameworks
-from cudalock.locking.conda_pins import Pins, conda_range
+from cudalock.locking.conda_pins import Pins, conda_range, one_of
 from cudalock.locking.context import Context
 from cudalock.locking.prefix import Prefix
 from cudalock.manifests import demands
@@ -220,7 +221,27 @@ class CondaSide:
                     reached = version
                     break
             constraints.append(f"{name} =={reached}")
+        for entry in self._frameworks:
+            for choice in self._nearer_builds(self._catalog.frameworks[entry.name], records):
+                with suppress(NoCondaSolution):
+                    records = self._with_tools(specs, [*constraints, choice])
+                    constraints.append(choice)
+                    break
         return records
+
+    def _nearer_builds(self, framework: Framework, records: list[Record]) -> Iterator[str]:
+        """Solvers rank by build number, though a build for a later series knows more GPUs."""
+        name = conda_frameworks.carrier(framework)
+        for got in (record for record in records if record.name == name):
+            if self._context.preferences.conda.get(name) == (got.version, got.build):
+                return
+            by_cuda = defaultdict(list)
+            for record in self.fitting(framework):
+                if record.version == got.version:
+                    by_cuda[conda_frameworks.built_for(record)].append(record)
+            for cuda in sorted(by_cuda, reverse=True):
+                if cuda > conda_frameworks.built_for(got):
+                    yield one_of(name, by_cuda[cuda])
 
     def _ordered(self, entry: Listed) -> list[str]:
         name = self._catalog.frameworks[entry.name].conda
@@ -232,10 +253,7 @@ class CondaSide:
         """Solvers quietly fall back to CPU builds, so the builds that will do are spelt out."""
         constraints = []
         for name, framework in conda_frameworks.in_gpu_use(self._context).items():
-            builds = sorted({re.escape(record.build) for record in self.fitting(framework)})
-            constraints.append(
-                f"{name}[build='^({'|'.join(builds)})$']" if builds else f"{name} <0"
-            )
+            constraints.append(one_of(name, self.fitting(framework)))
         for component, since in machine.library_caps(self._catalog, self._spec.target).items():
             constraints += [
                 f"{name} <{since}" for name in self._catalog.components[component].conda

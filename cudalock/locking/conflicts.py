@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.locking import other_index
@@ -11,7 +10,7 @@ from cudalock.locking.screening import Screen
 from cudalock.locking.wheel_source import WheelSource
 from cudalock.model import Finding, numbers
 from cudalock.pypi.interpreter import wheel_platforms
-from cudalock.pypi.solver import MAX_ROUNDS, Need
+from cudalock.pypi.solver import MAX_ROUNDS, Need, combined
 from cudalock.pypi.versions import Offer, file_version
 from cudalock.rules.builds import OTHER_CUDA
 
@@ -36,7 +35,7 @@ def explain(source: WheelSource, needs: Sequence[Need]) -> list[Finding]:
     findings = [_conflict(source, group) for group in groups[:_MOST_CONFLICTS]]
     context, release = source.screen.context, source.screen.release
     if findings[0].code in ("cpu-build", "cuda-build", *OTHER_CUDA) and context.spec.cuda:
-        wanted = SpecifierSet(",".join(str(need.specifier) for need in groups[0]))
+        wanted = combined(groups[0])
         findings += other_index.only_build(context, groups[0][0].name, wanted, [release])
     return findings
 
@@ -49,8 +48,7 @@ def _conflict(source: WheelSource, needs: list[Need]) -> Finding:
     if source.prefix and (installed := source.prefix.distributions.get(name)):
         message = f"{asked}; conda can give only {name} {installed.version}"
         return Finding("unsatisfiable", "error", message, package=blamed)
-    combined = SpecifierSet(",".join(str(need.specifier) for need in needs))
-    cause = None if combined.is_unsatisfiable() else why_not(source, name, needs)
+    cause = None if combined(needs).is_unsatisfiable() else why_not(source, name, needs)
     if cause is None:
         is_library = source.screen.context.catalog.wheel_component(name) is not None
         code = "missing-library" if is_library and any(n.reason for n in needs) else "unsatisfiable"
@@ -78,7 +76,7 @@ def why_not(source: WheelSource, name: str, needs: Sequence[Need]) -> Finding | 
 def absence(screen: Screen, name: str, needs: Sequence[Need]) -> Finding:
     """Why the index has no file at all for the needs."""
     offers = screen.shelf.offers(name, screen.release)
-    wanted = SpecifierSet(",".join(str(need.specifier) for need in needs))
+    wanted = combined(needs)
     matching = list(wanted.filter(offers, key=lambda offer: offer.version))
     if matching:
         return uninstallable(screen, name, matching[0])

@@ -41,9 +41,10 @@ def with_fixes(search: Search, findings: Sequence[Finding]) -> list[Finding]:
 
 def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[str]:
     context = search.context
-    budget, found = Budget(min(_SECONDS_FOR_ALL, context.budget.left)), 0
+    budget = Budget(min(_SECONDS_FOR_ALL, context.budget.left))
+    outcomes: list[object] = []
     for _, (words, spec) in zip(range(_MOST_TRIES), _changes(search, findings), strict=False):
-        if found == MOST_FIXES or budget.left <= 0:
+        if len(outcomes) == MOST_FIXES or budget.left <= 0:
             return
         context.progress(f"Checking a fix: {words}")
         own_budget = Budget(min(_SECONDS_FOR_ONE, budget.left))
@@ -52,8 +53,9 @@ def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[str]:
         )
         # A fix that cannot be checked is not offered, and the refusal stands either way.
         with suppress(CudalockError):
-            if attempt := Search(trial).run():
-                found += 1
+            attempt = Search(trial).run()
+            if attempt and (outcome := (spec.target, attempt.inventory.packages)) not in outcomes:
+                outcomes.append(outcome)
                 yield _described(words, attempt, findings)
 
 
@@ -112,7 +114,10 @@ def _framework_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[Chan
         yield "in `framework`, no versions", unpinned({entry.name for entry in pinned})
     for entry in reversed(spec.framework[1:]):
         rest = tuple(other for other in spec.framework if other != entry)
-        yield f"give {entry.name} an environment of its own", replace(spec, framework=rest)
+        yield (
+            f"remove {entry.name}, which can have an environment of its own",
+            replace(spec, framework=rest),
+        )
 
 
 def _package_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[Change]:

@@ -1,19 +1,25 @@
 """Notes on packages that are older than their newest release, and on what holds them."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.errors import NetworkError
+from cudalock.errors import NetworkError, Unsatisfiable
 from cudalock.locking import conflicts, other_index
 from cudalock.locking.attempt import Attempt
+from cudalock.locking.attempt import attempt as try_release
+from cudalock.locking.context import Budget, OutOfTime
 from cudalock.locking.search import Search, framework_versions
 from cudalock.manifests.schema import Release
 from cudalock.model import Finding
-from cudalock.pypi.solver import Choice, Need
+from cudalock.pypi.solver import Choice, Need, combined
 from cudalock.pypi.versions import Offer
 from cudalock.rules.builds import OTHER_CUDA
+
+_SECONDS_TO_TRY = 5.0
 
 
 def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
@@ -34,13 +40,18 @@ def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
             others = [
                 e for e in spec.framework if e.name not in context.catalog.pytorch_index.packages
             ]
-            shared = [r for r in search.scope() if r and all(search.ceiling(e, r) for e in others)]
+            untried = [r for r in search.scope() if r and r.version not in search.failures]
+            shared = [r for r in untried if all(search.ceiling(e, r) for e in others)]
             specifier = SpecifierSet(entry.specifier)
             yield from other_index.newer_build(context, entry.name, specifier, version, [*shared])
 
 
 def _held(name: str, version: Version, causes: list[str]) -> Finding:
     return Finding("held-back", "note", f"{name} is {version}: {'; '.join(causes)}", package=name)
+
+
+def _headline(findings: Sequence[Finding]) -> str:
+    return findings[0].message.splitlines()[0].rstrip(":")
 
 
 def _why_unused(search: Search, release: Release) -> str:
@@ -51,7 +62,7 @@ def _why_unused(search: Search, release: Release) -> str:
         if search.ceiling(entry, release) is None:
             return f"{entry} has no build that fits there"
     if failure := search.failures.get(release.version):
-        return f"there, {failure[0].message.splitlines()[0].rstrip(':')}"
+        return f"there, {_headline(failure)}"
     if search.context.preferences.release:
         return "the earlier lock's CUDA is kept until --upgrade"
     return "an earlier entry of `framework` would be older there" if spec.framework else ""
@@ -87,6 +98,7 @@ def _conda_note(search: Search, attempt: Attempt, name: str, locked: Version) ->
 class _Wheel:
     def __init__(self, search: Search, attempt: Attempt, choice: Choice) -> None:
         self._search, self._choice, self._name = search, choice, choice.name
+        self._attempt = attempt
         self._source, self._solution = attempt.source, attempt.solution
         self._catalog, self._screen = search.context.catalog, attempt.source.screen
         self._needs = attempt.solution.needs[choice.name]
@@ -101,7 +113,7 @@ class _Wheel:
             return
         # Ordinary pins on a dependency are every resolver's business, and not worth a note.
         binding = [n for n in self._needs if not n.by or not (self._is_listed or n.is_bound)]
-        allowed = SpecifierSet(",".join(str(need.specifier) for need in binding))
+        allowed = combined(binding)
         newer = [
             offer
             for offer in self._screen.shelf.offers(name, self._screen.release)
@@ -115,7 +127,7 @@ class _Wheel:
         found = [self._cause(offer) for offer in (newer[0], newer[-1])]
         causes = {kind: text for kind, text in reversed(found) if kind}
         if self._is_listed and not causes and name not in self._search.context.preferences.pypi:
-            causes[""] = f"{newer[0].version} does not solve with the rest"
+            causes[""] = self._by_trying(newer[0])
         if causes:
             yield _held(name, version, list(reversed(causes.values())))
 
@@ -158,31 +170,42 @@ class _Wheel:
         return objection.message
 
     def _unmet_need(self, offer: Offer) -> tuple[str, str]:
-        catalog, choices = self._catalog, self._solution.choices
-        nodes = [
-            Choice(self._name, offer.version, offer.file, e) for e in {frozenset(), self._extras}
-        ]
-        nodes.sort(key=lambda node: len(node.extras))
-        for need in (need for node in nodes for need in self._source.needs_of(node)):
-            asked = conflicts.describe_need(need)
-            if objection := self._screen.name_objection(need.name):
-                return "cuda", f"{asked}; {objection.message}"
-            locked = choices.get(need.name)
-            if locked and not need.specifier.contains(locked.version, prereleases=True):
+        """A need of that release which the stack or the spec's own entries rule out."""
+        catalog, needs_on = self._catalog, self._solution.needs
+        entries = {"", *(name for name, needs in needs_on.items() if any(not n.by for n in needs))}
+        for extras in dict.fromkeys((frozenset(), self._extras)):
+            for need in self._source.needs_of(
+                Choice(self._name, offer.version, offer.file, extras)
+            ):
+                asked = conflicts.describe_need(need)
+                if objection := self._screen.name_objection(need.name):
+                    return "cuda", f"{asked}; {objection.message}"
                 is_cuda = catalog.framework_of(need.name) or catalog.wheel_component(need.name)
-                # What this package's own older release pinned would move with it.
-                holders = [n for n in self._solution.needs[need.name] if n.by != self._name]
-                if (
-                    holders
-                    and (is_cuda or self._is_listed)
-                    and not self._is_only_kept(need, holders)
-                ):
-                    return "need", f"{asked}, and the lock has {locked.version}"
+                for other in needs_on.get(need.name, ()) if is_cuda or self._is_listed else ():
+                    is_firm = other.by in entries and other.by != self._name
+                    if is_firm and (need.specifier & other.specifier).is_unsatisfiable():
+                        return "need", f"{asked}; {conflicts.describe_need(other)}"
         return "", ""
 
-    def _is_only_kept(self, need: Need, holders: list[Need]) -> bool:
-        if self._name not in self._search.context.preferences.pypi:
-            return False
-        return self._catalog.framework_of(need.name) is None and not any(
-            (need.specifier & holder.specifier).is_unsatisfiable() for holder in holders
+    def _by_trying(self, offer: Offer) -> str:
+        """Ask for that release beside the locked frameworks, and see what breaks."""
+        context = self._search.context
+        versions = framework_versions(context, self._attempt)
+        frameworks = tuple(
+            entry
+            if self._catalog.framework_of(self._name) == self._catalog.frameworks[entry.name]
+            else replace(entry, specifier=f"=={version}")
+            for entry, version in zip(context.spec.framework, versions, strict=True)
         )
+        packages = (*context.spec.packages, f"{self._name}=={offer.version}")
+        spec = replace(context.spec, framework=frameworks, packages=packages)
+        budget = Budget(min(_SECONDS_TO_TRY, context.budget.left))
+        try:
+            try_release(
+                dataclasses.replace(context, spec=spec, budget=budget), self._screen.release
+            )
+        except OutOfTime:
+            return f"no solution with {offer.version} was found"
+        except Unsatisfiable as refusal:
+            return f"with {offer.version}, {_headline(refusal.findings)}"
+        return f"{offer.version} would hold another package back; ask for it to have it"

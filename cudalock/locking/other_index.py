@@ -28,8 +28,9 @@ def _fitting(
 ) -> Iterator[IndexBuilds]:
     catalog, target = context.catalog, context.spec.target
     by_variant = {variant_of(release): release for release in releases if release}
-    # The rows have no dates; a release reaches both indexes on the same day.
-    released = {offer.version for offer in Shelf(context, target).offers(name, None)}
+    # The rows give no date and no glibc, so the same release on the default index stands in.
+    offers = Shelf(context, target).offers(name, None)
+    released = {offer.version for offer in offers if offer.has_wheel}
     for row in catalog.pytorch_index.builds:
         release = by_variant.get(row.variant)
         if (
@@ -38,7 +39,7 @@ def _fitting(
             or f"{row.version}+{row.variant}" not in specifier
         ):
             continue
-        if context.spec.exclude_newer and Version(row.version) not in released:
+        if Version(row.version) not in released:
             continue
         if row.pythons and series_of(target.python) not in row.pythons:
             continue
@@ -75,5 +76,7 @@ def newer_build(
 ) -> Iterator[Finding]:
     rows = _fitting(context, name, specifier & f">{locked.public}", releases)
     if _could_use_it(context, name) and (row := _newest(rows)):
-        message = f"PyTorch's index has a newer {name} that fits: {row.version}+{row.variant}"
+        message = (
+            f"PyTorch's index has a newer {name} for this machine: {row.version}+{row.variant}"
+        )
         yield Finding("missing-index", "note", message, _ENABLE, name)

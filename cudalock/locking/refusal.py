@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
@@ -9,7 +10,7 @@ from cudalock.locking import conflicts, other_index
 from cudalock.locking.needs import framework_need
 from cudalock.locking.search import Search
 from cudalock.manifests.schema import Release
-from cudalock.model import CPU, Finding, numbers
+from cudalock.model import CPU, Finding, numbers, series_of
 from cudalock.rules.builds import OTHER_CUDA
 from cudalock.spec import Listed
 
@@ -26,9 +27,24 @@ def explain(search: Search) -> list[Finding]:
         return list(_no_build(search, homeless[0], scope))
     if not search.failures:
         return list(_no_shared_release(search, fits))
-    # The most promising release that got further than "this is for another CUDA".
-    findings = min(search.failures.values(), key=lambda found: found[0].code in OTHER_CUDA)
-    return list(findings[:_MOST_FINDINGS])
+    return _failures(search)
+
+
+def _failures(search: Search) -> list[Finding]:
+    """Those of the most promising release that got further than "this is for another CUDA"."""
+    for findings in search.failures.values():
+        if findings[0].code not in OTHER_CUDA or len(search.failures) == 1:
+            return list(findings[:_MOST_FINDINGS])
+    # Each release was ruled out by some package. The rarest objections mark where others fit.
+    groups: dict[str, list[str]] = {}
+    for release, findings in search.failures.items():
+        groups.setdefault(findings[0].message.partition(";")[0], []).append(release)
+    shown = []
+    for releases in sorted(groups.values(), key=len)[:2]:
+        first, *rest = search.failures[releases[0]]
+        within = _span(set(map(series_of, releases)))
+        shown += [replace(first, message=f"with CUDA {within}: {first.message}"), *rest]
+    return shown[:_MOST_FINDINGS]
 
 
 def _no_release(search: Search) -> Finding:
@@ -113,7 +129,7 @@ def _no_shared_release(search: Search, fits: dict[Listed, dict[str, Version]]) -
 def _span(versions: Iterable[str]) -> str:
     ordered = sorted(versions, key=numbers)
     if len(ordered) > _MOST_SERIES:
-        return f"{len(ordered)} series from {ordered[0]} to {ordered[-1]}"
+        return f"{ordered[0]} to {ordered[-1]}"
     return ", ".join(ordered)
 
 
@@ -127,4 +143,7 @@ def distance(series: str, wanted: str) -> tuple[int, int, int]:
 
 def _builds(newest: dict[str, Version], wanted: str) -> str:
     nearest = sorted(newest, key=lambda series: distance(series, wanted))[:_MOST_SERIES]
-    return ", ".join(f"{newest[series]} for {series}" for series in sorted(nearest, key=numbers))
+    by_version: dict[Version, list[str]] = {}
+    for series in sorted(nearest, key=numbers):
+        by_version.setdefault(newest[series], []).append(series)
+    return "; ".join(f"{version} for {', '.join(series)}" for version, series in by_version.items())

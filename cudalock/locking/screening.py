@@ -14,7 +14,7 @@ from cudalock.manifests.catalog import TOOLKIT_WHEEL, major_in_name
 from cudalock.manifests.schema import Build, Component, Framework, Release
 from cudalock.manifests.toolkits import release_label
 from cudalock.model import Finding, numbers
-from cudalock.pypi.solver import Need
+from cudalock.pypi.solver import Need, combined
 from cudalock.pypi.versions import Offer, select
 from cudalock.rules import builds, machine
 
@@ -30,6 +30,7 @@ class Screen:
         """`settled` are conda's providers that will not change to suit a wheel."""
         self.context, self.shelf, self.release = context, shelf, release
         self._catalog, self._settled = context.catalog, settled
+        self._matches: dict[object, list[Offer]] = {}
         self._verdicts: dict[tuple[str, str, str], list[Finding]] = {}
 
     def gpu_framework(self, name: str, extras: Collection[str] = ()) -> Framework | None:
@@ -41,9 +42,12 @@ class Screen:
 
     def matching(self, name: str, needs: Sequence[Need]) -> list[Offer]:
         """The offers that the needs allow, best first, before any objection."""
-        specifier = SpecifierSet()
-        for need in needs:
-            specifier &= need.specifier
+        key = name, frozenset(need.specifier for need in needs if need.specifier)
+        if key not in self._matches:
+            self._matches[key] = self._matching(name, combined(needs))
+        return self._matches[key]
+
+    def _matching(self, name: str, specifier: SpecifierSet) -> list[Offer]:
         component, framework = self._catalog.wheel_component(name), self.gpu_framework(name)
         wheels_only = bool(component) or (
             framework is not None and self._catalog.carries_build(name)

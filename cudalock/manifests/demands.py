@@ -59,7 +59,9 @@ def fixed_releases(catalog: Catalog, build: Build) -> list[Release] | None:
     """The releases that a build is tied to, or None if it can use any of its major."""
     pins = toolkit_pins(catalog, build)
     framework = catalog.framework_of(build.package)
-    if not (pins or build.bundles or (framework and framework.same_series)):
+    if not (
+        pins or build.bundles or (framework and framework.same_series and not build.any_series)
+    ):
         return None
     candidates = catalog.releases_within(series_of(build.cuda))
     agreement = [len(pins.items() & release.components.items()) for release in candidates]

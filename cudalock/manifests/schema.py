@@ -115,6 +115,8 @@ class Build(Row, frozen=True):
     source: str
     # The oldest cuDNN that it accepts; the major must be the same.
     cudnn: str = ""
+    # A companion that takes any release of its framework, and checks only the CUDA major.
+    any_series: bool = False
     # Its declared CUDA wheels: always, and through the extras that cudalock turns on.
     requires: tuple[str, ...] = ()
     extra_requires: tuple[str, ...] = ()
@@ -209,6 +211,7 @@ class Framework(Row, frozen=True):
     ptx_to_driver: bool = False
     finds_wheels: bool = True
     read_cuda: tuple[Probe, ...] = ()
+    read_major_check: tuple[Probe, ...] = ()
     read_cudnn: tuple[Probe, ...] = ()
     read_arches: tuple[Probe, ...] = ()
     read_soname_versions: tuple[Probe, ...] = ()

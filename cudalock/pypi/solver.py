@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 from typing import Any, Protocol
 
 import resolvelib
@@ -31,6 +33,10 @@ class Need:
     def __str__(self) -> str:
         extras = f"[{','.join(sorted(self.extras))}]" if self.extras else ""
         return f"{self.name}{extras}{self.specifier}"
+
+
+def combined(needs: Iterable[Need]) -> SpecifierSet:
+    return reduce(and_, (need.specifier for need in needs), SpecifierSet())
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -22,11 +22,11 @@ class Offer:
     file: File | None
     files: tuple[File, ...]
 
-    @property
+    @cached_property
     def has_wheel(self) -> bool:
         return self.file is not None and self.file.is_wheel
 
-    @property
+    @cached_property
     def is_compiled(self) -> bool:
         return any(file.is_wheel and not file.name.endswith("-any.whl") for file in self.files)
 

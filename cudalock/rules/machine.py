@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from cudalock.inventory import Inventory
+from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import Support
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog
@@ -153,18 +153,19 @@ def unfit(inventory: Inventory) -> Iterator[Finding]:
     if inventory.release is None or not inventory.uses_cuda:
         return
     yield from _judge(inventory, inventory.release, inventory.target)
-    for package, build in inventory.builds if inventory.target.gpus else ():
+    for package in _of_unknown_arches(inventory) if inventory.target.gpus else ():
+        message = f"the GPUs that {package} has code for are not known; only CUDA's were checked"
+        yield Finding("unchecked", "warning", message, package=package.name)
+
+
+def _of_unknown_arches(inventory: Inventory) -> Iterator[Package]:
+    for package, build in inventory.builds:
         framework = inventory.catalog.framework_of(build.package)
         assert framework is not None
         # A companion of the same series is compiled for the same GPUs as its framework.
-        is_covered = framework.compiles_kernels or (
-            framework.companion_of and framework.same_series
-        )
-        if build.major and not build.cubins and not is_covered:
-            message = (
-                f"the GPUs that {package} has code for are not known; only CUDA's were checked"
-            )
-            yield Finding("unchecked", "warning", message, package=package.name)
+        follows = framework.companion_of and framework.same_series
+        if build.major and not (build.cubins or follows or framework.compiles_kernels):
+            yield package
 
 
 def support(inventory: Inventory, release: Release) -> Support:
@@ -179,4 +180,5 @@ def support(inventory: Inventory, release: Release) -> Support:
         findings = list(_judge(inventory, release, replace(target, driver=None, gpus=(gpu,))))
         if not any(finding.severity == "error" for finding in findings):
             (by_ptx if findings else native).append(gpu)
-    return Support(max(drivers, key=numbers), tuple(native), tuple(by_ptx))
+    unchecked = tuple(package.name for package in _of_unknown_arches(inventory))
+    return Support(max(drivers, key=numbers), tuple(native), tuple(by_ptx), unchecked)

@@ -79,6 +79,7 @@ def describe(
     return Build(
         *(package, version, target.platform, index, cuda, file_name),
         cudnn=cudnn,
+        any_series=_takes_any_series(wheel, metadata),
         requires=requires,
         extra_requires=extra_requires,
         needs=needs,
@@ -86,6 +87,12 @@ def describe(
         cubins=cubins,
         ptx=ptx,
     )
+
+
+def _takes_any_series(wheel: "_Wheel", metadata: Metadata) -> bool:
+    pin = re.compile(rf"{wheel.framework.companion_of}[ (]*==")
+    is_pinned = any(map(pin.match, metadata.requires))
+    return not is_pinned and wheel.first(wheel.framework.read_major_check) is not None
 
 
 def _cuda_requirements(
