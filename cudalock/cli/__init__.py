@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from importlib import import_module
+from pkgutil import iter_modules
 
 import click
 
-from cudalock.cli import builds, diff, manifests, resolve, sbom, toolkit, why
 from cudalock.cli.output import report
 from cudalock.errors import CudalockError
 from cudalock.model import Finding
@@ -13,14 +14,23 @@ from cudalock.model import Finding
 _INTERRUPTED = 130
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    """Each module here but `output` is a command, imported only when it runs."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({module.name for module in iter_modules(__path__)} - {"output"})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cudalock")
 def cudalock() -> None:
     """Lock pip and conda environments in which every CUDA library appears once."""
-
-
-for module in (resolve, why, diff, sbom, toolkit, builds, manifests):
-    cudalock.add_command(module.command)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
