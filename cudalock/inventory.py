@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
@@ -14,14 +14,18 @@ from cudalock.model import Ecosystem, Target, numbers, series_of
 class Package:
     ecosystem: Ecosystem
     name: str
+    # Empty or partial ("11.2") where a file does not pin it.
     version: str
     # Set for a framework build that is there to use the GPU, or that has no choice.
     build: Build | None = None
     # Whether its framework is named under `framework`.
     listed: bool = False
+    # The package that brings it, if the file being checked does not name it.
+    via: "Package | None" = None
 
     def __str__(self) -> str:
-        return f"{'conda ' if self.ecosystem == 'conda' else ''}{self.name} {self.version}"
+        text = f"{'conda ' if self.ecosystem == 'conda' else ''}{self.name} {self.version}".strip()
+        return f"{text} (from {self.via})" if self.via else text
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,26 @@ class Provider:
 
 
 @dataclass(frozen=True)
+class System:
+    """What lies under an environment: a host or a base image."""
+
+    name: str = "the machine"
+    # Component -> version ("" if unknown), for those that it is known to have.
+    components: dict[str, str] = field(default_factory=dict)
+    # Whether it is known to have no others.
+    is_known: bool = False
+
+
+@dataclass(frozen=True)
 class Inventory:
     catalog: Catalog
     target: Target
     packages: tuple[Package, ...]
     # None for a CPU environment.
     release: Release | None
+    # None for a lock being made, which must hold everything, from exactly its release. Given for
+    # an environment that someone else made, where a mere departure from that is a warning.
+    system: System | None = None
 
     @property
     def builds(self) -> list[tuple[Package, Build]]:
@@ -64,12 +82,13 @@ class Inventory:
     def major_of(self, package: Package) -> int | None:
         """The CUDA major that the package's name or version ties it to."""
         naming = self.catalog.naming
+        own = next(iter(numbers(package.version)), None)
         if package.name in naming.follow_major:
-            return numbers(package.version)[0]
+            return own
         if package.ecosystem == "pypi":
             return self.catalog.wheel_major(package.name)
         is_toolkit = package.name in (*naming.conda_release_packages, *naming.conda_series_packages)
-        return numbers(package.version)[0] if is_toolkit else None
+        return own if is_toolkit else None
 
     def _provided_by(self, package: Package) -> Iterator[Provider]:
         catalog = self.catalog

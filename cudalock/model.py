@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 Severity = Literal["error", "warning", "note"]
 Ecosystem = Literal["pypi", "conda"]
@@ -23,6 +23,9 @@ class Finding(Struct, frozen=True):
     message: str
     fix: str = ""
     package: str = ""
+    # Only findings about an input file have these; unset ones are not written.
+    file: str | UnsetType = UNSET
+    line: int | UnsetType = UNSET
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

@@ -1,12 +1,12 @@
 """Whether framework builds fit a release, get what they need, and agree with each other."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
-from cudalock.inventory import Inventory, Provider
+from cudalock.inventory import Inventory, Package, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import ANY_CUDA, UNKNOWN_CUDA, Build, Release
-from cudalock.model import CPU, Finding, numbers
+from cudalock.model import CPU, Ecosystem, Finding, Severity, numbers
 
 # Codes that only say "this build is for another CUDA".
 OTHER_CUDA = ("mixed-cuda-majors", "release-skew")
@@ -65,38 +65,73 @@ def unfit(inventory: Inventory) -> Iterator[Finding]:
         yield from fit(inventory.catalog, build, inventory.release)
 
 
-def shortfalls(catalog: Catalog, build: Build, provider: Provider) -> Iterator[Finding]:
-    """Whether the provider's copy of a component will do for the build."""
-    name, title = provider.component.name, provider.component.title
-    if not provider.version:
+def _shortfall(
+    catalog: Catalog, build: Build, name: str, version: str, holder: object, ecosystem: Ecosystem
+) -> Iterator[Finding]:
+    if not numbers(version):
         return
-    soname, shipped = build.needs.get(name), catalog.sonames(name, provider.version)
-    wanted = demands.accepted_range(catalog, build, name, provider.package.ecosystem)
+    soname, shipped = build.needs.get(name), catalog.sonames(name, version)
+    wanted = demands.accepted_range(catalog, build, name, ecosystem)
+    if ecosystem == "pypi":
+        is_accepted = wanted.contains(version, prereleases=True)
+    else:
+        # conda's `cudnn=8` stands for any 8.x.
+        within = f"=={'.'.join(map(str, numbers(version)))}.*"
+        is_accepted = not (wanted & within).is_unsatisfiable()
     if soname and shipped and soname not in shipped:
-        problem = f"loads {soname}, but {provider} ships {', '.join(sorted(shipped))}"
-    elif not wanted.contains(provider.version, prereleases=True):
-        problem = f"needs {title} {wanted}, but {provider} has {provider.version}"
+        problem = f"loads {soname}, but {holder} ships {', '.join(sorted(shipped))}"
+    elif not is_accepted:
+        problem = f"needs {catalog.components[name].title} {wanted}, but {holder} has {version}"
     else:
         return
     yield Finding("missing-library", "error", f"{build} {problem}", package=build.package)
 
 
+def shortfalls(catalog: Catalog, build: Build, provider: Provider) -> Iterator[Finding]:
+    """Whether the provider's copy of a component will do for the build."""
+    name, ecosystem = provider.component.name, provider.package.ecosystem
+    return _shortfall(catalog, build, name, provider.version, provider, ecosystem)
+
+
 def unmet_needs(inventory: Inventory) -> Iterator[Finding]:
-    catalog = inventory.catalog
+    catalog, system = inventory.catalog, inventory.system
+    from_system = system.components if system else {}
     for package, build in inventory.builds if inventory.release else ():
         declared = demands.component_ranges(catalog, build.requires)
+        absent = []
         for name in dict.fromkeys((*build.needs, *declared)):
             if providers := inventory.providers.get(name):
-                yield from shortfalls(catalog, build, providers[0])
+                # Of several copies, its own is the wheel of its major.
+                own = min(providers, key=lambda p: inventory.major_of(p.package) != build.major)
+                yield from shortfalls(catalog, build, own)
+            elif system and name in from_system and name not in declared:
+                yield from _shortfall(catalog, build, name, from_system[name], system.name, "conda")
             else:
-                what = build.needs.get(name) or catalog.components[name].title
-                message = f"{package} needs {what}, which nothing provides"
-                yield Finding("missing-library", "error", message, package=package.name)
+                absent.append(name)
+        yield from _absences(inventory, package, build, absent, declared)
         framework = catalog.framework_of(build.package)
-        if framework and framework.xla and "nvcc" not in inventory.providers:
+        if framework and framework.xla and "nvcc" not in {*inventory.providers, *from_system}:
             message = f"{package} needs ptxas and libdevice for XLA, and no package here has them"
             fix = "Use CUDA 11.7 or later, or put a toolkit's ptxas on PATH."
-            yield Finding("missing-library", "warning", message, fix, package.name)
+            severity: Severity = "note" if system else "warning"
+            yield Finding("missing-library", severity, message, fix, package.name)
+
+
+def _absences(
+    inventory: Inventory, package: Package, build: Build, names: list[str], declared: Container[str]
+) -> Iterator[Finding]:
+    system = inventory.system
+    # A library that it only opens by name can come from a toolkit on the machine.
+    hoped_for = [n for n in names if system and not system.is_known and n not in declared]
+    groups: list[tuple[list[str], Severity, str]] = [
+        ([name for name in names if name not in hoped_for], "error", "nothing provides"),
+        (hoped_for, "warning", "nothing here provides; it runs only if the machine has them"),
+    ]
+    for group, severity, verdict in groups:
+        if group:
+            titles = (build.needs.get(n) or inventory.catalog.components[n].title for n in group)
+            message = f"{package} needs {', '.join(titles)}, which {verdict}"
+            yield Finding("missing-library", severity, message, package=package.name)
 
 
 def companions(inventory: Inventory) -> Iterator[Finding]:
@@ -109,7 +144,10 @@ def companions(inventory: Inventory) -> Iterator[Finding]:
         parent, parent_build = by_name[framework.companion_of]
         if package.ecosystem == "pypi" and parent.ecosystem == "conda":
             limits = catalog.limits(parent_build.package, parent.version, build.platform)
-            breaks = inventory.target.is_linux and any(limit.old_cxx_abi for limit in limits)
+            # The pytorch channel's builds (py3.*) share the wheels' ABI; an unknown build may.
+            has_new_abi = parent_build.source and not parent_build.source.startswith("py3.")
+            is_old = inventory.target.is_linux and any(limit.old_cxx_abi for limit in limits)
+            breaks = is_old and has_new_abi
             message = f"the {package} wheel was compiled against the {parent_build.package} wheel"
             message += f", whose C++ ABI differs from {parent}" if breaks else f", not {parent}"
             fix = "Take both from the same source."

@@ -1,11 +1,13 @@
 """Each library once, of one major, from one release."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
 from cudalock.inventory import Inventory, Provider
 from cudalock.manifests import demands
-from cudalock.manifests.catalog import CONDA_MONOLITH
-from cudalock.model import Finding, numbers
+from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
+from cudalock.manifests.schema import Release
+from cudalock.model import Finding, Severity, numbers
 
 
 def duplicates(inventory: Inventory) -> Iterator[Finding]:
@@ -25,18 +27,45 @@ def collisions(inventory: Inventory) -> Iterator[Finding]:
     wheels = {package.name for package in inventory.packages if package.ecosystem == "pypi"}
     for group in inventory.catalog.naming.overwrite_each_other:
         if len(present := [name for name in group if name in wheels]) > 1:
-            message = f"{' and '.join(present)} install the same files and overwrite each other"
             fix = f'Keep one. If a dependency asks for the other, add exclude = ["{present[0]}"].'
-            yield Finding("file-collision", "error", message, fix, present[0])
+            yield _collision(present, fix)
+    for providers in inventory.providers.values():
+        for first, second in combinations(providers, 2):
+            if _share_files(inventory.catalog, first, second):
+                pair = first.package, second.package
+                release = inventory.release
+                # The one of another major is the one at fault.
+                at_fault = sorted(
+                    pair, key=lambda p: inventory.major_of(p) == (release and release.major)
+                )
+                yield _collision([package.name for package in at_fault], "Keep one.")
+
+
+def _collision(names: list[str], fix: str) -> Finding:
+    message = f"{' and '.join(names)} install the same files and overwrite each other"
+    return Finding("file-collision", "error", message, fix, names[0])
+
+
+def _share_files(catalog: Catalog, first: Provider, second: Provider) -> bool:
+    """Wheels of two majors can share a folder, and then differ only where their sonames do."""
+    component, pair = first.component, (first, second)
+    if any(provider.is_bundled or provider.package.ecosystem != "pypi" for provider in pair):
+        return False
+    folders = {component.wheel_folder(catalog.wheel_major(p.package.name) or 0) for p in pair}
+    ours, theirs = (catalog.sonames(component.name, p.version) or frozenset() for p in pair)
+    return len(folders) == 1 and (component.kind == "independent" or bool(ours & theirs))
 
 
 def mixed_majors(inventory: Inventory) -> Iterator[Finding]:
     release = inventory.release
+    # These name a major and hold no library of it.
+    labels = (*inventory.catalog.naming.follow_major, "cuda-version") if inventory.system else ()
     for package in inventory.packages:
         major = inventory.major_of(package)
         if release and major not in (None, release.major):
             message = f"{package} is for CUDA {major}, and the rest is CUDA {release.series}"
-            yield Finding("mixed-cuda-majors", "error", message, package=package.name)
+            severity: Severity = "warning" if package.name in labels else "error"
+            yield Finding("mixed-cuda-majors", severity, message, package=package.name)
 
 
 def release_skew(inventory: Inventory) -> Iterator[Finding]:
@@ -52,17 +81,34 @@ def release_skew(inventory: Inventory) -> Iterator[Finding]:
         for provider in providers:
             component, version = provider.component, numbers(provider.version)
             expected = numbers(release.components.get(name, ""))
-            if component.kind == "independent" or not version or version == expected:
+            if component.kind == "independent" or version == expected[: len(version)]:
                 continue
             if (name, version) in standing or provider.package.name == CONDA_MONOLITH:
                 continue
-            owner = provider.package.name
-            if not expected:
+            if inventory.system and inventory.major_of(provider.package) not in (
+                None,
+                release.major,
+            ):
+                continue
+            if expected:
+                yield from _skew(inventory, release, provider)
+            else:
                 message = f"no source gives the {component.title} version of CUDA {release.version}"
-                yield Finding("unchecked", "warning", message, package=owner)
-            elif component.kind != "tool" or version < expected:
-                message = (
-                    f"{provider} is not from CUDA {release.version}, "
-                    f"whose {component.title} is {release.components[name]}"
-                )
-                yield Finding("release-skew", "error", message, package=owner)
+                yield Finding("unchecked", "warning", message, package=provider.package.name)
+
+
+def _skew(inventory: Inventory, release: Release, provider: Provider) -> Iterator[Finding]:
+    component, owner = provider.component, provider.package.name
+    own = release.components[component.name]
+    version, expected = numbers(provider.version), numbers(own)
+    message = f"{provider} is not from CUDA {release.version}, whose {component.title} is {own}"
+    if inventory.system is None:
+        if component.kind != "tool" or version < expected:
+            yield Finding("release-skew", "error", message, package=owner)
+    elif version[0] != expected[0] and component.library:
+        yield Finding("mixed-cuda-majors", "error", message, package=owner)
+    elif component.name == "nvcc" and version[0] != expected[0]:
+        yield Finding("compiler-mismatch", "warning", message, package=owner)
+    elif component.kind != "tool" or version < expected:
+        # Many such mixtures link. The ones known not to are other rules' errors.
+        yield Finding("release-skew", "warning", message, package=owner)
