@@ -5,7 +5,21 @@ from pathlib import Path
 import click
 
 from cudalock.cli.output import json_option, progress, report
+from cudalock.model import Finding, megabytes
 from cudalock.net.cache import own_manifests
+
+_output_option = click.option(
+    "-o",
+    "--output",
+    "folder",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="Default: your copy, in the cache.",
+)
+_channel_option = click.option(
+    "--channel", default="conda-forge", show_default=True, help="Its name or URL."
+)
+_rescan_option = click.option("--rescan", is_flag=True, help="Read known releases again.")
 
 
 @click.group("manifests")
@@ -14,17 +28,10 @@ def command() -> None:
 
 
 @command.command(epilog="Example: cudalock manifests update")
-@click.option(
-    "-o",
-    "--output",
-    "folder",
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    help="Default: your copy, in the cache.",
-)
-@click.option("--channel", default="conda-forge", show_default=True, help="Its name or URL.")
+@_output_option
+@_channel_option
 @click.option("--redist", metavar="URL|DIR", help="Also read NVIDIA's redistrib JSON from here.")
-@click.option("--rescan", is_flag=True, help="Read known releases again.")
+@_rescan_option
 @json_option
 def update(
     folder: Path | None, channel: str, redist: str | None, rescan: bool, as_json: bool
@@ -41,4 +48,45 @@ def update(
     if not as_json:
         counts = ", ".join(f"{count} in {name}" for name, count in done.changed.items())
         click.echo(f"Wrote {folder}. New or changed rows: {counts}.")
-    return 3 if any(finding.severity == "error" for finding in done.findings) else 0
+    return _status(done.findings)
+
+
+@command.command(epilog="Example: cudalock manifests links torch nvidia-cublas")
+@click.argument("packages", nargs=-1)
+@_output_option
+@_channel_option
+@_rescan_option
+@click.option("--dry-run", is_flag=True, help="Only say how much there is to read.")
+@json_option
+def links(
+    packages: tuple[str, ...],
+    folder: Path | None,
+    channel: str,
+    rescan: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> int:
+    """Stream the binaries that the link facts lack, of all packages or of those named.
+
+    This can read many gigabytes. Stop it at any time; the next run goes on from there.
+    """
+    from cudalock.pypi.repository import open_repository, user_index
+    from cudalock.scrape.links import LinkUpdate
+
+    folder = folder or own_manifests()
+    with open_repository() as repository, progress() as show:
+        index = repository.http.register(user_index(Path.cwd()))
+        scrape = LinkUpdate(folder, repository, show)
+        due = scrape.due(index, channel, only=packages, rescan=rescan)
+        changed = 0 if dry_run else scrape.run(due)
+    size = sum(artifact.size for artifact in due)
+    counts = {"due": len(due), "due-bytes": size, "changed": changed}
+    report(scrape.findings, as_json=as_json, folder=str(folder), **counts)
+    if not as_json:
+        wrote = "" if dry_run else f" Wrote {folder}. New or changed rows: {changed}."
+        click.echo(f"{len(due)} packages to read, {megabytes(size)}.{wrote}")
+    return _status(scrape.findings)
+
+
+def _status(findings: list[Finding]) -> int:
+    return 3 if any(finding.severity == "error" for finding in findings) else 0

@@ -59,19 +59,24 @@ def payload_file(http: Http, cache: Cache, record: Record, path: str) -> bytes:
 def _find(
     http: Http, record: Record, section: str, wanted: Callable[[str], bool]
 ) -> tuple[str, bytes] | None:
-    try:
-        with _section(http, record.url, section) as tar:
-            for member in tar:
-                is_wanted = (
-                    wanted(member.name) and member.isfile() and member.size < 4 * MEMBER_LIMIT
-                )
-                if is_wanted and (content := tar.extractfile(member)):
-                    return member.name, content.read()
-                if section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT:
-                    break
-    except (tarfile.TarError, zstandard.ZstdError, urllib3.exceptions.HTTPError) as error:
-        raise NetworkError(f"{record.url} is not a sound conda package: {error}") from None
+    with open_section(http, record.url, section) as tar:
+        for member in tar:
+            is_wanted = wanted(member.name) and member.isfile() and member.size < 4 * MEMBER_LIMIT
+            if is_wanted and (content := tar.extractfile(member)):
+                return member.name, content.read()
+            if section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT:
+                break
     return None
+
+
+@contextmanager
+def open_section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile]:
+    """A stream of the "info" or "pkg" files. A .tar.bz2 has both in one."""
+    try:
+        with _section(http, url, section) as tar:
+            yield tar
+    except (tarfile.TarError, zstandard.ZstdError, urllib3.exceptions.HTTPError) as error:
+        raise NetworkError(f"{url} is not a sound conda package: {error}") from None
 
 
 @contextmanager

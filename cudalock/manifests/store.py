@@ -1,14 +1,23 @@
 """Reading and writing manifest files."""
 
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 
 from cudalock.errors import BadInput
 from cudalock.manifests.schema import SCHEMA, Manifest
 
+
+class _Dated(Protocol):
+    @property
+    def schema(self) -> int: ...
+    @property
+    def date(self) -> str: ...
+
+
 T = TypeVar("T")
+M = TypeVar("M", bound=_Dated)
 
 _PACKAGE = Path(__file__).parent.parent
 # The wheel holds data/ inside the package; a checkout has it beside the package.
@@ -19,24 +28,32 @@ def read_curated(name: str, kind: type[T]) -> T:
     return msgspec.toml.decode((SHIPPED / "curated" / f"{name}.toml").read_bytes(), type=kind)
 
 
-def read_scraped(folder: Path, name: str, row: type[T]) -> Manifest[T] | None:
-    path = folder / f"{name}.json"
+def _read(path: Path, kind: type[M]) -> M | None:
     if not path.is_file():
         return None
-    kind: Any = Manifest
     try:
-        manifest: Manifest[T] = msgspec.json.decode(path.read_bytes(), type=kind[row])
+        manifest = msgspec.json.decode(path.read_bytes(), type=kind)
     except msgspec.DecodeError as error:
         fix = "Delete it; `cudalock manifests update` writes it again."
         raise BadInput(f"{path} is not a manifest that this cudalock reads: {error}", fix) from None
     return manifest if manifest.schema == SCHEMA else None
 
 
-def newest_scraped(own_folder: Path | None, name: str, row: type[T]) -> Manifest[T]:
+def read_scraped(folder: Path, name: str, row: type[T]) -> Manifest[T] | None:
+    kind: Any = Manifest
+    return _read(folder / f"{name}.json", kind[row])
+
+
+def newest(own_folder: Path | None, file_name: str, kind: type[M]) -> M | None:
     """The user's copy, unless a later cudalock ships a newer one."""
     folders = [folder for folder in (own_folder, SHIPPED) if folder]
-    found = [manifest for folder in folders if (manifest := read_scraped(folder, name, row))]
-    return max(found, key=lambda manifest: manifest.date, default=Manifest(SCHEMA, "", (), ()))
+    found = [manifest for folder in folders if (manifest := _read(folder / file_name, kind))]
+    return max(found, key=lambda manifest: manifest.date, default=None)
+
+
+def newest_scraped(own_folder: Path | None, name: str, row: type[T]) -> Manifest[T]:
+    kind: Any = Manifest
+    return newest(own_folder, f"{name}.json", kind[row]) or Manifest(SCHEMA, "", (), ())
 
 
 def encode(manifest: Manifest[Any]) -> bytes:

@@ -2,10 +2,13 @@
 
 from cudalock.inventory import Inventory
 from cudalock.model import Finding
-from cudalock.rules import builds, libraries, machine
+from cudalock.rules import builds, libraries, links, machine
 
 
-def audit(inventory: Inventory) -> list[Finding]:
+def audit(
+    inventory: Inventory, *, complete: bool = False, facts: links.Facts | None = None
+) -> list[Finding]:
+    """A `complete` inventory lists all that is installed. `facts` replace the manifests' own."""
     findings = [
         *libraries.duplicates(inventory),
         *libraries.collisions(inventory),
@@ -14,6 +17,7 @@ def audit(inventory: Inventory) -> list[Finding]:
         *builds.unfit(inventory),
         *builds.unmet_needs(inventory),
         *builds.companions(inventory),
+        *links.unlinked(inventory, facts, complete=complete),
         *machine.unfit(inventory),
     ]
     return list(dict.fromkeys(findings))

@@ -1,7 +1,6 @@
 """Refreshing the scraped manifests. Rows are added or replaced, never dropped."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -30,13 +29,13 @@ from cudalock.manifests.schema import (
 )
 from cudalock.model import PLATFORMS, Finding, Target, numbers
 from cudalock.net.remote_zip import remote_zip
-from cudalock.pypi.interpreter import Interpreter, wheel_platforms
+from cudalock.pypi.interpreter import Interpreter
 from cudalock.pypi.metadata import archive_metadata
 from cudalock.pypi.pages import File
 from cudalock.pypi.repository import Repository
-from cudalock.pypi.versions import file_version
 from cudalock.scrape import builds, conda_toolkits
 from cudalock.scrape.toolkits import metapackage_wheels, redist_rows, wheel_row
+from cudalock.scrape.wheels import wheels_by_release
 
 Row = ToolkitRow | ProviderRow | Build
 Job = Callable[[], Iterable[Row]]
@@ -165,16 +164,7 @@ class Update:
                 yield partial(job, version)
 
     def _wheels(self, name: str) -> dict[tuple[Version, str], list[File]]:
-        """The wheels of each final version and platform. The last says most: it is compiled."""
-        files = [file for file in self._repository.files(self._index, name) if file.is_wheel]
-        files.sort(key=lambda file: (not file.name.endswith("-any.whl"), file.name))
-        wheels = defaultdict(list)
-        for file in files:
-            version = file_version(name, file)
-            if version and not (version.is_prerelease or version.local):
-                for platform in wheel_platforms(file.name):
-                    wheels[version, platform].append(file)
-        return wheels
+        return wheels_by_release(self._repository, self._index, name)
 
     def _provider_jobs(self, component: Component, name: str) -> Iterator[Job]:
         pattern = re.compile(rf"(.*)/({component.library}\.so(?:\.\d+)+)")

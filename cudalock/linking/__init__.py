@@ -1,0 +1,1 @@
+"""What ELF files say of themselves, and what glibc's loader does with them."""

@@ -1,0 +1,80 @@
+"""Binaries that will not link, and how much each one matters.
+
+The manifests, `verify` and `doctor` find these in different ways, and all judge them here.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from cudalock.inventory import Inventory, Package
+from cudalock.manifests import link_names
+from cudalock.manifests.links import links_of
+from cudalock.model import Severity, numbers
+
+_SYMBOLS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Break:
+    package: Package
+    path: str
+    soname: str
+    # Empty where the library itself is absent.
+    symbols: tuple[str, ...] = ()
+    # What has the library, or another version of it.
+    provider: Package | None = None
+
+    @property
+    def needer(self) -> str:
+        return f"{self.path.rpartition('/')[2]} of {self.package}"
+
+
+def some(names: Iterable[str], shown: int = _SYMBOLS_SHOWN) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
+    return ", ".join(listed[:shown]) + more
+
+
+def graded(
+    inventory: Inventory, breaks: Iterable[Break], examined: Iterable[tuple[Package, str]]
+) -> Iterator[tuple[Break, Severity]]:
+    """One for each package and soname. `examined` holds every binary, sound or not."""
+    breaks = [found for found in breaks if not link_names.is_optional(found.path)]
+    broken = {(found.package, found.path) for found in breaks}
+    # Some packages ship a binary for each CUDA or FFmpeg, and load the one that fits.
+    sound = {(owner, _undigited(path)) for owner, path in examined if (owner, path) not in broken}
+    grouped = defaultdict(list)
+    for found in breaks:
+        if (found.package, _undigited(found.path)) not in sound:
+            grouped[found.package, found.soname, bool(found.symbols)].append(found)
+    for (package, _, _), alike in grouped.items():
+        found = max(alike, key=lambda each: len(each.symbols))
+        # A package that cudalock does not know may use CUDA only where there is some.
+        is_needed = package.build or is_cuda_library(inventory, package)
+        yield found, "error" if is_needed or found.symbols or found.provider else "warning"
+
+
+def _undigited(path: str) -> str:
+    return re.sub(r"\d+", "", path)
+
+
+def is_cuda_library(inventory: Inventory, package: Package) -> bool:
+    providers = (provider for found in inventory.providers.values() for provider in found)
+    return any(p.package == package and not p.is_bundled for p in providers)
+
+
+def first_with(inventory: Inventory, found: Break) -> str | None:
+    """The provider's next known version that has this soname with all these symbols."""
+    provider, links = found.provider, links_of(inventory.catalog)
+    if provider is None:
+        return None
+    versions = (
+        row.version
+        for row, file in links.copies(link_names.stem(found.soname), inventory.target.platform)
+        if (row.ecosystem, row.package) == (provider.ecosystem, provider.name)
+        if numbers(row.version) > numbers(provider.version) and file.soname == found.soname
+        if links.exports(file).issuperset(found.symbols)
+    )
+    return min(versions, key=numbers, default=None)

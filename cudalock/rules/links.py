@@ -1,0 +1,134 @@
+"""Whether every CUDA soname and symbol that a package's binaries need is there."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from cudalock.inventory import Inventory, Package
+from cudalock.manifests import link_names
+from cudalock.manifests.links import Library, links_of
+from cudalock.model import Finding
+from cudalock.rules.breaks import Break, first_with, graded, some
+
+Facts = Mapping[Package, list[Library]]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    libraries: int
+    symbols: int
+    # Packages that use or provide CUDA, and whose symbols were not compared.
+    unchecked: tuple[str, ...]
+
+
+def known_facts(inventory: Inventory) -> dict[Package, list[Library]]:
+    """What the manifests know of the inventory's binaries."""
+    if not (inventory.target.is_linux and inventory.uses_cuda):
+        return {}
+    links, facts = links_of(inventory.catalog), {}
+    for package in _cuda_packages(inventory):
+        names = [package.name]
+        if package.ecosystem == "conda":
+            names += link_names.conventions().conda_parts.get(package.name, ())
+        keys = (
+            (package.ecosystem, name, package.version, inventory.target.platform, variant)
+            for variant in _variants(inventory, package)
+            for name in names
+        )
+        rows = [links.rows[key] for key in keys if key in links.rows]
+        if libraries := [library for row in rows for library in links.libraries(row)]:
+            facts[package] = libraries
+    return facts
+
+
+def _cuda_packages(inventory: Inventory) -> list[Package]:
+    shared = {row.component for row in link_names.conventions().libraries}
+    packages = [package for package, build in inventory.builds if build.uses_cuda]
+    for name, providers in inventory.providers.items():
+        if name in shared:
+            packages += [provider.package for provider in providers]
+    return list(dict.fromkeys(packages))
+
+
+def _variants(inventory: Inventory, package: Package) -> list[str]:
+    build, release = package.build, inventory.release
+    if package.ecosystem == "pypi":
+        # Another index can have other binaries under the same version.
+        return [""] if build is None or build.index == "pypi" else []
+    if build:
+        return [link_names.conda_variant(build.source)]
+    return ["", str(release.major)] if release else [""]
+
+
+def _pairs(facts: Facts) -> Iterator[tuple[Package, Library, str, Package | None, Library | None]]:
+    """Each need of a CUDA library, with the copy that meets it; a package prefers its own."""
+    copies: dict[str, dict[Package, Library]] = {}
+    for package, libraries in facts.items():
+        for library in libraries:
+            copies.setdefault(library.soname, {})[package] = library
+    for package, libraries in facts.items():
+        for library in libraries:
+            for soname in filter(link_names.component_of, library.needed):
+                owners = copies.get(soname, {})
+                owner = package if package in owners else next(iter(owners), None)
+                yield package, library, soname, owner, owners[owner] if owner else None
+
+
+def _breaks(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[Break]:
+    for package, library, soname, owner, copy in _pairs(facts):
+        if copy:
+            if missing := library.imports.get(soname, frozenset()) - copy.exports:
+                yield Break(package, library.path, soname, tuple(sorted(missing)), owner)
+            continue
+        component = link_names.component_of(soname) or ""
+        others = [provider.package for provider in inventory.providers.get(component, ())]
+        # The rule on builds already reports what a build is known to need.
+        is_reported = package.build and package.build.needs.get(component) == soname
+        if (others or complete) and all(other in facts for other in others) and not is_reported:
+            yield Break(package, library.path, soname, provider=next(iter(others), None))
+
+
+def unlinked(
+    inventory: Inventory, facts: Facts | None = None, *, complete: bool = False
+) -> Iterator[Finding]:
+    """Unless the inventory is `complete`, a component that it lacks may be installed anyway."""
+    facts = known_facts(inventory) if facts is None else facts
+    examined = [(package, library.path) for package in facts for library in facts[package]]
+    for found, severity in graded(
+        inventory, _breaks(inventory, facts, complete=complete), examined
+    ):
+        provider = found.provider
+        if found.symbols:
+            code, lack = "missing-symbol", f"{some(found.symbols)}, which {found.soname} of"
+            lack += f" {provider} lacks"
+        else:
+            code = "missing-library"
+            lack = f"{found.soname}, which " + (f"{provider} lacks" if provider else "nothing has")
+        if provider and (version := first_with(inventory, found)):
+            fix = f"Use {provider.name} {version} or later, or an older {found.package.name}."
+        elif provider:
+            fix = f"Use a build of {found.package.name} for the CUDA of {provider}."
+        else:
+            component = inventory.catalog.components[link_names.component_of(found.soname) or ""]
+            fix = f"Add a package that provides {component.title}."
+        yield Finding(code, severity, f"{found.needer} needs {lack}", fix, found.package.name)
+
+
+def coverage(inventory: Inventory, facts: Facts | None = None) -> Coverage:
+    facts = known_facts(inventory) if facts is None else facts
+    symbols = sum(
+        len(needer.imports.get(soname, ())) for _, needer, soname, _, copy in _pairs(facts) if copy
+    )
+    # A framework that only opens its libraries by name has no symbols to compare.
+    unchecked = [
+        package.name
+        for package in _cuda_packages(inventory)
+        if not facts.get(package) and not _is_headers_only(inventory, package)
+    ]
+    return Coverage(sum(map(len, facts.values())), symbols, tuple(sorted(unchecked)))
+
+
+def _is_headers_only(inventory: Inventory, package: Package) -> bool:
+    """As NVTX is in some releases: the manifests have read it and found no library."""
+    key = package.ecosystem, package.name, package.version, inventory.target.platform, ""
+    has_parts = package.name in link_names.conventions().conda_parts
+    return not (package.build or has_parts) and key in links_of(inventory.catalog).rows
