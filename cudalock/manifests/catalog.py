@@ -40,7 +40,7 @@ class Catalog:
     """The shipped manifests, or the user's refreshed ones. Each file loads on first use."""
 
     def __init__(self, own_folder: Path | None = None) -> None:
-        self._own_folder = own_folder
+        self.own_folder = self._own_folder = own_folder
 
     @cached_property
     def naming(self) -> Components:

@@ -139,6 +139,9 @@ class Build(Row, frozen=True):
     def __str__(self) -> str:
         return f"{self.package} {self.version}"
 
+    def __hash__(self) -> int:
+        return hash((self.package, self.version, self.platform, self.index))
+
 
 class IndexBuilds(Row, frozen=True):
     """The builds of one release on PyTorch's index."""
