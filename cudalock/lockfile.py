@@ -47,6 +47,8 @@ class PypiPackage(_Entry, frozen=True):
     size: int | None = None
     # It is not on the default index, so outputs give its URL.
     by_url: bool = False
+    # The git URL that was asked for; `url` has the commit that it led to.
+    requested: str = ""
     # Part of the large, rarely changing CUDA stack.
     in_stack: bool = False
 

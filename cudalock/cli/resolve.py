@@ -1,13 +1,16 @@
 """`cudalock resolve`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from cudalock.cli.output import json_option, print_table, progress, report
 from cudalock.lockfile import Environment
 from cudalock.model import DEFAULT_BUDGET_SECONDS, megabytes
+
+if TYPE_CHECKING:
+    from cudalock.rules.links import Coverage
 
 
 @click.command("resolve", epilog="Example: cudalock resolve spec.toml --upgrade-package torch")
@@ -72,11 +75,15 @@ def command(
             progress=show,
         )
     installs = [(e, install_commands(e, done.folder)) for e in done.lock.environments]
-    summaries = [_summary(*pair) for pair in installs]
+    summaries = [
+        _summary(e, lines) | {"link-check": done.link_checks[e.name]} for e, lines in installs
+    ]
     report(done.findings, as_json=as_json, folder=str(done.folder), environments=summaries)
     if not as_json:
         for environment, commands in installs:
             _print_environment(environment)
+            if environment.cuda:
+                click.echo(_link_line(environment, done.link_checks[environment.name]))
             click.echo(f"Wrote {done.folder / environment.name}. To install it:")
             print_table([[line] for line in commands], "  ")
     return 0
@@ -103,6 +110,15 @@ def _summary(environment: Environment, commands: list[str]) -> dict[str, Any]:
         "download-bytes": environment.download_size,
         "install": commands,
     }
+
+
+def _link_line(environment: Environment, check: "Coverage") -> str:
+    if not environment.target.is_linux:
+        return "Symbols were not checked: link checks are for Linux."
+    line = f"Checked {check.symbols} symbols in {check.libraries} libraries."
+    if check.unchecked:
+        line += f" Not checked: {', '.join(check.unchecked)}; `cudalock verify` reads those."
+    return line
 
 
 def _print_environment(environment: Environment) -> None:

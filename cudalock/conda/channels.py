@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 import rattler
 from rattler.exceptions import FetchRepoDataError, GatewayError, InvalidChannelError, SolverError
-from rattler.networking import AuthenticationMiddleware, RetryMiddleware
 
+from cudalock.conda.client import make_client
 from cudalock.conda.records import Record, to_record
 from cudalock.errors import BadInput, NetworkError
 from cudalock.model import MACOS_VERSION, Target
@@ -53,8 +53,10 @@ class Channels:
         config = settings.conda_settings()
         self._target, self._cutoff = target, cutoff
         self._subdirs = [rattler.Subdir(target.platform), rattler.Subdir("noarch")]
-        self._addresses = {without_credentials(name): channel_url(name, config) for name in names}
-        self._names = {http.register(url): name for name, url in self._addresses.items()}
+        self._addresses = {
+            without_credentials(name): http.register(channel_url(name, config)) for name in names
+        }
+        self._names = {url: name for name, url in self._addresses.items()}
         try:
             self._channels = [rattler.Channel(url) for url in self._addresses.values()]
         except InvalidChannelError as error:
@@ -64,7 +66,7 @@ class Channels:
             default_config=rattler.SourceConfig(
                 cache_action="force-cache-only" if http.offline else "cache-or-fetch"
             ),
-            client=rattler.Client([AuthenticationMiddleware(), RetryMiddleware()], timeout=300),
+            client=make_client(http, self._names, settings.conda_ca_bundle()),
         )
         self._records: dict[str, list[Record]] = {}
         self._solutions: dict[object, list[Record] | str] = {}

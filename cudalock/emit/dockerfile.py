@@ -68,10 +68,10 @@ def _base(environment: Environment) -> Iterator[str]:
         f"ARG BASE_IMAGE={environment.base_image or default}\n"
         "# hadolint ignore=DL3006\n"
         "FROM ${BASE_IMAGE}\n"
-        "USER root"
+        "USER 0"
     )
     # Test -> the Debian packages that make it pass.
-    tools = {"test -s /etc/ssl/certs/ca-certificates.crt": "ca-certificates"}
+    tools = {"ls /etc/ssl/certs/ca-certificates.crt": "ca-certificates"}
     if environment.installer:
         tools |= {"command -v curl": "curl", "command -v bzip2": "bzip2"}
     if not environment.conda:
@@ -148,7 +148,7 @@ def _finish(environment: Environment) -> Iterator[str]:
     yield f"COPY constraints.txt /lock/\nENV {settings}"
     # Some bases already have a user 1000.
     yield (
-        _run("useradd --create-home --non-unique --uid 1000 app") + "\nUSER app\nWORKDIR /home/app"
+        _run("useradd --create-home --non-unique --uid 1000 app") + "\nUSER 1000\nWORKDIR /home/app"
     )
     if environment.import_checks:
         yield _run(*(f'python -c "{statement}"' for statement in environment.import_checks))

@@ -50,7 +50,7 @@ def attempt(context: Context, release: Release | None) -> Attempt:
         *_wheel_packages(source, solution),
     )
     inventory = Inventory(context.catalog, context.spec.target, packages, release)
-    findings = [*rules.audit(inventory), *_missing_compiler(context, inventory)]
+    findings = [*rules.audit(inventory, complete=True), *_missing_compiler(context, inventory)]
     if errors := context.errors(findings):
         raise Unsatisfiable(_with_origin(solution, finding) for finding in errors)
     return Attempt(source, solution, inventory, findings)

@@ -52,6 +52,7 @@ def cautions(context: Context, attempt: Attempt) -> list[Finding]:
         *_files(context, attempt),
         *_unlisted_frameworks(context, attempt),
         *_base_image(context, attempt),
+        *_linking_to_wheels(context, attempt),
     ]
     if unmet := unmet_declarations(attempt):
         message = f"the lock does not meet {_some(unmet)}, so `pip check` will complain"
@@ -109,6 +110,15 @@ def _unlisted_frameworks(context: Context, attempt: Attempt) -> Iterator[Finding
             message = f"{need.name} is under `packages`, so it is not set up to use the GPU"
             fix = "If it should, move it to `framework`."
             yield Finding("cpu-build", "note", message, fix, need.name)
+
+
+def _linking_to_wheels(context: Context, attempt: Attempt) -> Iterator[Finding]:
+    inventory = attempt.inventory
+    from_wheels = any(p.package.ecosystem == "pypi" for p in inventory.providers.get("cudart", ()))
+    if context.spec.compiler and from_wheels and inventory.release and inventory.target.is_linux:
+        message = "NVIDIA's wheels have no unversioned library names, so -lcublas finds nothing"
+        fix = f"Link by soname, as in -l:libcublas.so.{inventory.release.major}."
+        yield Finding("compiler-mismatch", "note", message, fix)
 
 
 def _base_image(context: Context, attempt: Attempt) -> Iterator[Finding]:

@@ -46,6 +46,8 @@ class Preferences:
     pypi: Mapping[str, str] = field(default_factory=dict)
     # Name -> version and build.
     conda: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    # A git URL as it was asked for -> the commit that it led to.
+    commits: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

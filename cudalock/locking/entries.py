@@ -8,6 +8,7 @@ from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
 from cudalock.locking.attempt import Attempt
 from cudalock.locking.context import Context
 from cudalock.model import numbers
+from cudalock.net.http import without_credentials
 from cudalock.pypi.solver import Choice
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def pypi_packages(context: Context, attempt: Attempt) -> tuple[PypiPackage, ...]
             sha256=file.sha256,
             size=file.size,
             by_url=bool(choice.url) or shelf.is_off_default_index(choice.name, file),
+            requested=without_credentials(choice.url) if choice.url.startswith("git+") else "",
             in_stack=file.is_wheel and (choice.name in stack or (file.size or 0) > _LARGE),
         )
 

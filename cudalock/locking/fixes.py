@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cudalock.errors import CudalockError
 from cudalock.locking.attempt import Attempt
-from cudalock.locking.context import Budget, Preferences
+from cudalock.locking.context import Budget, Context, Preferences
 from cudalock.locking.refusal import distance
 from cudalock.locking.search import Search, framework_versions
 from cudalock.model import CPU, Finding, numbers
@@ -54,7 +54,11 @@ def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[str]:
         # A fix that cannot be checked is not offered, and the refusal stands either way.
         with suppress(CudalockError):
             attempt = Search(trial).run()
-            if attempt and (outcome := (spec.target, attempt.inventory.packages)) not in outcomes:
+            if (
+                attempt
+                and (outcome := (replace(spec.target, driver=None), attempt.inventory.packages))
+                not in outcomes
+            ):
                 outcomes.append(outcome)
                 yield _described(words, attempt, findings)
 
@@ -81,7 +85,7 @@ def _changes(search: Search, findings: Sequence[Finding]) -> Iterator[Change]:
         _package_changes(search.context.spec, findings),
         _cuda_changes(search),
         _framework_changes(search.context.spec, findings),
-        _machine_changes(search.context.spec, codes),
+        _machine_changes(search.context, codes),
     ]
     return filter(None, chain.from_iterable(zip_longest(*kinds)))
 
@@ -157,10 +161,13 @@ def _conda_changes(search: Search, codes: set[str]) -> Iterator[Change]:
         yield 'source = "conda"', replace(spec, source="conda")
 
 
-def _machine_changes(spec: Spec, codes: set[str]) -> Iterator[Change]:
-    target = spec.target
+def _machine_changes(context: Context, codes: set[str]) -> Iterator[Change]:
+    spec, target = context.spec, context.spec.target
     if "driver-too-old" in codes:
-        yield _UPGRADE_DRIVER, replace(spec, target=replace(target, driver=None))
+        rows = context.catalog.hardware.floors
+        floors = [row.linux if target.is_linux else row.windows for row in rows]
+        for driver in (*(f for f in floors if numbers(f) > numbers(target.driver or "")), None):
+            yield _UPGRADE_DRIVER, replace(spec, target=replace(target, driver=driver))
     if not codes & {"no-wheel", "no-build"}:
         return
     for glibc in [g for g in _GLIBCS if target.is_linux and numbers(g) > numbers(target.glibc)][:1]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
@@ -21,6 +22,7 @@ from cudalock.model import CPU, DEFAULT_BUDGET_SECONDS, Finding, numbers
 from cudalock.net.cache import own_manifests
 from cudalock.net.http import without_credentials
 from cudalock.pypi.repository import open_repository, user_index
+from cudalock.rules.links import Coverage, coverage
 from cudalock.spec import Spec, read_spec
 
 _ALIGNING_ROUNDS = 3
@@ -32,6 +34,14 @@ class Resolution:
     folder: Path
     # The lock's own findings, and notes that depend on the day's indexes and so are not stored.
     findings: tuple[Finding, ...]
+    # By environment: how much was compared symbol by symbol.
+    link_checks: dict[str, Coverage]
+
+
+class _Locked(NamedTuple):
+    environment: Environment
+    notes: list[Finding]
+    link_check: Coverage
 
 
 def resolve(
@@ -62,13 +72,14 @@ def resolve(
             )
             _validate(contexts[-1], spec_path)
         results = _aligned(contexts, [_lock_one(context) for context in contexts])
-    for environment, notes in results:
+    for environment, notes, _ in results:
         findings += (_in_environment(environment.name, f) for f in (*environment.findings, *notes))
     if strict and (warnings := [finding for finding in findings if finding.severity == "warning"]):
         raise Unsatisfiable(replace(finding, severity="error") for finding in warnings)
-    lock, texts = outputs.render(tuple(environment for environment, _ in results))
+    lock, texts = outputs.render(tuple(result.environment for result in results))
     outputs.write(folder, texts, earlier)
-    return Resolution(lock, folder, tuple(findings))
+    link_checks = {result.environment.name: result.link_check for result in results}
+    return Resolution(lock, folder, tuple(findings), link_checks)
 
 
 def _earlier_lock(folder: Path, *, may_be_damaged: bool) -> Lock | None:
@@ -127,7 +138,7 @@ def _in_environment(name: str, finding: Finding) -> Finding:
     return replace(finding, message=f"[{name}] {finding.message}") if name else finding
 
 
-def _lock_one(context: Context) -> tuple[Environment, list[Finding]]:
+def _lock_one(context: Context) -> _Locked:
     context = dataclasses.replace(context, budget=Budget(context.budget.seconds))
     search = Search(context)
     try:
@@ -137,24 +148,22 @@ def _lock_one(context: Context) -> tuple[Environment, list[Finding]]:
     else:
         if attempt:
             notes = [n for n in held_back.notes(search, attempt) if not context.spec.acceptance(n)]
-            return assemble(context, attempt), notes
+            return _Locked(assemble(context, attempt), notes, coverage(attempt.inventory))
         findings = refusal.explain(search)
     findings = fixes.with_fixes(search, findings)
     raise Unsatisfiable(_in_environment(context.spec.name, finding) for finding in findings)
 
 
-def _aligned(
-    contexts: list[Context], results: list[tuple[Environment, list[Finding]]]
-) -> list[tuple[Environment, list[Finding]]]:
+def _aligned(contexts: list[Context], results: list[_Locked]) -> list[_Locked]:
     """Give ordinary packages the same versions across environments, where each can take them."""
     own = [context.preferences for context in contexts]
     for _ in range(_ALIGNING_ROUNDS if len(contexts) > 1 else 0):
-        before = [environment for environment, _ in results]
+        before = [result.environment for result in results]
         for position, wish in enumerate(preferences.shared(contexts[0].catalog, before, own)):
             if not preferences.already_meets(before[position], wish):
                 results[position] = _lock_one(
                     dataclasses.replace(contexts[position], preferences=wish)
                 )
-        if before == [environment for environment, _ in results]:
+        if before == [result.environment for result in results]:
             break
     return results

@@ -20,7 +20,9 @@ _ENABLE = (
 def _could_use_it(context: Context, name: str) -> bool:
     spec = context.spec
     is_there = any(row.package == name for row in context.catalog.pytorch_index.builds)
-    return is_there and spec.source == "pip" and not spec.pytorch_index
+    # Its wheels bring their own libraries too, so they are no way round a duplicate.
+    from_conda = any(map(context.catalog.conda_components, context.conda_names))
+    return is_there and spec.source == "pip" and not (spec.pytorch_index or from_conda)
 
 
 def _fitting(
@@ -48,6 +50,11 @@ def _fitting(
             yield row
 
 
+def _is_unsure(context: Context, row: IndexBuilds) -> bool:
+    target = context.spec.target
+    return bool(target.gpus) and not row.as_build(target.platform).cubins
+
+
 def _newest(rows: Iterable[IndexBuilds]) -> IndexBuilds | None:
     return max(rows, key=lambda row: (Version(row.version), row.variant), default=None)
 
@@ -61,7 +68,8 @@ def only_build(
     if releases == [None]:
         message = f"CPU builds of {name} are on PyTorch's index"
     elif row := _newest(_fitting(context, name, specifier, releases)):
-        message = f"{name} {row.version}+{row.variant} would fit, and is only on PyTorch's index"
+        fits = "may fit (its GPUs are not known)" if _is_unsure(context, row) else "would fit"
+        message = f"{name} {row.version}+{row.variant} {fits}, and is only on PyTorch's index"
     else:
         return
     yield Finding("missing-index", "error", message, _ENABLE, name)
@@ -74,7 +82,8 @@ def newer_build(
     locked: Version,
     releases: list[Release | None],
 ) -> Iterator[Finding]:
-    rows = _fitting(context, name, specifier & f">{locked.public}", releases)
+    newer = _fitting(context, name, specifier & f">{locked.public}", releases)
+    rows = (row for row in newer if not _is_unsure(context, row))
     if _could_use_it(context, name) and (row := _newest(rows)):
         message = (
             f"PyTorch's index has a newer {name} for this machine: {row.version}+{row.variant}"

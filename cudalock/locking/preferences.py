@@ -5,10 +5,15 @@ from collections.abc import Collection, Iterable, Sequence
 
 from packaging.version import Version
 
-from cudalock.lockfile import Environment
+from cudalock.lockfile import Environment, PypiPackage
 from cudalock.locking.context import Preferences
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
+from cudalock.pypi.git import split_revision
+
+
+def _commits(packages: Iterable[PypiPackage]) -> dict[str, str]:
+    return {p.requested: split_revision(p.url)[1] for p in packages if p.is_git}
 
 
 def _pins(environment: Environment) -> Preferences:
@@ -17,6 +22,7 @@ def _pins(environment: Environment) -> Preferences:
         environment.cuda,
         {package.name: package.version for package in environment.pypi},
         {package.name: (package.version, package.build) for package in conda},
+        _commits(environment.pypi),
     )
 
 
@@ -52,6 +58,7 @@ def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -
         "" if moves_cuda else pins.release,
         {name: pin for name, pin in pins.pypi.items() if stays(name)},
         {name: pin for name, pin in pins.conda.items() if stays(name)},
+        _commits(package for package in environment.pypi if stays(package.name)),
     )
 
 
@@ -87,7 +94,12 @@ def shared(
         moved = {n: (conda[n], "") for n, (v, _) in now.conda.items() if conda.get(n, v) != v}
         aligned = {name: pypi.get(name, version) for name, version in now.pypi.items()}
         result.append(
-            Preferences(now.release, {**aligned, **mine.pypi}, {**now.conda, **moved, **mine.conda})
+            Preferences(
+                now.release,
+                {**aligned, **mine.pypi},
+                {**now.conda, **moved, **mine.conda},
+                now.commits,
+            )
         )
     return result
 

@@ -90,7 +90,8 @@ class Shelf:
         tag = variant or version.local or ""
         cuda = cuda_from_tag(tag.partition(".")[0]) if re.match(r"cu\d|cpu", tag) else None
         facts = catalog, name, str(version), file.name, self.metadata(name, version, file)
-        index = "pytorch" if variant else "pypi"
+        # What the manifests know of a release does not hold for another file of that version.
+        index = "pytorch" if variant else "other" if row else "pypi"
         build = describe(*facts, self.interpreter, None, index, cuda)
         declared = build.requires, build.extra_requires
         if row and not variant and any(declared) and declared == (row.requires, row.extra_requires):

@@ -13,6 +13,8 @@ from cudalock.locking.needs import Needs
 from cudalock.locking.screening import Screen
 from cudalock.manifests.schema import Build
 from cudalock.model import Finding
+from cudalock.net.http import without_credentials
+from cudalock.pypi import git
 from cudalock.pypi.interpreter import parse_requirement
 from cudalock.pypi.metadata import Metadata
 from cudalock.pypi.solver import Choice, Need
@@ -91,7 +93,9 @@ class WheelSource:
     def _direct_choice(self, name: str, extras: frozenset[str], url: str) -> Iterator[Choice]:
         spec = self._context.spec
         declared = spec.metadata.get(name)
-        file, metadata = self._context.repository.direct(name, url, spec.allow_build)
+        commit = self._context.preferences.commits.get(without_credentials(url))
+        address = git.at_revision(url, commit) if commit else url
+        file, metadata = self._context.repository.direct(name, address, spec.allow_build)
         version = (declared and declared.version) or metadata.version or file_version(name, file)
         if not version or not (declared or metadata.known):
             raise Unsatisfiable([unknown_metadata(name, "at that URL")])

@@ -4,17 +4,22 @@ import hashlib
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+import ssl
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
-from urllib3.util import Retry
+from requests.utils import DEFAULT_CA_BUNDLE_PATH
+from urllib3.util import Retry, create_urllib3_context
 
-from cudalock.errors import NetworkError
+from cudalock.errors import BadInput, NetworkError
 
 CONNECTIONS = 16
 PAGE_LIMIT = 128 << 20
@@ -43,16 +48,46 @@ class Reply:
     body: bytes
 
 
+class _Adapter(HTTPAdapter):
+    """Shares one TLS context: by itself, requests reads the CA bundle for every connection."""
+
+    def __init__(self, ca_bundles: Sequence[str]) -> None:
+        super().__init__(max_retries=_RETRY, pool_maxsize=2 * CONNECTIONS)
+        self._ca_bundles, self._lock = ca_bundles, threading.Lock()
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        context = create_urllib3_context()
+        for path in (DEFAULT_CA_BUNDLE_PATH, *self._ca_bundles):
+            try:
+                context.load_verify_locations(*((None, path) if Path(path).is_dir() else (path,)))
+            except OSError as error:
+                message = f"the CA bundle {path} cannot be read: {error.strerror}"
+                raise BadInput(message, "Correct the setting that names it.") from None
+        return context
+
+    def build_connection_pool_key_attributes(
+        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
+    ) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(request, True, cert)
+        if host["scheme"] == "https":
+            with self._lock:
+                pool["ssl_context"] = self._tls
+        return host, pool
+
+    def cert_verify(self, *_: object, **__: object) -> None:
+        """The shared context verifies; the inherited method would load a bundle into it again."""
+
+
 class Http:
-    def __init__(self, *, offline: bool = False, ca_bundle: str | None = None) -> None:
+    def __init__(self, *, offline: bool = False, ca_bundles: Sequence[str] = ()) -> None:
         self.offline = offline
-        self._verify: str | bool = ca_bundle or True
         self._timeout = float(os.environ.get("CUDALOCK_HTTP_TIMEOUT", "30"))
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self._tokens: dict[str, str] = {}
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "cudalock"
-        adapter = HTTPAdapter(max_retries=_RETRY, pool_maxsize=2 * CONNECTIONS)
+        adapter = _Adapter(ca_bundles)
         self._session.mount("https://", adapter)
         self._session.mount("http://", adapter)
 
@@ -121,15 +156,13 @@ class Http:
     ) -> Iterator[requests.Response]:
         if self.offline:
             raise NetworkError(f"{url} is not in the cache", "Run once without --offline.")
-        parts = urlsplit(url)
         try:
             response = self._session.get(
-                self._with_token(url),
+                self.with_token(url),
                 headers=headers,
-                auth=self._logins.get((parts.scheme, parts.netloc)),
+                auth=self.login(url),
                 stream=True,
                 timeout=self._timeout,
-                verify=self._verify,
             )
         except requests.RequestException as error:
             # The error's own text can quote a token or a proxy's password.
@@ -143,7 +176,11 @@ class Http:
                 raise NetworkError(f"{url} answered HTTP {status}", fix, status)
             yield response
 
-    def _with_token(self, url: str) -> str:
+    def login(self, url: str) -> tuple[str, str] | None:
+        parts = urlsplit(url)
+        return self._logins.get((parts.scheme, parts.netloc))
+
+    def with_token(self, url: str) -> str:
         for public, private in self._tokens.items():
             if url.startswith(public):
                 return f"{private.rstrip('/')}/{url.removeprefix(public)}"

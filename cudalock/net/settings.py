@@ -12,6 +12,8 @@ import platformdirs
 
 from cudalock.errors import BadInput
 
+SYSTEM_FOLDER = Path("/etc")
+
 
 def index_url(project: Path) -> str | None:
     """Variables outrank files, as they do in both tools."""
@@ -23,24 +25,31 @@ def index_url(project: Path) -> str | None:
     return _pip_option("index-url") or next(_uv_indexes(project), None)
 
 
-def ca_bundle() -> str | None:
-    for variable in ("REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
-        if value := os.environ.get(variable):
-            return value
-    return _pip_option("cert")
+def ca_bundles() -> list[str]:
+    """One tool's bundle may hold only the authority of its own mirror, so all are trusted."""
+    variables = ("REQUESTS_CA_BUNDLE", "PIP_CERT", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+    named = (*map(os.environ.get, variables), _pip_option("cert"), conda_ca_bundle())
+    return list(dict.fromkeys(os.path.expanduser(path) for path in named if path))  # noqa: PTH111
+
+
+def conda_ca_bundle() -> str | None:
+    setting = os.environ.get("CONDA_SSL_VERIFY") or conda_settings().get("ssl_verify")
+    if isinstance(setting, str) and (path := Path(setting).expanduser()).is_file():
+        return str(path)
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
 
 
 def conda_settings() -> dict[str, Any]:
     """The merged .condarc files, later ones winning."""
-    import yaml
-
     home = Path.home()
-    paths = [Path("/etc/conda/.condarc"), Path("/etc/conda/condarc")]
+    paths = [SYSTEM_FOLDER / "conda/.condarc", SYSTEM_FOLDER / "conda/condarc"]
     paths += [home / ".config/conda/.condarc", home / ".conda/.condarc"]
     paths += [home / ".condarc", home / ".mambarc"]
     paths += [Path(os.environ[name]) for name in ("CONDARC", "MAMBARC") if os.environ.get(name)]
     merged: dict[str, Any] = {}
     for path in filter(Path.is_file, paths):
+        import yaml
+
         try:
             merged |= yaml.safe_load(path.read_bytes()) or {}
         except (yaml.YAMLError, TypeError, ValueError):
@@ -55,7 +64,7 @@ def _pip_option(name: str) -> str | None:
     if chosen == os.devnull:
         return None
     file_name = "pip.ini" if os.name == "nt" else "pip.conf"
-    folders = [platformdirs.site_config_path("pip", False), Path("/etc"), Path.home() / ".pip"]
+    folders = [platformdirs.site_config_path("pip", False), SYSTEM_FOLDER, Path.home() / ".pip"]
     folders += [platformdirs.user_config_path("pip", False, roaming=True)]
     folders += [Path(os.environ.get("VIRTUAL_ENV", sys.prefix))]
     value = None
@@ -76,7 +85,7 @@ def _uv_indexes(project: Path) -> Iterator[str]:
     paths = [Path(chosen)] if (chosen := os.environ.get("UV_CONFIG_FILE")) else []
     for folder in (project, *project.parents):
         paths += [folder / "uv.toml", folder / "pyproject.toml"]
-    for path in filter(Path.is_file, [*paths, user / "uv/uv.toml", Path("/etc/uv/uv.toml")]):
+    for path in filter(Path.is_file, [*paths, user / "uv/uv.toml", SYSTEM_FOLDER / "uv/uv.toml"]):
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
         except (tomllib.TOMLDecodeError, UnicodeDecodeError):

@@ -22,6 +22,11 @@ def split_revision(url: str) -> tuple[str, str, str]:
     return address.removesuffix(f"@{revision}"), revision, fragment
 
 
+def at_revision(url: str, revision: str) -> str:
+    address, _, fragment = split_revision(url)
+    return f"git+{address}@{revision}" + (f"#{fragment}" if fragment else "")
+
+
 def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision))
 
@@ -61,5 +66,5 @@ def pin(project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
         tree = Path(folder, parse_qs(fragment).get("subdirectory", [""])[0]).resolve()
         if not tree.is_relative_to(Path(folder).resolve()):
             raise BadInput(f"the subdirectory of {project} lies outside its repository")
-        pinned = f"git+{public}@{git('rev-parse', 'HEAD')}" + (f"#{fragment}" if fragment else "")
+        pinned = at_revision(without_credentials(url), git("rev-parse", "HEAD"))
         return pinned, tree_metadata(project, tree, may_build=may_build)

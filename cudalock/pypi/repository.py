@@ -114,6 +114,8 @@ class Repository:
                 lambda: git.pin(project, url, may_build=project in may_build),
                 fixed=git.is_commit(git.split_revision(url)[1]),
             )
+            # The next resolve asks for the commit, and may be offline.
+            self.cache.put("git", f"{pinned} {project in may_build}", (pinned, metadata))
             return File(project, pinned), metadata
         address, _, fragment = public.partition("#")
         name = unquote(urlsplit(address).path.rpartition("/")[2])
@@ -141,7 +143,7 @@ class Repository:
 def open_repository(*, offline: bool = False) -> Iterator[Repository]:
     """With the user's own cache and CA settings."""
     repository = Repository(
-        Http(offline=offline, ca_bundle=settings.ca_bundle()), Cache(cache_folder())
+        Http(offline=offline, ca_bundles=settings.ca_bundles()), Cache(cache_folder())
     )
     try:
         yield repository

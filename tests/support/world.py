@@ -21,6 +21,7 @@ DATE = "2024-01-01T00:00:00Z"
 # What a made-up framework pins, where the release has it.
 PINNED = ("cudart", "cublas", "cusparse", "nvjitlink")
 PUBLISHED = (*PINNED, "nvrtc", "cufft", "curand", "cusolver", "nvcc", "nvvm", "crt", "cccl")
+NEEDS = {"cusolver": ("cublas", "cusparse", "nvjitlink"), "cusparse": ("nvjitlink",)}
 
 
 def _components(release, names):
@@ -67,12 +68,17 @@ class World:
 
     def wheel_toolkit(self, release):
         for pin in wheel_pins(release, PUBLISHED):
-            self.pypi(*pin.split("=="))
+            needed = next((names for stem, names in NEEDS.items() if stem in pin), ())
+            requires = [text.partition("==")[0] for text in wheel_pins(release, needed)]
+            self.pypi(*pin.split("=="), requires)
 
     def conda_toolkit(self, release, channel="conda-forge", tied=True):
         """Unless `tied`, nothing holds a component to its release, as on the nvidia channel."""
         for component, version, found in _components(release, PUBLISHED):
             depends = [f"cuda-version {found.series}.*"] if tied else []
+            depends += [
+                c.conda[0] for c, _, _ in _components(release, NEEDS.get(component.name, ()))
+            ]
             for name in dict.fromkeys((component.conda[0], component.conda[-1])):
                 self.conda(name, version, depends=depends, channel=channel)
         if tied:
