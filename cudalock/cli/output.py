@@ -32,10 +32,26 @@ def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None
         label = f"{finding.severity}[{finding.code}]"
         if not environ.get("NO_COLOR"):
             label = click.style(label, fg=_COLOURS[finding.severity], bold=True)
-        click.echo(f"{label}: " + finding.message.replace("\n", "\n  "), err=True)
+        place = "".join(f"{part}:" for part in (finding.file, finding.line) if part)
+        click.echo(f"{place} {label}: ".lstrip() + finding.message.replace("\n", "\n  "), err=True)
         # Findings that share a fix show it once, after the last of them.
-        if finding.fix and all(later.fix != finding.fix for later in findings[position + 1 :]):
+        later = findings[position + 1 : position + 2 if finding.file else None]
+        if finding.fix and all(other.fix != finding.fix for other in later):
             click.echo(textwrap.indent(finding.fix, "  "), err=True)
+
+
+def annotate(findings: Iterable[Finding]) -> None:
+    """As GitHub Actions workflow commands, which show on the lines of a pull request."""
+
+    def escaped(text: object, special: str = "") -> str:
+        return "".join(f"%{ord(c):02X}" if c in f"%\r\n{special}" else c for c in str(text))
+
+    for finding in findings:
+        level = "notice" if finding.severity == "note" else finding.severity
+        fields = {"file": finding.file, "line": finding.line, "title": finding.code}
+        properties = ",".join(f"{k}={escaped(v, ':,')}" for k, v in fields.items() if v)
+        text = f"{finding.message}\n{finding.fix}".strip()
+        click.echo(f"::{level} {properties}::{escaped(text)}")
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:

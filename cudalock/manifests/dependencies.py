@@ -4,6 +4,7 @@ from functools import cache
 
 from cudalock.manifests import store
 from cudalock.manifests.schema import Row
+from cudalock.model import numbers
 
 
 class IndexPins(Row, frozen=True):
@@ -44,8 +45,17 @@ class Dependencies(Row, frozen=True):
     conda_cpu: dict[str, str]
     conda_cuda: dict[str, str]
     companions: dict[str, dict[str, str]]
+    pythons: dict[str, dict[str, tuple[str, ...]]]
     index_wheels: IndexWheels
     channel: Channel
+
+    def has_wheel(self, package: str, version: str, python: str) -> bool:
+        """True also where it is not known."""
+        rows = self.pythons.get(package, {}).items()
+        spans = [span for since, span in rows if numbers(since) <= numbers(version)]
+        if not (spans and spans[-1]):
+            return True
+        return numbers(spans[-1][0]) <= numbers(python)[:2] <= numbers(spans[-1][1])
 
 
 @cache

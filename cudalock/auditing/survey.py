@@ -1,0 +1,117 @@
+"""The packages of one environment, while they are worked out from its entries."""
+
+from dataclasses import replace
+from typing import get_args
+
+from packaging.specifiers import SpecifierSet
+
+from cudalock.auditing.environments import Environment
+from cudalock.inventory import Package
+from cudalock.manifests.catalog import Catalog
+from cudalock.model import Ecosystem, Finding, Severity, numbers, starts_with
+from cudalock.readers.listing import Coverage, Entry, Place
+
+
+def admits(entry: Entry, version: str) -> bool:
+    """Whether a PyPI entry allows the version."""
+    return SpecifierSet(entry.specifier).contains(version, prereleases=True)
+
+
+def may_be(entry: Entry, specifier: str) -> bool:
+    """Whether what the entry installs can be within the PEP 440 range."""
+    if entry.ecosystem == "pypi" and entry.version:
+        return SpecifierSet(specifier).contains(entry.version, prereleases=True)
+    if entry.ecosystem == "pypi":
+        return not (SpecifierSet(specifier) & entry.specifier).is_unsatisfiable()
+    within = ".".join(map(str, numbers(entry.version)))
+    return not within or not (SpecifierSet(specifier) & f"=={within}.*").is_unsatisfiable()
+
+
+class Survey:
+    """Where the files leave a choice open, it is skipped, or else made if `is_guessing`."""
+
+    def __init__(self, catalog: Catalog, environment: Environment, *, is_guessing: bool) -> None:
+        self.catalog, self.environment, self.is_guessing = catalog, environment, is_guessing
+        self.platform = environment.target.platform
+        self.findings: list[Finding] = []
+        # The choices that were open, each worded to follow "if".
+        self.assumptions: list[str] = []
+        self.packages: dict[tuple[Ecosystem, str], Package] = {}
+        # Frameworks with no CUDA code, each with whether the files ask for that.
+        self.cpu_builds: list[tuple[Package, bool]] = []
+        # Wheels that hold CUDA libraries which the manifests do not list.
+        self.self_contained: list[Package] = []
+        self.places: dict[str, Place] = {}
+        self.entries: dict[tuple[Ecosystem, str], Entry] = {}
+        self.constraints: dict[str, Entry] = {}
+        # Constraints by themselves install nothing, so what they pin is taken to be installed.
+        self.has_only_constraints = all(entry.is_constraint for entry in environment.entries)
+        for entry in environment.entries:
+            if entry.is_constraint:
+                self.constraints[entry.name] = self._merged(self.constraints.get(entry.name), entry)
+        for entry in environment.entries:
+            if not entry.is_constraint or (self.has_only_constraints and entry.version):
+                self.require(entry)
+
+    def of(self, ecosystem: Ecosystem) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.ecosystem == ecosystem]
+
+    def require(self, entry: Entry) -> Entry:
+        """Add an entry to what is already asked of its package."""
+        key = entry.ecosystem, entry.name
+        if key not in self.entries and entry.ecosystem == "pypi" and entry.name in self.constraints:
+            entry = self._merged(entry, self.constraints[entry.name])
+        self.entries[key] = self._merged(self.entries.get(key), entry)
+        self.places.setdefault(entry.name, self.entries[key].place)
+        return self.entries[key]
+
+    def add(self, package: Package) -> Package:
+        self.packages[package.ecosystem, package.name] = package
+        return package
+
+    def report(self, entry: Entry, code: str, severity: Severity, message: str, fix: str) -> None:
+        self.findings.append(entry.place.finding(code, severity, message, fix, entry.name))
+
+    def assume(self, assumption: str) -> bool:
+        """Whether to go on as if it held."""
+        self.assumptions.append(assumption)
+        return self.is_guessing
+
+    def _merged(self, first: Entry | None, second: Entry) -> Entry:
+        if first is None:
+            return second
+        if not _agree(first, second):
+            message = f"{second} conflicts with {first} at {first.place}"
+            is_fork = (
+                first.place.file == second.place.file
+                and first.sources
+                and first.coverage == "complete"
+            )
+            if is_fork:
+                message = f"the lock has both {first} and {second}; only the first is checked"
+                fix = "Lock again with a newer tool, which records where each one applies."
+                self.report(second, "unchecked", "warning", message, fix)
+            else:
+                self.report(second, "unsatisfiable", "error", message, "Make the two agree.")
+            return first
+        exact = max(first, second, key=lambda entry: len(entry.version))
+        both = ",".join(dict.fromkeys(filter(None, (first.specifier, second.specifier))))
+        return replace(
+            first,
+            version=exact.version,
+            specifier=exact.specifier if exact.version else both,
+            coverage=max(first.coverage, second.coverage, key=get_args(Coverage).index),
+            extras=first.extras | second.extras,
+            url=first.url or second.url,
+            hashes=first.hashes | second.hashes,
+            sources=first.sources or second.sources,
+            build=first.build or second.build,
+            channel=first.channel or second.channel,
+        )
+
+
+def _agree(first: Entry, second: Entry) -> bool:
+    if first.ecosystem == "conda":
+        versions = first.version, second.version
+        return starts_with(*versions) or starts_with(*reversed(versions))
+    return may_be(first, second.specifier) or may_be(second, first.specifier)

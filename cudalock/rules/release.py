@@ -1,0 +1,59 @@
+"""Which toolkit release an environment is nearest to, where no lock says."""
+
+from collections import Counter
+from dataclasses import replace
+
+from cudalock.inventory import Inventory
+from cudalock.manifests import demands
+from cudalock.manifests.schema import Release
+from cudalock.model import numbers, series_of, starts_with
+from cudalock.rules import builds, machine
+
+
+def with_likeliest_release(inventory: Inventory) -> Inventory:
+    """Frameworks decide first, then libraries. A tie goes to the release with fewest errors."""
+    candidates = _candidates(inventory)
+    agreement = [_agreement(inventory, release) for release in candidates]
+    best = max(agreement, default=0)
+    tied = (r for r, score in zip(candidates, agreement, strict=True) if score == best)
+    return min((replace(inventory, release=r) for r in tied), key=_misfit, default=inventory)
+
+
+def _candidates(inventory: Inventory) -> list[Release]:
+    catalog = inventory.catalog
+
+    def is_companion(package: str) -> bool:
+        framework = catalog.framework_of(package)
+        return bool(framework and framework.companion_of)
+
+    users = [build for _, build in inventory.builds if build.major]
+    users.sort(key=lambda build: (is_companion(build.package), not build.requires))
+    for build in users:
+        if fixed := demands.fixed_releases(catalog, build):
+            return fixed
+    majors = [build.major for build in users[:1]]
+    majors = majors or [major for p in inventory.packages if (major := inventory.major_of(p))]
+    if majors:
+        return catalog.releases_within(str(Counter(majors).most_common(1)[0][0]))
+    return [release for release in catalog.releases if _agreement(inventory, release)]
+
+
+def _agreement(inventory: Inventory, release: Release) -> int:
+    naming = inventory.catalog.naming
+    toolkits = (*naming.conda_release_packages, *naming.conda_series_packages)
+    claims = [
+        (release.components.get(name, ""), provider.version)
+        for name, providers in inventory.providers.items()
+        for provider in providers
+    ]
+    for package in inventory.packages:
+        if package.name in toolkits:
+            claims += [(release.version, cut(package.version)) for cut in (str, series_of)]
+    return sum(starts_with(own, claimed) for own, claimed in claims if numbers(claimed))
+
+
+def _misfit(inventory: Inventory) -> tuple[int, int]:
+    assert inventory.release is not None
+    findings = (*builds.unfit(inventory), *machine.unfit(inventory))
+    built_on_it = sum(build.cuda == inventory.release.series for _, build in inventory.builds)
+    return sum(finding.severity == "error" for finding in findings), -built_on_it
