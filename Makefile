@@ -1,0 +1,45 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test test-live test-heavy lint snapshots manifests sweep bench
+
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/cudalock resolve examples/torch/spec.toml
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto
+
+# The real indexes and installers, with small packages.
+test-live: $(READY)
+	$(BIN)/pytest -q -m live
+
+# Whole frameworks: about 20 GB of downloads.
+test-heavy: $(READY)
+	$(BIN)/pytest -q -m heavy
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+snapshots: $(READY)
+	$(BIN)/pytest -q tests/locking/test_scenarios.py --update-snapshots
+
+# REDIST names a folder or URL of NVIDIA's redistrib JSON.
+manifests: $(READY)
+	$(BIN)/cudalock manifests update --rescan -o data/manifests $(if $(REDIST),--redist '$(REDIST)')
+	$(BIN)/cudalock manifests links -o data/manifests
+
+sweep: $(READY)
+	$(BIN)/python -m benchmarks.sweep
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.peers

@@ -1,0 +1,90 @@
+"""Specs as people type them, and specs that are wrong."""
+
+from pathlib import Path
+
+import pytest
+
+from cudalock.spec import parse_spec, read_spec
+from cudalock.spec.reader import SIZE_LIMIT
+from tests.support.world import CATALOG
+
+CLEAN = """python = "3.10"
+framework = ["torch>=2.4"]
+cuda = "12.4"
+packages = ["scikit-learn"]
+exclude-newer = 2026-01-02
+[machine]
+driver = "535.161.08"
+gpus = ["sm_80"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        ('"3.10"', "3.10"),
+        ('"12.4"', "12.4"),
+        ('"12.4"', '"CU124"'),
+        ('["torch>=2.4"]', '" PyTorch >= 2.4 "'),
+        ('"scikit-learn"', '"Scikit_Learn",  # a comment\n'),
+        ("exclude-newer = 2026-01-02", 'Exclude_Newer = "2026-01-02"'),
+        ('["sm_80"]', '"NVIDIA A100-SXM4-80GB"'),
+        ('["sm_80"]', "[8.0]"),
+        ("[machine]", "[Machine]"),
+        ("python", "\ufeffpython"),
+        ("\n", "\r\n"),
+    ],
+)
+def test_spellings_mean_the_same(tmp_path, clean, typed):
+    path = tmp_path / "spec.toml"
+    path.write_bytes(CLEAN.replace(clean, typed).encode())
+    assert read_spec(path, CATALOG) == parse_spec(CLEAN, CATALOG)
+
+
+def test_environments_override_key_by_key():
+    (old,) = parse_spec(f'{CLEAN}[environments.old]\ncuda = 11.8\nmachine.gpus = "V100"', CATALOG)
+    assert (old.name, old.cuda, old.packages) == ("old", "11.8", ("scikit-learn",))
+    assert (old.target.gpus, old.target.driver) == (("7.0",), "535.161.08")
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "suggestion"),
+    [
+        ('framwork = "torch"', "framwork", "Did you mean 'framework'?"),
+        ('framework = "troch"', "framework", "Did you mean 'torch'?"),
+        ('framework = "torch"\ncuda = "12.7"', "cuda", "12.6, 12.8"),
+        ('framework = "torch"\ndriver = "535"', "driver", "[machine]"),
+        ('framework = "torch"\nmachine.gpus = ["Z9000"]', "machine.gpus", "compute_cap"),
+        ('framework = "torch"\nmachine.platform = "osx-arm64"', "cuda", 'cuda = "cpu"'),
+        ('packages = ["numpy=1.26"]', "packages", "numpy==1.26"),
+        ('packages = ["a\\n--extra-index-url x"]', "packages", "one line"),
+        ('framework = "torch"\nbase-image = "a; RUN b"', "base-image", "ubuntu:24.04"),
+        ('framework = "torch"\n[environments."../up"]', "environments.../up", "old-cluster"),
+        ('conda-packages = ["ffmpeg >>> 1"]', "conda-packages", "ffmpeg>=6"),
+        ('framework = "torch"\naccept = [{ code = "cpu-build" }]', "accept", "reason"),
+        ("", "framework", "packages"),
+    ],
+)
+def test_a_bad_spec_names_file_key_and_remedy(world, project, text, key, suggestion):
+    result = project.resolve(text, "--json")
+    (finding,) = result.json["findings"]
+    assert (result.status, project.contents()) == (2, {})
+    assert finding["message"].startswith(f"spec.toml: {key}:")
+    assert suggestion in finding["fix"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("utf-16"), "UTF-8"),
+        ("python = “3.11”".encode(), "straight quotes"),
+        (b"a = " + b"[" * 5000, "not valid TOML"),
+        (b"#" * (SIZE_LIMIT + 1), "256 KiB"),
+    ],
+    ids=["utf-16", "curly quotes", "deep", "large"],
+)
+def test_an_unreadable_spec_names_the_cause(project, content, cause):
+    Path("spec.toml").write_bytes(content)
+    result = project.resolve()
+    assert result.status == 2
+    assert cause in result.err
