@@ -1,6 +1,5 @@
 """What is inside a conda package, read without downloading all of it."""
 
-import json
 import re
 import tarfile
 import zipfile
@@ -10,6 +9,7 @@ from typing import IO, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+import msgspec
 import urllib3
 import zstandard
 from packaging.utils import canonicalize_name
@@ -28,14 +28,33 @@ _DISTRIBUTION = re.compile(
 )
 
 
+class PathEntry(msgspec.Struct):
+    """One file, as info/paths.json describes it."""
+
+    path: str = msgspec.field(name="_path")
+    sha256: str | None = None
+    size_in_bytes: int | None = None
+
+
+class _Paths(msgspec.Struct):
+    paths: list[PathEntry]
+
+
+def path_entries(http: Http, url: str) -> list[PathEntry]:
+    found = _find(http, url, "info", lambda name: name in ("info/paths.json", "info/files"))
+    if found is None:
+        raise NetworkError(f"{url} has no list of its files")
+    if found[0] == "info/files":
+        return list(map(PathEntry, found[1].decode(errors="replace").splitlines()))
+    try:
+        return msgspec.json.decode(found[1], type=_Paths).paths
+    except msgspec.DecodeError as error:
+        raise NetworkError(f"{url} has a damaged list of its files: {error}") from None
+
+
 def paths(http: Http, cache: Cache, record: Record) -> list[str]:
     def read() -> list[str]:
-        found = _find(http, record, "info", lambda name: name in ("info/paths.json", "info/files"))
-        if found is None:
-            raise NetworkError(f"{record.url} has no list of its files")
-        if found[0] == "info/files":
-            return found[1].decode().splitlines()
-        return [entry["_path"] for entry in json.loads(found[1])["paths"]]
+        return [entry.path for entry in path_entries(http, record.url)]
 
     return cache.remember("conda-paths", record.sha256 or record.url, list[str], read)
 
@@ -50,16 +69,16 @@ def payload_file(http: Http, cache: Cache, record: Record, path: str) -> bytes:
     """The file's content; empty if it lies beyond SEARCH_LIMIT."""
 
     def read() -> bytes:
-        found = _find(http, record, "pkg", lambda name: name == path)
+        found = _find(http, record.url, "pkg", lambda name: name == path)
         return found[1] if found else b""
 
     return cache.remember("conda-files", f"{record.sha256 or record.url} {path}", bytes, read)
 
 
 def _find(
-    http: Http, record: Record, section: str, wanted: Callable[[str], bool]
+    http: Http, url: str, section: str, wanted: Callable[[str], bool]
 ) -> tuple[str, bytes] | None:
-    with open_section(http, record.url, section) as tar:
+    with open_section(http, url, section) as tar:
         for member in tar:
             is_wanted = wanted(member.name) and member.isfile() and member.size < 4 * MEMBER_LIMIT
             if is_wanted and (content := tar.extractfile(member)):

@@ -35,6 +35,8 @@ _LONGEST_PATH = 1 << 16
 class Unreadable(Exception):
     """The text completes "the file ..."."""
 
+    path = ""
+
 
 class Foreign(Unreadable):
     """For another kind of machine. The loader passes over such a file and searches on."""

@@ -47,16 +47,23 @@ def component_of(soname: str) -> str | None:
     return next((row.component for row in rows), None)
 
 
+def has_public_symbols(soname: str) -> bool:
+    return any(r.symbols and re.fullmatch(r.files, stem(soname)) for r in conventions().libraries)
+
+
 def owner_of(symbol: str) -> LibraryNames | None:
     rows = (row for row in conventions().libraries if row.symbols)
     return next((row for row in rows if re.match(row.symbols, symbol)), None)
 
 
 @cache
-def cuda_symbols() -> re.Pattern[str]:
-    return re.compile("|".join(row.symbols for row in conventions().libraries if row.symbols))
+def symbols_of(hosts: frozenset[HostFramework] = frozenset()) -> re.Pattern[str]:
+    """Matches the names of CUDA's functions, and of these frameworks'."""
+    rows: list[LibraryNames | HostFramework] = [*conventions().libraries, *hosts]
+    return re.compile("|".join(row.symbols for row in rows if row.symbols))
 
 
+@cache
 def is_driver(soname: str) -> bool:
     return re.fullmatch(conventions().driver, soname) is not None
 

@@ -22,6 +22,7 @@ FILE_NAME = "links.json"
 
 
 class FileRow(msgspec.Struct, frozen=True, omit_defaults=True):
+    # Only of CUDA libraries.
     soname: str = ""
     needed: tuple[str, ...] = ()
     rpath: str | None = None
@@ -137,7 +138,7 @@ def read_links(own_folder: Path | None) -> Links:
 
 @lru_cache(maxsize=2)
 def links_of(catalog: Catalog) -> Links:
-    return read_links(catalog._own_folder)
+    return read_links(catalog.own_folder)
 
 
 def encode(manifest: LinkManifest) -> bytes:

@@ -25,7 +25,7 @@ def known_facts(inventory: Inventory) -> dict[Package, list[Library]]:
     if not (inventory.target.is_linux and inventory.uses_cuda):
         return {}
     links, facts = links_of(inventory.catalog), {}
-    for package in _cuda_packages(inventory):
+    for package in cuda_packages(inventory):
         names = [package.name]
         if package.ecosystem == "conda":
             names += link_names.conventions().conda_parts.get(package.name, ())
@@ -40,7 +40,7 @@ def known_facts(inventory: Inventory) -> dict[Package, list[Library]]:
     return facts
 
 
-def _cuda_packages(inventory: Inventory) -> list[Package]:
+def cuda_packages(inventory: Inventory) -> list[Package]:
     shared = {row.component for row in link_names.conventions().libraries}
     packages = [package for package, build in inventory.builds if build.uses_cuda]
     for name, providers in inventory.providers.items():
@@ -121,7 +121,7 @@ def coverage(inventory: Inventory, facts: Facts | None = None) -> Coverage:
     # A framework that only opens its libraries by name has no symbols to compare.
     unchecked = [
         package.name
-        for package in _cuda_packages(inventory)
+        for package in cuda_packages(inventory)
         if not facts.get(package) and not _is_headers_only(inventory, package)
     ]
     return Coverage(sum(map(len, facts.values())), symbols, tuple(sorted(unchecked)))

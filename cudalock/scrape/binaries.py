@@ -37,7 +37,16 @@ class Binary(Struct, frozen=True):
 
     @property
     def soname(self) -> str:
-        return self.dynamic.soname or self.path.rpartition("/")[2]
+        return self.dynamic.soname or self.name
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_cuda(self) -> bool:
+        """A private copy can keep its soname, but its file has another name."""
+        return all(map(link_names.component_of, (self.name, self.soname)))
 
 
 class Contents(Struct, frozen=True):
@@ -68,19 +77,19 @@ def read_binaries(http: Http, cache: Cache, url: str, sha256: str) -> Contents:
 def cuda_libraries(binaries: list[Binary]) -> Iterator[Library]:
     """Those that are CUDA libraries or need one. Stubs are for building, and do not count."""
     # Some builds link a CUDA library statically, and their other binaries call that copy.
-    static = [b.exports for b in binaries if not link_names.component_of(b.soname)]
+    static = [b.exports for b in binaries if not b.is_cuda]
     for binary in binaries:
-        dynamic, is_cuda = binary.dynamic, link_names.component_of(binary.soname)
+        dynamic, is_cuda = binary.dynamic, binary.is_cuda
         needs = [soname for soname in dynamic.needed if link_names.component_of(soname)]
         if "/stubs/" in binary.path or not (is_cuda or needs):
             continue
-        loose = frozenset(filter(link_names.cuda_symbols().match, binary.imports.get("", ())))
+        loose = frozenset(filter(link_names.symbols_of().match, binary.imports.get("", ())))
         for exports in static:
             loose = exports.lacking(loose, "")
         imports = {soname: _taken_from(soname, binary, loose) for soname in needs}
         offered = frozenset().union(*binary.exports.by_version.values()) if is_cuda else frozenset()
         yield Library(
-            *(binary.path, binary.soname if is_cuda else dynamic.soname, dynamic.needed),
+            *(binary.path, binary.soname if is_cuda else "", dynamic.needed),
             {soname: names for soname, names in imports.items() if names},
             frozenset(name for name in offered if _is_c_name(name)),
             *(dynamic.rpath, dynamic.runpath),

@@ -4,8 +4,8 @@ The resolver runs this too, on releases that are newer than the manifests.
 """
 
 import re
-import zipfile
 from collections.abc import Iterable, Iterator
+from typing import IO, Protocol
 
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
@@ -21,6 +21,13 @@ from cudalock.pypi.metadata import Metadata
 _PROBE_LIMIT = 128 << 20
 _SCAN_CHUNK = 1 << 20
 _LIBRARY_NAME = re.compile(rb"lib(?:cu|nv)\w+\.so\.\d+(?:\.\d+)?(?=\0)|(?:cu|nv)\w+64_\d+\.dll")
+
+
+class Archive(Protocol):
+    """A wheel's files, zipped or installed."""
+
+    def namelist(self) -> list[str]: ...
+    def open(self, name: str, /) -> IO[bytes]: ...
 
 
 def cuda_from_tag(text: str) -> str:
@@ -41,7 +48,7 @@ def describe(
     file_name: str,
     metadata: Metadata,
     interpreter: Interpreter,
-    archive: zipfile.ZipFile | None,
+    archive: Archive | None,
     index: str = "pypi",
     cuda: str | None = None,
 ) -> Build:
@@ -173,9 +180,7 @@ def bundled_components(catalog: Catalog, paths: Iterable[str]) -> dict[str, str]
 class _Wheel:
     """Runs a framework's probes over an archive."""
 
-    def __init__(
-        self, catalog: Catalog, framework: Framework, archive: zipfile.ZipFile | None
-    ) -> None:
+    def __init__(self, catalog: Catalog, framework: Framework, archive: Archive | None) -> None:
         self.framework, self._archive = framework, archive
         self.names = sorted(archive.namelist()) if archive else []
         self._catalog = catalog

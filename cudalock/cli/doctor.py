@@ -1,0 +1,55 @@
+"""`cudalock doctor`."""
+
+from pathlib import Path
+
+import click
+
+from cudalock.cli.output import json_option, print_table, report
+from cudalock.diagnosis import exit_status, under_policy
+
+
+@click.command("doctor", epilog="Example: cudalock doctor .venv --lock lock")
+@click.argument("prefix", required=False, type=click.Path(path_type=Path))
+@click.option(
+    "--program",
+    metavar="PATH",
+    type=click.Path(path_type=Path),
+    help="Model this native program, not Python.",
+)
+@click.option(
+    "--lock", metavar="DIR", type=click.Path(path_type=Path), help="Report drift from this lock."
+)
+@click.option("--environment", metavar="NAME", help="Which of the lock's environments.")
+@click.option("--rehash", is_flag=True, help="Hash the CUDA libraries, not just compare sizes.")
+@click.option("--strict", is_flag=True, help="Make warnings errors.")
+@json_option
+def command(
+    prefix: Path | None,
+    program: Path | None,
+    lock: Path | None,
+    environment: str | None,
+    rehash: bool,
+    strict: bool,
+    as_json: bool,
+) -> int:
+    """Audit the venv or conda prefix PREFIX (default: the active one) as this host loads it.
+
+    Nothing in it is imported or run. Linux only.
+    """
+    from cudalock.diagnosis.doctor import doctor
+
+    if environment and not lock:
+        raise click.UsageError("--environment goes with --lock")
+    done = doctor(prefix, program=program, lock=lock, environment=environment, rehash=rehash)
+    findings = under_policy(done.findings, strict=strict)
+    if not as_json:
+        driver = f"driver {done.host.driver}" if done.host.driver else "no driver"
+        click.echo(f"{done.prefix}: {f'CUDA {done.cuda}' if done.cuda else 'no CUDA'}, {driver}")
+        rows = [(w.soname, w.package or w.path, w.why) for w in done.libraries]
+        if rows:
+            print_table([("library", "copy that wins", "found by"), *rows], "  ")
+    about = {"prefix": str(done.prefix), "cuda": done.cuda or None, "host": done.host}
+    report(findings, as_json=as_json, **about, libraries=done.libraries)
+    if not as_json and all(finding.severity == "note" for finding in findings):
+        click.echo("No problems found.")
+    return exit_status(findings)

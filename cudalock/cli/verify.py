@@ -1,0 +1,41 @@
+"""`cudalock verify`."""
+
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from cudalock.cli.output import json_option, progress, report
+from cudalock.diagnosis import exit_status, under_policy
+
+
+@click.command("verify", epilog="Example: cudalock verify lock --strict")
+@click.argument("lock", default="lock", type=click.Path(path_type=Path))
+@click.option("--environment", metavar="NAME", help="Only this one of the lock's environments.")
+@click.option("--offline", is_flag=True, help="Use only the cache.")
+@click.option("--strict", is_flag=True, help="Make warnings errors.")
+@json_option
+def command(lock: Path, environment: str | None, offline: bool, strict: bool, as_json: bool) -> int:
+    """Show that LOCK (default: lock/) links, without installing it.
+
+    Binaries that the manifests do not describe are streamed once, and their facts cached.
+    """
+    from cudalock.diagnosis.verify import verify
+
+    with progress() as show:
+        results = verify(lock, environment=environment, offline=offline, progress=show)
+    findings, summaries = [], []
+    for done in results:
+        where = f"[{done.name}] " if done.name else ""
+        own = under_policy(done.findings, strict=strict)
+        findings += [replace(finding, message=where + finding.message) for finding in own]
+        counts = {"libraries": done.libraries, "symbols": done.symbols, "streamed": done.streamed}
+        summaries.append({"name": done.name} | counts)
+        if not as_json:
+            is_partial = any(f.code == "unchecked" and f.severity != "note" for f in own)
+            verdict = "It links." if not is_partial else "Some of it was not checked."
+            verdict = "It does not link." if exit_status(done.findings) else verdict
+            compared = f"{done.symbols} CUDA symbols in {done.libraries} libraries"
+            click.echo(f"{where}Compared {compared}. {verdict}")
+    report(findings, as_json=as_json, environments=summaries)
+    return exit_status(findings)

@@ -1,0 +1,88 @@
+"""Which releases and packages have a symbol or a soname, according to the link manifest."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+
+from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
+from cudalock.manifests.link_names import component_of, conventions, stem
+from cudalock.manifests.links import links_of
+from cudalock.model import Ecosystem, numbers
+
+
+@dataclass(frozen=True)
+class Holder:
+    ecosystem: Ecosystem
+    package: str
+    # Its known versions with and without it, oldest first.
+    has: tuple[str, ...]
+    lacks: tuple[str, ...]
+
+    def __str__(self) -> str:
+        ordered = sorted((*self.has, *self.lacks), key=numbers)
+        runs = [(has, list(run)) for has, run in groupby(ordered, self.has.__contains__)]
+        parts = (
+            f"{'in' if has else 'not in'} {run[0]}{f' to {run[-1]}' if run[1:] else ''}"
+            for has, run in runs
+        )
+        return f"{'conda' if self.ecosystem == 'conda' else 'wheel'} {self.package}: " + "; ".join(
+            parts
+        )
+
+
+@dataclass(frozen=True)
+class Availability:
+    # Empty if the question is about the library itself.
+    symbol: str
+    soname: str
+    component: str
+    # The oldest known toolkit release with it; empty for a library that is in no toolkit.
+    first_release: str
+    first_version: str
+    holders: tuple[Holder, ...]
+
+
+def availability(catalog: Catalog, platform: str, soname: str, symbol: str = "") -> Availability:
+    """`soname` may be a bare name such as libcublas, to ask of all its versions."""
+    links, component = links_of(catalog), component_of(soname) or ""
+    verdicts: dict[tuple[Ecosystem, str], dict[str, bool]] = defaultdict(dict)
+    for row, file in links.copies(stem(soname), platform):
+        is_named = not numbers(soname.partition(".so.")[2]) or f"{soname}.".startswith(
+            f"{file.soname}."
+        )
+        # Of a symbol, other sonames say nothing; a framework's bundled copy cannot be had alone.
+        if (is_named or not symbol) and not catalog.framework_of(row.package):
+            has = is_named and (not symbol or symbol in links.exports(file))
+            known = verdicts[row.ecosystem, _owner(row.package)]
+            known[row.version] = has or known.get(row.version, False)
+    holders = tuple(
+        Holder(
+            *key,
+            tuple(sorted((v for v in known if known[v]), key=numbers)),
+            tuple(sorted((v for v in known if not known[v]), key=numbers)),
+        )
+        for key, known in sorted(
+            verdicts.items(), key=lambda entry: (entry[0][0] != "pypi", entry[0])
+        )
+    )
+    versions = {v for holder in holders if holder.package != CONDA_MONOLITH for v in holder.has}
+    monoliths = {v for holder in holders if holder.package == CONDA_MONOLITH for v in holder.has}
+    releases = [
+        release
+        for release in reversed(catalog.releases)
+        if release.version in monoliths or release.components.get(component) in versions
+    ]
+    first = (
+        releases[0].components.get(component, "")
+        if releases
+        else min(versions, key=numbers, default="")
+    )
+    return Availability(
+        symbol, soname, component, releases[0].version if releases else "", first, holders
+    )
+
+
+def _owner(package: str) -> str:
+    """The package that users install, for one that holds its files."""
+    parts = conventions().conda_parts
+    return next((owner for owner in parts if package in parts[owner]), package)
