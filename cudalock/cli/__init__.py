@@ -1,5 +1,6 @@
 """The command line: the only place that prints or sets an exit status."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -12,6 +13,7 @@ from cudalock.errors import CudalockError
 from cudalock.model import Finding
 
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class _Commands(click.Group):
@@ -36,6 +38,8 @@ def cudalock() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     as_json = "--json" in arguments
+    # A resolve makes many small objects and little garbage.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return int(cudalock.main(arguments, "cudalock", standalone_mode=False) or 0)
     except click.ClickException as error:

@@ -11,7 +11,6 @@ from cudalock.locking.attempt import Attempt
 from cudalock.locking.conflicts import uninstallable
 from cudalock.locking.context import Context
 from cudalock.model import CPU, Finding
-from cudalock.pypi.interpreter import parse_requirement
 
 _MOST_NAMED = 4
 _CUDA_IMAGE = re.compile(r"cuda|cudnn|^nvcr\.io/|[-:]gpu\b|[-:]cu1\d\d")
@@ -29,7 +28,7 @@ def unmet_declarations(attempt: Attempt) -> list[str]:
     unmet = []
     for name, choice in solution.choices.items():
         extras = {extra for need in solution.needs[name] for extra in need.extras}
-        for requirement in map(parse_requirement, source.metadata(choice).requires):
+        for requirement in source.metadata(choice).requirements(extras):
             if not any(applies(requirement, extra) for extra in ("", *extras)):
                 continue
             locked = solution.choices.get(canonicalize_name(requirement.name))

@@ -61,7 +61,7 @@ def why_not(source: WheelSource, name: str, needs: Sequence[Need]) -> Finding | 
     screen = source.screen
     if objection := screen.name_objection(name):
         return objection
-    offers = screen.matching(name, needs)
+    offers = list(screen.matching(name, needs))
     if not offers:
         return absence(screen, name, needs)
     extras = {extra for need in needs for extra in need.extras}
@@ -75,7 +75,7 @@ def why_not(source: WheelSource, name: str, needs: Sequence[Need]) -> Finding | 
 
 def absence(screen: Screen, name: str, needs: Sequence[Need]) -> Finding:
     """Why the index has no file at all for the needs."""
-    offers = screen.shelf.offers(name, screen.release)
+    offers = [offer for offer in screen.shelf.offers(name, screen.release) if offer.files]
     wanted = combined(needs)
     matching = list(wanted.filter(offers, key=lambda offer: offer.version))
     if matching:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -114,9 +115,10 @@ class _Wheel:
         # Ordinary pins on a dependency are every resolver's business, and not worth a note.
         binding = [n for n in self._needs if not n.by or not (self._is_listed or n.is_bound)]
         allowed = combined(binding)
+        offers = self._screen.shelf.offers(name, self._screen.release)
         newer = [
             offer
-            for offer in self._screen.shelf.offers(name, self._screen.release)
+            for offer in takewhile(lambda offer: offer.version > version, offers)
             if Version(offer.version.public) > Version(version.public)
             if not offer.version.is_prerelease and offer.version in allowed
             if not all(file.yanked for file in offer.files)
@@ -146,7 +148,7 @@ class _Wheel:
         if offer.file is None or (offer.is_compiled and not offer.has_wheel):
             message = conflicts.uninstallable(self._screen, name, offer).message
             return "glibc" if "glibc" in message else "target" if self._is_listed else "", message
-        if offer not in self._screen.matching(name, [Need(name)]):
+        if all(offer.version != o.version for o in self._screen.matching(name, [Need(name)])):
             return "", ""
         if objection := self._screen.objection(name, offer, self._extras):
             if objection.code in OTHER_CUDA:

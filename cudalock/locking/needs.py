@@ -87,7 +87,7 @@ class Needs:
         if framework and build and build.major and self._release:
             extras |= set(framework.extras)
         applies = self._interpreter.applies
-        for requirement in map(parse_requirement, metadata.requires):
+        for requirement in metadata.requirements(extras):
             need = to_need(requirement, choice.name, str(choice.version))
             component = self._catalog.wheel_component(need.name)
             is_from_conda = component is not None and component.name in self._from_conda
@@ -139,8 +139,10 @@ class Needs:
         )
         if name == "nvcc" and by:
             # XLA can do without, so the rules only warn if the release has no such wheel.
-            offers = self._screen.matching(need.name, ()) if self._release.major >= 11 else []
-            if all(self._screen.objection(need.name, offer) for offer in offers):
+            screen = self._screen
+            if self._release.major < 11 or all(
+                screen.objection(need.name, offer) for offer in screen.matching(need.name, ())
+            ):
                 return []
         return [need]
 

@@ -32,7 +32,7 @@ def _fitting(
     by_variant = {variant_of(release): release for release in releases if release}
     # The rows give no date and no glibc, so the same release on the default index stands in.
     offers = Shelf(context, target).offers(name, None)
-    released = {offer.version for offer in offers if offer.has_wheel}
+    released = {offer.version: offer for offer in offers}
     for row in catalog.pytorch_index.builds:
         release = by_variant.get(row.variant)
         if (
@@ -41,7 +41,7 @@ def _fitting(
             or f"{row.version}+{row.variant}" not in specifier
         ):
             continue
-        if Version(row.version) not in released:
+        if not ((offer := released.get(Version(row.version))) and offer.has_wheel):
             continue
         if row.pythons and series_of(target.python) not in row.pythons:
             continue

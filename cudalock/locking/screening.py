@@ -1,7 +1,8 @@
 """Which wheels may join a stack built on one toolkit release, and why the others may not."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import takewhile
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -14,6 +15,7 @@ from cudalock.manifests.catalog import TOOLKIT_WHEEL, major_in_name
 from cudalock.manifests.schema import Build, Component, Framework, Release
 from cudalock.manifests.toolkits import release_label
 from cudalock.model import Finding, numbers
+from cudalock.pypi.lazy import Lazy
 from cudalock.pypi.solver import Need, combined
 from cudalock.pypi.versions import Offer, select
 from cudalock.rules import builds, machine
@@ -30,7 +32,7 @@ class Screen:
         """`settled` are conda's providers that will not change to suit a wheel."""
         self.context, self.shelf, self.release = context, shelf, release
         self._catalog, self._settled = context.catalog, settled
-        self._matches: dict[object, list[Offer]] = {}
+        self._matches: dict[object, Lazy[Offer]] = {}
         self._verdicts: dict[tuple[str, str, str], list[Finding]] = {}
 
     def gpu_framework(self, name: str, extras: Collection[str] = ()) -> Framework | None:
@@ -40,25 +42,28 @@ class Screen:
             return framework
         return framework if major_in_name(name) or set(extras) & set(framework.extras) else None
 
-    def matching(self, name: str, needs: Sequence[Need]) -> list[Offer]:
+    def matching(self, name: str, needs: Sequence[Need]) -> Lazy[Offer]:
         """The offers that the needs allow, best first, before any objection."""
         key = name, frozenset(need.specifier for need in needs if need.specifier)
         if key not in self._matches:
-            self._matches[key] = self._matching(name, combined(needs))
+            self._matches[key] = Lazy(self._matching(name, combined(needs)))
         return self._matches[key]
 
-    def _matching(self, name: str, specifier: SpecifierSet) -> list[Offer]:
+    def _matching(self, name: str, specifier: SpecifierSet) -> Iterable[Offer]:
         component, framework = self._catalog.wheel_component(name), self.gpu_framework(name)
         wheels_only = bool(component) or (
             framework is not None and self._catalog.carries_build(name)
         )
         offers = select(self.shelf.offers(name, self.release), specifier, wheels_only=wheels_only)
         if framework and not _only_allows_older(specifier, Version(framework.since)):
-            return [offer for offer in offers if offer.version >= Version(framework.since)]
+            since = Version(framework.since)
+            return takewhile(lambda offer: offer.version >= since, offers)
         if component and self.release and component.kind != "independent":
             # The release's own version, and for a tool the nearest after it.
             own = numbers(self.release.components.get(component.name, ""))
-            offers.sort(key=lambda offer: (offer.version.release != own, offer.version.release))
+            return sorted(
+                offers, key=lambda offer: (offer.version.release != own, offer.version.release)
+            )
         return offers
 
     def name_objection(self, name: str) -> Finding | None:

@@ -1,6 +1,7 @@
 """The wheels that a spec can draw on, and what each of them is."""
 
 import re
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -13,7 +14,7 @@ from cudalock.net.remote_zip import remote_zip
 from cudalock.pypi.interpreter import Interpreter
 from cudalock.pypi.metadata import Metadata
 from cudalock.pypi.pages import File
-from cudalock.pypi.versions import Offer, group_offers
+from cudalock.pypi.versions import Offer, offers_on
 from cudalock.scrape.builds import cuda_from_tag, describe
 
 
@@ -44,21 +45,21 @@ class Shelf:
     def files(self, name: str) -> tuple[File, ...]:
         return self._repository.files(self.index_of(name), name)
 
-    def offers(self, name: str, release: Release | None) -> list[Offer]:
+    def offers(self, name: str, release: Release | None) -> Iterable[Offer]:
         """Newest first, with the release's variant on PyTorch's index if the spec enables that."""
-        context = self._context
-        usual: list[Offer] = self._repository.once(
-            (self.index_of(name), name, self.interpreter, self.cutoff),
-            lambda: group_offers(name, self.files(name), self.interpreter, self.cutoff),
+        context, index = self._context, self.index_of(name)
+        usual = self._repository.once(
+            (index, name, self.interpreter, self.cutoff),
+            lambda: offers_on(self._repository.page(index, name), self.interpreter, self.cutoff),
         )
         if not self._pytorch or name in context.spec.package_indexes:
             return usual
         if name not in context.catalog.pytorch_index.packages:
             return usual
         variant = variant_of(release)
-        files = self._repository.variant_files(self._pytorch, variant, name)
-        self._variants.update({file.url: variant for file in files})
-        own = [o for o in group_offers(name, files, self.interpreter, self.cutoff) if o.file]
+        page = self._repository.variant_page(self._pytorch, variant, name)
+        self._variants.update({file.url: variant for file in page.files})
+        own = [offer for offer in offers_on(page, self.interpreter, self.cutoff) if offer.file]
         # Of equal versions, only a framework's differs by index.
         usable = [offer for offer in usual if offer.has_wheel]
         ranked = [*usual, *own] if context.catalog.framework_of(name) else [*usual, *own, *usable]

@@ -1,10 +1,10 @@
 """What the PyPI solver sees during one attempt."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement
 from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
@@ -15,7 +15,6 @@ from cudalock.manifests.schema import Build
 from cudalock.model import Finding
 from cudalock.net.http import without_credentials
 from cudalock.pypi import git
-from cudalock.pypi.interpreter import parse_requirement
 from cudalock.pypi.metadata import Metadata
 from cudalock.pypi.solver import Choice, Need
 from cudalock.pypi.versions import Offer, file_version
@@ -99,7 +98,7 @@ class WheelSource:
         version = (declared and declared.version) or metadata.version or file_version(name, file)
         if not version or not (declared or metadata.known):
             raise Unsatisfiable([unknown_metadata(name, "at that URL")])
-        offer = Offer(Version(str(version)), file, (file,))
+        offer = Offer(Version(str(version)), lambda: [file], self._shelf.interpreter)
         self._direct[name] = (
             self._shelf.metadata(name, offer.version, file) if declared else metadata
         )
@@ -119,16 +118,16 @@ class WheelSource:
             return
         offers = self.screen.matching(name, needs)
         kept = self._context.preferences.pypi.get(name)
-        for offer in offers:
-            if str(offer.version) == kept and not self.objection(name, offer, extras, needs):
-                yield Choice(name, offer.version, offer.file, extras)
+        earlier = next((o for o in offers if str(o.version) == kept), None) if kept else None
+        if earlier and not self.objection(name, earlier, extras, needs):
+            yield Choice(name, earlier.version, earlier.file, extras)
         caps, read = InheritedCaps(self._catalog), 0
         for position, offer in enumerate(offers):
             self._context.budget.check(f"trying older releases of {name}")
             if str(offer.version) == kept or self.screen.objection(name, offer, extras, needs):
                 continue
             if (read := read + 1) > 2:
-                self._read_ahead(name, offers[position : position + min(read, _LOOK_AHEAD)])
+                self._read_ahead(name, islice(offers, position, position + min(read, _LOOK_AHEAD)))
             if self._metadata_objection(name, offer, extras):
                 continue
             assert offer.file is not None
@@ -170,11 +169,10 @@ class WheelSource:
         if not self._shelf.interpreter.accepts(metadata.requires_python):
             message = f"{who} needs Python {metadata.requires_python}"
             return Finding("no-wheel", "error", message, package=name)
-        try:
-            for text in metadata.requires:
-                parse_requirement(text)
-        except InvalidRequirement:
-            message = f"{who} has a malformed requirement, which pip refuses: {text!r}"
+        if metadata.malformed:
+            message = (
+                f"{who} has a malformed requirement, which pip refuses: {metadata.malformed!r}"
+            )
             return Finding("unknown-metadata", "error", message, package=name)
         # An installer would skip the extra, and with it the GPU support.
         if self._catalog.framework_of(name) and (
@@ -222,7 +220,7 @@ class WheelSource:
             if choice := next(self.choices(need.name, extras, [need]), None):
                 self.warm(self.needs_of(choice))
 
-    def _read_ahead(self, name: str, offers: Sequence[Offer]) -> None:
+    def _read_ahead(self, name: str, offers: Iterable[Offer]) -> None:
         for offer in offers:
             if offer.file and offer.has_wheel and offer.file not in self._warmed:
                 self._warmed.add(offer.file)

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 import platformdirs
+import zstandard
 
 from cudalock.files import write_atomically
 
@@ -35,12 +35,13 @@ class Cache:
     def get(self, bucket: str, key: str, kind: type[T]) -> T | None:
         try:
             stored = self.path(bucket, key).read_bytes()
-            return msgspec.msgpack.decode(zlib.decompress(stored), type=kind)
-        except (FileNotFoundError, zlib.error, msgspec.DecodeError):
+            return msgspec.msgpack.decode(zstandard.decompress(stored), type=kind)
+        except (FileNotFoundError, zstandard.ZstdError, msgspec.DecodeError):
             return None
 
     def put(self, bucket: str, key: str, value: object) -> None:
-        stored = zlib.compress(msgspec.msgpack.encode(value), level=1)
+        compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        stored = compressor.compress(msgspec.msgpack.encode(value))
         write_atomically({self.path(bucket, key): stored}, durable=False)
 
     def remember(self, bucket: str, key: str, kind: type[T], compute: Callable[[], T]) -> T:

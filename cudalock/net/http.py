@@ -4,34 +4,24 @@ import hashlib
 import io
 import os
 import re
-import ssl
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-import requests
-from requests.adapters import HTTPAdapter
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
-from urllib3.util import Retry, create_urllib3_context
+from cudalock.errors import NetworkError
 
-from cudalock.errors import BadInput, NetworkError
+if TYPE_CHECKING:
+    from requests import Response
+
+    from cudalock.net.session import Session
 
 CONNECTIONS = 16
 PAGE_LIMIT = 128 << 20
 DOWNLOAD_LIMIT = 8 << 30
 _BODY_ATTEMPTS = 3
-_RETRY = Retry(
-    total=4,
-    backoff_factor=0.25,
-    status_forcelist=(429, 500, 502, 503, 504),
-    raise_on_status=False,
-    retry_after_max=60,
-)
 
 
 def without_credentials(text: str) -> str:
@@ -48,51 +38,27 @@ class Reply:
     body: bytes
 
 
-class _Adapter(HTTPAdapter):
-    """Shares one TLS context: by itself, requests reads the CA bundle for every connection."""
-
-    def __init__(self, ca_bundles: Sequence[str]) -> None:
-        super().__init__(max_retries=_RETRY, pool_maxsize=2 * CONNECTIONS)
-        self._ca_bundles, self._lock = ca_bundles, threading.Lock()
-
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        context = create_urllib3_context()
-        for path in (DEFAULT_CA_BUNDLE_PATH, *self._ca_bundles):
-            try:
-                context.load_verify_locations(*((None, path) if Path(path).is_dir() else (path,)))
-            except OSError as error:
-                message = f"the CA bundle {path} cannot be read: {error.strerror}"
-                raise BadInput(message, "Correct the setting that names it.") from None
-        return context
-
-    def build_connection_pool_key_attributes(
-        self, request: requests.PreparedRequest, verify: Any, cert: Any = None
-    ) -> Any:
-        host, pool = super().build_connection_pool_key_attributes(request, True, cert)
-        if host["scheme"] == "https":
-            with self._lock:
-                pool["ssl_context"] = self._tls
-        return host, pool
-
-    def cert_verify(self, *_: object, **__: object) -> None:
-        """The shared context verifies; the inherited method would load a bundle into it again."""
-
-
 class Http:
     def __init__(self, *, offline: bool = False, ca_bundles: Sequence[str] = ()) -> None:
         self.offline = offline
         self._timeout = float(os.environ.get("CUDALOCK_HTTP_TIMEOUT", "30"))
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self._tokens: dict[str, str] = {}
-        self._session = requests.Session()
-        self._session.headers["User-Agent"] = "cudalock"
-        adapter = _Adapter(ca_bundles)
-        self._session.mount("https://", adapter)
-        self._session.mount("http://", adapter)
+        self._ca_bundles, self._lock = ca_bundles, threading.Lock()
+        self._session: Session | None = None
+
+    def _connect(self) -> "Session":
+        """A run that needs no network never imports requests."""
+        with self._lock:
+            if self._session is None:
+                from cudalock.net.session import Session
+
+                self._session = Session(self._ca_bundles, 2 * CONNECTIONS)
+            return self._session
 
     def close(self) -> None:
-        self._session.close()
+        if self._session:
+            self._session.close()
 
     def register(self, url: str) -> str:
         """Keep the URL's credentials for requests to its host, and return it without them."""
@@ -136,6 +102,8 @@ class Http:
             into.seek(0)
             into.truncate()
             with self.stream(url, headers) as response:
+                from requests import RequestException
+
                 too_large = NetworkError(f"{url} is larger than the limit of {limit >> 20} MiB")
                 if int(response.headers.get("Content-Length", 0)) > limit:
                     raise too_large
@@ -144,27 +112,27 @@ class Http:
                         into.write(chunk)
                         if into.tell() > limit:
                             raise too_large
-                except requests.RequestException:
+                except RequestException:
                     continue
                 final_url = without_credentials(response.url)
                 return Reply(final_url, response.status_code, response.headers, b"")
         raise NetworkError(f"{url} broke off {_BODY_ATTEMPTS} times", "Try again later.")
 
     @contextmanager
-    def stream(
-        self, url: str, headers: Mapping[str, str] | None = None
-    ) -> Iterator[requests.Response]:
+    def stream(self, url: str, headers: Mapping[str, str] | None = None) -> Iterator["Response"]:
         if self.offline:
             raise NetworkError(f"{url} is not in the cache", "Run once without --offline.")
+        from requests import RequestException
+
         try:
-            response = self._session.get(
+            response = self._connect().get(
                 self.with_token(url),
                 headers=headers,
                 auth=self.login(url),
                 stream=True,
                 timeout=self._timeout,
             )
-        except requests.RequestException as error:
+        except RequestException as error:
             # The error's own text can quote a token or a proxy's password.
             message = f"could not fetch {url}: {type(error).__name__}"
             fix = "Check the address, your connection, and your proxy and CA settings."

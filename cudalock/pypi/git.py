@@ -10,7 +10,6 @@ from urllib.parse import parse_qs, urlsplit
 from cudalock.errors import BadInput, NetworkError
 from cudalock.net.http import without_credentials
 from cudalock.pypi.metadata import Metadata
-from cudalock.pypi.source_trees import tree_metadata
 
 _TIMEOUT_SECONDS = 300
 
@@ -33,6 +32,8 @@ def is_commit(revision: str) -> bool:
 
 def pin(project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
     """The URL with its commit and without credentials, and the metadata at that commit."""
+    from cudalock.pypi.source_trees import tree_metadata
+
     address, revision, fragment = split_revision(url)
     public = without_credentials(address)
     with tempfile.TemporaryDirectory() as folder:

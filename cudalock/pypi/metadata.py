@@ -2,15 +2,20 @@
 
 import re
 import zipfile
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
-from packaging.metadata import parse_email
+from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import NetworkError
 from cudalock.net.http import Http
 from cudalock.net.remote_zip import MEMBER_LIMIT, read_member, remote_zip
+from cudalock.pypi.interpreter import parse_requirement
 from cudalock.pypi.pages import File
+
+_FOR_AN_EXTRA = re.compile(r"""(?:;|\band)\s*extra\s*==\s*['"]([^'"]+)['"]\s*$""")
 
 
 class Metadata(Struct, frozen=True, array_like=True):
@@ -20,12 +25,32 @@ class Metadata(Struct, frozen=True, array_like=True):
     requires_python: str = ""
     # False where a file does not state its dependencies, which differs from having none.
     known: bool = True
+    # A requirement that does not parse.
+    malformed: str = ""
+
+    def requirements(self, extras: Collection[str]) -> Iterator[Requirement]:
+        """Leaves out, unparsed, those that are plainly for other extras: usually most of them."""
+        for text in self.requires:
+            extra = _FOR_AN_EXTRA.search(text)
+            if not extra or " or " in text or canonicalize_name(extra[1]) in extras:
+                yield parse_requirement(text)
 
 
 UNKNOWN = Metadata(known=False)
 
 
+def checked(metadata: Metadata) -> Metadata:
+    for text in metadata.requires:
+        try:
+            parse_requirement(text)
+        except InvalidRequirement:
+            return replace(metadata, malformed=text)
+    return metadata
+
+
 def parse_metadata(text: bytes) -> Metadata:
+    from packaging.metadata import parse_email
+
     fields, _ = parse_email(text.partition(b"\n\n")[0].decode(errors="replace"))
     if "version" not in fields:
         return UNKNOWN

@@ -17,9 +17,8 @@ from cudalock.net import settings
 from cudalock.net.cache import Cache, cache_folder
 from cudalock.net.http import CONNECTIONS, Http
 from cudalock.pypi import git
-from cudalock.pypi.metadata import Metadata, wheel_metadata
-from cudalock.pypi.pages import SAFE_URL, File, default_index, fetch_page
-from cudalock.pypi.source_trees import sdist_metadata
+from cudalock.pypi.metadata import Metadata, checked, wheel_metadata
+from cudalock.pypi.pages import SAFE_URL, File, Page, default_index, fetch_page
 
 T = TypeVar("T")
 
@@ -37,8 +36,9 @@ class Repository:
 
     def ahead(self, task: Callable[[], object]) -> None:
         """Warm the caches in the background. A failure surfaces only if the result is needed."""
-        with suppress(RuntimeError):  # the pool has closed
-            self._pool.submit(task)
+        if not self.http.offline:
+            with suppress(RuntimeError):  # the pool has closed
+                self._pool.submit(task)
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """The first caller computes; others wait for its result or its error."""
@@ -54,19 +54,16 @@ class Repository:
         result: T = future.result()
         return result
 
-    def files(self, index: str, project: str) -> tuple[File, ...]:
+    def page(self, index: str, project: str, absent: tuple[int, ...] = (404,)) -> Page:
         return self.once(
-            (index, project), lambda: fetch_page(self.http, self.cache, index, project)
+            (index, project), lambda: fetch_page(self.http, self.cache, index, project, absent)
         )
 
-    def variant_files(self, index: str, variant: str, project: str) -> tuple[File, ...]:
-        """The files of one variant ("cu124") on PyTorch's index, where 403 means absent."""
+    def files(self, index: str, project: str) -> tuple[File, ...]:
+        return self.page(index, project).files
 
-        def page(base: str) -> tuple[File, ...]:
-            absent = (403, 404)
-            return self.once(
-                (base, project), lambda: fetch_page(self.http, self.cache, base, project, absent)
-            )
+    def variant_page(self, index: str, variant: str, project: str) -> Page:
+        """The files of one variant ("cu124") on PyTorch's index, where 403 means absent."""
 
         def belongs(file: File) -> bool:
             # Pages also list look-alikes (cu121_full, +cu121.with.pypi.cudnn) and, for a few
@@ -77,13 +74,17 @@ class Repository:
                 return False
             return local[1] == variant if local else folder == variant or "triton" in project
 
-        return tuple(filter(belongs, page(f"{index}/{variant}") or page(index)))
+        own = self.page(f"{index}/{variant}", project, (403, 404))
+        page = own if own.releases else self.page(index, project, (403, 404))
+        return self.once((index, project, variant), lambda: page.where(belongs))
 
     def metadata(self, project: str, file: File, may_build: Collection[str] = ()) -> Metadata:
         def read() -> Metadata:
             if file.is_wheel:
-                return wheel_metadata(self.http, file)
-            return sdist_metadata(self.http, project, file, may_build=project in may_build)
+                return checked(wheel_metadata(self.http, file))
+            from cudalock.pypi.source_trees import sdist_metadata
+
+            return checked(sdist_metadata(self.http, project, file, may_build=project in may_build))
 
         key = f"{file.name} {file.sha256 or file.url} {project in may_build}"
         return self.once(key, lambda: self.cache.remember("metadata", key, Metadata, read))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cache, reduce
 from operator import and_
 from typing import Any, Protocol
 
@@ -91,7 +91,9 @@ class _Provider(resolvelib.AbstractProvider[Need, Choice, _Key]):
     """`name[extra]` is a node of its own, tied to the same version of `name`."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self._source, self._urgency = source, cache(source.urgency)
+        # By identity, since hashing them is what takes the time; each value keeps its key's alive.
+        self._verdicts: dict[tuple[int, int], tuple[bool, Need, Choice]] = {}
         self._dependencies: dict[tuple[Choice, tuple[Need, ...]], list[Need]] = {}
 
     def identify(self, requirement_or_candidate: Need | Choice) -> _Key:
@@ -109,7 +111,7 @@ class _Provider(resolvelib.AbstractProvider[Need, Choice, _Key]):
         blamed = {cause.requirement.name for cause in backtrack_causes}
         blamed |= {cause.parent.name for cause in backtrack_causes if cause.parent}
         # Frameworks keep their place in line even after a conflict.
-        first = [key for key in keys if self._source.urgency(key[0]) < 0]
+        first = [key for key in keys if self._urgency(key[0]) < 0]
         return first or [key for key in keys if key[0] in blamed] or keys
 
     def get_preference(
@@ -121,7 +123,7 @@ class _Provider(resolvelib.AbstractProvider[Need, Choice, _Key]):
         backtrack_causes: Sequence[RequirementInformation[Need, Choice]],
     ) -> Any:
         name, extras = identifier
-        return self._source.urgency(name), name, sorted(extras)
+        return self._urgency(name), name, sorted(extras)
 
     def find_matches(
         self,
@@ -139,7 +141,14 @@ class _Provider(resolvelib.AbstractProvider[Need, Choice, _Key]):
         )
 
     def is_satisfied_by(self, requirement: Need, candidate: Choice) -> bool:
-        return self._source.satisfies(requirement, candidate)
+        key = id(requirement), id(candidate)
+        if key not in self._verdicts:
+            self._verdicts[key] = (
+                self._source.satisfies(requirement, candidate),
+                requirement,
+                candidate,
+            )
+        return self._verdicts[key][0]
 
     def get_dependencies(self, candidate: Choice) -> list[Need]:
         key = candidate, candidate.bounds

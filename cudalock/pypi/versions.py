@@ -1,71 +1,69 @@
 """A project's files, grouped into the versions that one target can install."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import takewhile
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from cudalock.pypi.interpreter import Interpreter
-from cudalock.pypi.pages import File
+from cudalock.pypi.lazy import Lazy
+from cudalock.pypi.pages import File, Page, name_version
 
-SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz")
 
-
-@dataclass(frozen=True)
 class Offer:
-    """One version. `file` is its best wheel for the target, else its sdist, else None."""
+    """One version. Its files are read on first use."""
 
-    version: Version
-    file: File | None
-    files: tuple[File, ...]
+    def __init__(
+        self, version: Version, read: Callable[[], Iterable[File]], interpreter: Interpreter
+    ) -> None:
+        self.version, self._read, self._interpreter = version, read, interpreter
+        self._contents: tuple[tuple[File, ...], File | None] | None = None
 
-    @cached_property
+    def _load(self) -> tuple[tuple[File, ...], File | None]:
+        if self._contents is None:
+            files = tuple(self._read())
+            self._contents = files, _best_file(files, self._interpreter)
+        return self._contents
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return self._load()[0]
+
+    @property
+    def file(self) -> File | None:
+        """Its best wheel for the target, else its sdist."""
+        return self._load()[1]
+
+    @property
     def has_wheel(self) -> bool:
         return self.file is not None and self.file.is_wheel
 
-    @cached_property
+    @property
     def is_compiled(self) -> bool:
         return any(file.is_wheel and not file.name.endswith("-any.whl") for file in self.files)
 
 
-@cache
-def _version(text: str) -> Version | None:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return None
-
-
 def file_version(project: str, file: File) -> Version | None:
-    if file.is_wheel:
-        parts = file.name.split("-")
-        return _version(parts[1]) if len(parts) in (5, 6) else None
-    for suffix in SDIST_SUFFIXES:
-        if file.name.endswith(suffix):
-            stem = file.name.removesuffix(suffix)
-            return _version(stem.rpartition("-")[2]) or _version(stem[len(project) + 1 :])
-    return None
+    return name_version(project, file.name)
 
 
-def group_offers(
-    project: str, files: Iterable[File], interpreter: Interpreter, cutoff: float | None
-) -> list[Offer]:
-    """Newest first."""
-    by_version = defaultdict(list)
-    for file in files:
-        in_time = cutoff is None or file.uploaded is None or file.uploaded <= cutoff
-        if in_time and (version := file_version(project, file)) is not None:
-            by_version[version].append(file)
-    return [
-        Offer(version, _best_file(by_version[version], interpreter), tuple(by_version[version]))
-        for version in sorted(by_version, reverse=True)
-    ]
+def offers_on(page: Page, interpreter: Interpreter, cutoff: float | None) -> Lazy[Offer]:
+    """Newest first. A version from after the cutoff has no files."""
+
+    def in_time(packed: bytes) -> Iterator[File]:
+        for file in page.unpack(packed):
+            if cutoff is None or file.uploaded is None or file.uploaded <= cutoff:
+                yield file
+
+    return Lazy(
+        Offer(Version(text), partial(in_time, packed), interpreter)
+        for text, packed in page.releases
+    )
 
 
-def _best_file(files: list[File], interpreter: Interpreter) -> File | None:
+def _best_file(files: Iterable[File], interpreter: Interpreter) -> File | None:
     best, best_rank = None, None
     for file in files:
         tag_rank = interpreter.wheel_rank(file.name) if file.is_wheel else 0
@@ -78,23 +76,32 @@ def _best_file(files: list[File], interpreter: Interpreter) -> File | None:
     return best
 
 
-def select(offers: Sequence[Offer], specifier: SpecifierSet, *, wheels_only: bool) -> list[Offer]:
+def select(
+    offers: Iterable[Offer], specifier: SpecifierSet, *, wheels_only: bool
+) -> Iterator[Offer]:
     """The offers that a requirement may take, by the rules for yanks and pre-releases.
 
     A compiled project is built from source only when none of its wheels will do.
     """
     pinned = any(c.operator in ("==", "===") and "*" not in c.version for c in specifier)
-    ready: list[Offer] = []
-    to_compile: list[Offer] = []
-    compiled = False
+    # By (is an unasked pre-release, must be compiled).
+    fallbacks: dict[tuple[bool, bool], list[Offer]] = {}
+    found = False
     for offer in offers:
-        compiled = compiled or offer.is_compiled
-        if offer.file is None or (offer.file.yanked and not pinned):
+        if not specifier.contains(offer.version, True) or offer.file is None:
             continue
-        if (offer.has_wheel or not wheels_only) and specifier.contains(offer.version, True):
-            (to_compile if compiled and not offer.has_wheel else ready).append(offer)
-    if not specifier.prereleases:
-        for group in (ready, to_compile):
-            if final := [offer for offer in group if not offer.version.is_prerelease]:
-                return final
-    return ready or to_compile
+        if (offer.file.yanked and not pinned) or (wheels_only and not offer.has_wheel):
+            continue
+        is_unasked = offer.version.is_prerelease and not specifier.prereleases
+        drawbacks = is_unasked, not offer.has_wheel and _has_been_compiled(offers, offer.version)
+        if any(drawbacks):
+            fallbacks.setdefault(drawbacks, []).append(offer)
+        else:
+            found = True
+            yield offer
+    if fallbacks and not found:
+        yield from fallbacks[min(fallbacks)]
+
+
+def _has_been_compiled(offers: Iterable[Offer], since: Version) -> bool:
+    return any(offer.is_compiled for offer in takewhile(lambda o: o.version >= since, offers))

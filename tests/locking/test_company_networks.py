@@ -3,12 +3,12 @@
 import base64
 import os
 import ssl
-import zlib
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import trustme
+import zstandard
 
 from tests.support.project import versions
 from tests.support.server import Server
@@ -29,8 +29,8 @@ def assert_no_secret(project, result):
     cache = Path(os.environ["CUDALOCK_CACHE_DIR"])
     for path in (*Path("lock").rglob("*"), *cache.rglob("*")):
         content = path.read_bytes() if path.is_file() else b""
-        with suppress(zlib.error):
-            content = zlib.decompress(content)
+        with suppress(zstandard.ZstdError):
+            content = zstandard.decompress(content)
         assert SECRET.encode() not in bytes(path) + content, path
 
 
