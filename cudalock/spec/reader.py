@@ -11,18 +11,13 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU, Target, numbers
 from cudalock.spec import values
 from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
+from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS
 from cudalock.spec.table import Invalid, Table
 
 SIZE_LIMIT = 256 << 10
-_KEYS = (
-    *("python", "framework", "cuda", "source", "packages", "conda-packages", "channels"),
-    *("compiler", "exclude-newer", "overrides", "exclude", "allow-build", "base-image"),
-    *("machine", "index", "metadata", "accept"),
-)
-_MACHINE_KEYS = ("platform", "glibc", "driver", "gpus")
 _HOMES = {
-    **dict.fromkeys(_MACHINE_KEYS, "Move it under [machine]."),
-    **dict.fromkeys(_KEYS, "Move it above the first [table] heading."),
+    **dict.fromkeys(MACHINE_KEYS, "Move it under [machine]."),
+    **dict.fromkeys(KEYS, "Move it above the first [table] heading."),
 }
 
 
@@ -49,18 +44,18 @@ def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spe
     except (ValueError, RecursionError) as error:
         fix = 'Put text and versions in straight quotes, as in cuda = "12.4.1".'
         raise BadInput(f"{file}: not valid TOML: {error}", fix, "bad-spec") from None
-    top = Table(file, [("", document)]).allow((*_KEYS, "environments"), _HOMES)
+    top = Table(file, [("", document)]).allow((*KEYS, "environments"), _HOMES)
     environments = top.table("environments")
     specs = []
     for name in environments.names(values.environment_name):
-        environments.table(name).allow(_KEYS, _HOMES)
+        environments.table(name).allow(KEYS, _HOMES)
         merged = Table(file, [("", document), *environments.layers(name)])
         specs.append(_environment(merged, catalog, name))
     return specs or [_environment(top, catalog, "")]
 
 
 def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
-    index = table.table("index").allow(("url", "pytorch", "packages"), _HOMES)
+    index = table.table("index").allow(INDEX_KEYS, _HOMES)
     channels = tuple(c for c in table.each("channels", values.channel) if c != "nodefaults")
     spec = Spec(
         target=_target(table, catalog),
@@ -97,7 +92,7 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
 
 def _target(table: Table, catalog: Catalog) -> Target:
     python = table.get("python", values.python, "")
-    machine = table.table("machine").allow(_MACHINE_KEYS, _HOMES)
+    machine = table.table("machine").allow(MACHINE_KEYS, _HOMES)
     if not python:
         raise table.error("python", "is required", 'Add python = "3.12" at the top.')
     return Target(
@@ -129,7 +124,7 @@ def _by_package(table: Table, read: Callable[[Table, str], Any]) -> dict[str, An
 
 
 def _declared(parent: Table, key: str) -> DeclaredMetadata:
-    table = parent.table(key).allow(("version", "requires"))
+    table = parent.table(key).allow(METADATA_KEYS)
     if "requires" not in table.names(str):
         raise parent.error(key, "has no `requires`", "Write requires = [] if it needs nothing.")
     return DeclaredMetadata(

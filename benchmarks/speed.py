@@ -1,0 +1,202 @@
+"""Whole processes, side by side: medians, ratios and peak memory.
+
+Cold is an empty cache. Warm is a full cache, offline where the tool can be, with no lock present.
+
+    python -m benchmarks.speed [pip|conda|refusal|doctor|scale ...]
+"""
+
+import os
+import random
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+from benchmarks import tools
+from benchmarks.tools import PYTHON, TOOLS, VARIABLES, WORK
+from cudalock.lockfile import read_lock
+from tests.support.server import Server
+from tests.support.world import World
+
+RUNS = 5
+CACHES = (
+    "CUDALOCK_CACHE_DIR",
+    "UV_CACHE_DIR",
+    "MAMBA_ROOT_PREFIX",
+    "CONDA_PKGS_DIRS",
+    "XDG_CACHE_HOME",
+)
+TORCH = 'framework = ["torch", "torchvision"]\ncuda = "12.4"'
+EVERYDAY = [
+    *("transformers", "datasets", "accelerate", "lightning", "scikit-learn"),
+    *("pandas", "matplotlib", "jupyterlab", "wandb"),
+]
+# The spec, and what uv is asked for; the pins that it needs are read from cudalock's answer.
+PIP_WORKLOADS = {
+    "torch + torchvision": (TORCH, ["torch", "torchvision"]),
+    "training stack": (
+        f'framework = ["torch", "torchvision"]\ncuda = "12.8"\npackages = {EVERYDAY}',
+        ["torch", "torchvision", *EVERYDAY],
+    ),
+    "three frameworks": (
+        'framework = ["torch", "tensorflow", "jax"]',
+        ["torch", "tensorflow[and-cuda]", "jax[cuda12]"],
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    command: list[str | Path]
+    # Removed before each run.
+    cleared: tuple[str, ...] = ("cache", "lock", "conda-lock.yml")
+    status: int = 0
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def warm(self, *options: str) -> "Job":
+        return replace(self, command=[*self.command, *options], cleared=self.cleared[1:])
+
+    def run(self) -> tuple[float, float]:
+        """Seconds and peak megabytes."""
+        for path in (self.folder / name for name in self.cleared):
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        caches = {name: str(self.folder / "cache" / name) for name in CACHES}
+        variables, log = VARIABLES | caches | self.variables, self.folder / "log"
+        with log.open("w") as output:
+            started = time.perf_counter()
+            process = subprocess.Popen(
+                self.command, cwd=self.folder, env=variables, stdout=output, stderr=output
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - started
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode != self.status:
+            sys.exit(f"{self.command[0]} exited with {process.returncode}; see {log}")
+        return seconds, usage.ru_maxrss / 1024
+
+
+def folder_for(name: str) -> Path:
+    folder = WORK / "speed" / name.replace(" ", "")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def resolve(name: str, spec: str) -> Job:
+    folder = folder_for(name)
+    (folder / "spec.toml").write_text(f'python = "{PYTHON}"\n{spec}')
+    return Job(folder, [TOOLS / "cudalock", "resolve"])
+
+
+Comparison = tuple[str, Job, str, Job]
+
+
+def pip() -> Iterator[Comparison]:
+    for name, (spec, asked) in PIP_WORKLOADS.items():
+        ours, folder = resolve(name, spec), folder_for(f"{name}-uv")
+        ours.run()
+        (locked,) = read_lock(ours.folder / "lock").environments
+        pins = [f"{framework}=={version}" for framework, version in locked.frameworks.items()]
+        uv = Job(folder, tools.uv_command(folder, asked + pins))
+        label = f"{name} ({len(locked.packages)} packages)"
+        yield f"{label}, cold", ours, "uv", uv
+        yield f"{label}, warm", ours.warm("--offline"), "uv", uv.warm("--offline")
+        if name == "training stack":
+            check = replace(ours.warm("--check"), cleared=())
+            yield f"{label}, --check", check, "uv, warm", uv.warm("--offline")
+
+
+def conda() -> Iterator[Comparison]:
+    spec = 'framework = "torch==2.5.1"\ncuda = "12.6"\nsource = "conda"\npackages = ["accelerate"]'
+    ours, folder = resolve("conda", spec), folder_for("conda-peers")
+    pins = ["pytorch=2.5.1=cuda126*", "cuda-version=12.6"]
+    create = [tools.micromamba(), "create", "--dry-run", "-yq", "-n", "x", "--override-channels"]
+    mamba = Job(
+        folder,
+        [*create, "-c", "conda-forge", f"python={PYTHON}", "pip", *pins],
+        variables={"CONDA_OVERRIDE_CUDA": "12.6"},
+    )
+    lock = Job(
+        folder, [*tools.conda_lock_command(folder, pins, ["accelerate"]), "--with-cuda=12.6"]
+    )
+    yield "conda torch + accelerate, cold", ours, "micromamba", mamba
+    yield (
+        "conda torch + accelerate, warm",
+        ours.warm("--offline"),
+        "micromamba",
+        mamba.warm("--offline"),
+    )
+    yield "conda torch + accelerate, cold", ours, "conda-lock", lock
+    yield "conda torch + accelerate, warm", ours.warm("--offline"), "conda-lock", lock.warm()
+
+
+def refusal() -> Iterator[Comparison]:
+    refused = replace(resolve("refusal", TORCH.replace("12.4", "12.5")), status=1)
+    yield "a refusal with its fixes, cold", refused, "the nearest spec", resolve("nearest", TORCH)
+
+
+def doctor() -> Iterator[Comparison]:
+    job = resolve("doctor", TORCH)
+    job.run()
+    uv, prefix = TOOLS / "uv", job.folder / "env"
+    install = [
+        uv,
+        "pip",
+        "install",
+        "-q",
+        "--compile-bytecode",
+        "-p",
+        prefix,
+        "-r",
+        "lock/requirements.txt",
+    ]
+    for command in ([uv, "venv", "-q", "--allow-existing", "-p", PYTHON, prefix], install):
+        subprocess.run(command, cwd=job.folder, env=VARIABLES, check=True)
+    ours = Job(job.folder, [TOOLS / "cudalock", "doctor", "env"], ())
+    yield (
+        "doctor",
+        ours,
+        "import torch",
+        Job(job.folder, [prefix / "bin" / "python", "-c", "import torch"], ()),
+    )
+
+
+def scale() -> Iterator[Comparison]:
+    with Server() as server:
+        world, chance, jobs = World(server), random.Random(0), []
+        for size in (1000, 100):
+            names = [f"of{size}-{number}" for number in range(size)]
+            for number, name in enumerate(names):
+                later = names[number + 1 :]
+                needs = names[2 * number + 1 : 2 * number + 3] + chance.sample(
+                    later, min(2, len(later))
+                )
+                for version in ("1.0", "2.0", "3.0"):
+                    world.pypi(name, version, [f"{need}>=1" for need in needs])
+            spec = f'packages = ["{names[0]}"]\nindex.url = "{server.url}/simple"'
+            jobs.append(resolve(f"scale-{size}", spec))
+        yield "1000 packages on loopback, cold", jobs[0], "100 packages", jobs[1]
+
+
+def main(names: list[str]) -> None:
+    groups = {group.__name__: group for group in (pip, conda, refusal, doctor, scale)}
+    print("| Work | cudalock | Peak memory | Beside | Its time | Its memory | Ratio |")
+    print("|---|--:|--:|---|--:|--:|--:|")
+    for name in names or groups:
+        for work, ours, peer, theirs in groups[name]():
+            # Taking turns spreads the machine's noise over both.
+            runs = [(*ours.run(), *theirs.run()) for _ in range(RUNS)]
+            seconds, memory, their_seconds, their_memory = map(median, zip(*runs, strict=True))
+            print(
+                f"| {work} | {seconds:.2f} s | {memory:.0f} MB | {peer} | {their_seconds:.2f} s"
+                f" | {their_memory:.0f} MB | {seconds / their_seconds:.2f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,69 @@
+"""The spec's keys, as a JSON Schema for editors. The reader takes its key lists from here."""
+
+from typing import Any
+
+from cudalock.model import PLATFORMS
+
+_TEXT = {"type": "string"}
+# People leave versions unquoted.
+_VERSION = {"type": ["string", "number"]}
+
+
+def _key(shape: dict[str, Any], description: str) -> dict[str, Any]:
+    return {**shape, "description": description}
+
+
+def _some(item: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [item, {"type": "array", "items": item}]}
+
+
+def _table(keys: dict[str, Any], *required: str) -> dict[str, Any]:
+    shape = {"type": "object", "properties": keys, "additionalProperties": False}
+    return shape | ({"required": list(required)} if required else {})
+
+
+def _by_name(value: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "additionalProperties": value}
+
+
+MACHINE_KEYS = {
+    "platform": _key({"enum": list(PLATFORMS)}, "Default: linux-64."),
+    "glibc": _key(_VERSION, "Default: 2.28."),
+    "driver": _key(_VERSION, "As nvidia-smi prints it. Absent: no limit."),
+    "gpus": _key(_some(_VERSION), "Names as nvidia-smi prints them, or capabilities."),
+}
+INDEX_KEYS = {
+    "url": _key(_TEXT, "Default: your pip or uv setting, else PyPI."),
+    "pytorch": _key({"type": ["boolean", "string"]}, "Use PyTorch's index, or a mirror's URL."),
+    "packages": _key(_by_name(_TEXT), "The index of each package that has its own."),
+}
+METADATA_KEYS = {"version": _VERSION, "requires": _some(_TEXT)}
+_ACCEPTED = _table({"code": _TEXT, "reason": _TEXT, "package": _TEXT}, "code", "reason")
+KEYS = {
+    "python": _key(_VERSION, 'The Python version, such as "3.12".'),
+    "framework": _key(_some(_TEXT), "Frameworks, as GPU builds. Earlier entries get priority."),
+    "cuda": _key(_VERSION, '"12", "12.4", "12.4.1" or "cpu". Absent: the newest that fits.'),
+    "source": _key({"enum": ["pip", "conda"]}, "Where frameworks and CUDA libraries come from."),
+    "packages": _key(_some(_TEXT), "PyPI requirements."),
+    "conda-packages": _key(_some(_TEXT), "conda match specs, with either source."),
+    "channels": _key(_some(_TEXT), "conda channels, by name or URL. Default: conda-forge."),
+    "compiler": _key({"type": "boolean"}, "Add nvcc and headers of the same release."),
+    "exclude-newer": _key(_TEXT, "Ignore files uploaded after this date or time."),
+    "overrides": _key(_some(_TEXT), "Requirements that replace what packages declare."),
+    "exclude": _key(_some(_TEXT), "Dependencies to leave out."),
+    "allow-build": _key(_some(_TEXT), "Packages whose code may run to give their metadata."),
+    "base-image": _key(_TEXT, "The Dockerfile's base."),
+    "machine": _key(_table(MACHINE_KEYS), "The machine that the lock is for."),
+    "index": _key(_table(INDEX_KEYS), "Python indexes."),
+    "metadata": _key(_by_name(_table(METADATA_KEYS, "requires")), "Stated for a package."),
+    "accept": _key(_some(_ACCEPTED), "Findings to accept, each with a reason."),
+}
+
+
+def json_schema() -> dict[str, Any]:
+    environments = _key(_by_name(_table(KEYS)), "Each overrides the keys above.")
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "cudalock spec",
+        **_table(KEYS | {"environments": environments}),
+    }
