@@ -1,5 +1,6 @@
 """Findings of the shared rules, worded for someone who has a file and no spec."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
@@ -7,7 +8,15 @@ from msgspec.structs import replace
 from cudalock.inventory import Inventory
 from cudalock.model import Finding
 
-_MOST_ALIKE = 3
+_FEWEST_TO_FOLD = 3
+_NEED = re.compile(r" (?:loads|needs) (.*?)(?: [<>=~]|,)")
+# On one line, a finding with the second code says all that one with the first would.
+_REPEATS = {
+    ("release-skew", "companion-mismatch"),
+    ("ptx-only", "gpu-unsupported"),
+    ("mixed-cuda-majors", "mixed-cuda-majors"),
+    ("driver-too-old", "driver-too-old"),
+}
 _OR_LOCK = "or lock the file with `cudalock init --from`"
 
 
@@ -37,16 +46,33 @@ def with_fix(finding: Finding, inventory: Inventory) -> Finding:
     return replace(finding, fix=fix)
 
 
+def _without_repeats(findings: Iterable[Finding]) -> list[Finding]:
+    def repeats(one: Finding, other: Finding) -> bool:
+        is_on_its_line = (one.file, one.line) == (other.file, other.line)
+        is_about_it = one.code != other.code or one.package in ("", other.package)
+        is_as_grave = other.severity in (one.severity, "error")
+        return (one.code, other.code) in _REPEATS and is_on_its_line and is_about_it and is_as_grave
+
+    kept = list(findings)
+    for finding in list(kept):
+        if any(other is not finding and repeats(finding, other) for other in kept):
+            kept.remove(finding)
+    return kept
+
+
 def condensed(findings: Iterable[Finding]) -> Iterator[Finding]:
     """A dozen wheels of the wrong CUDA are one fault."""
     groups: dict[tuple[str, ...], list[Finding]] = {}
-    for finding in findings:
+    for finding in _without_repeats(findings):
         is_alike = finding.package and finding.code != "unchecked"
         key = finding.code, finding.severity, finding.fix, "" if is_alike else finding.message
         groups.setdefault(key, []).append(finding)
     for first, *others in groups.values():
         names = dict.fromkeys(other.package for other in others if other.package != first.package)
-        if len(names) < _MOST_ALIKE:
+        if not names and first.code == "missing-library":
+            needs = (_NEED.search(other.message) for other in others)
+            names = dict.fromkeys(need[1] for need in needs if need)
+        if len(names) < _FEWEST_TO_FOLD - 1:
             yield from (first, *others)
         else:
             yield replace(first, message=f"{first.message}; likewise {', '.join(names)}")

@@ -79,8 +79,8 @@ def report_open_choice(survey: Survey, framework: Framework, entry: Entry) -> No
     )
     if survey.platform.startswith("osx") or (toolkit is None and framework.optional):
         return
-    if toolkit is None:
-        code, message = "unchecked", f"{entry} names no build and no CUDA, so the solver chooses"
+    if toolkit is None or framework.name not in dependencies().conda_cpu.values():
+        code, message = "unchecked", f"{entry} names no build, so the solver chooses one"
     elif is_its_framework and first == channel.name:
         rows, oldest = _rows(entry), min((row.version for row in channel.builds), key=numbers)
         if not toolkit.version or (entry.version and numbers(entry.version) < numbers(oldest)[:2]):

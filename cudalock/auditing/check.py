@@ -10,6 +10,7 @@ import msgspec
 
 from cudalock import readers
 from cudalock.auditing.environments import Environment, Machine, environments
+from cudalock.auditing.indexes import describes
 from cudalock.auditing.judge import judge
 from cudalock.errors import BadInput
 from cudalock.manifests.catalog import Catalog
@@ -78,17 +79,34 @@ def read_all(catalog: Catalog, paths: Iterable[Path]) -> list[list[Listing]]:
     files = [own for own, *_ in given]
     for _, *origins in given:
         files += [origin for origin in origins if origin not in files]
-    return [[_with_capabilities(catalog, listing) for listing in file] for file in files]
+    return [[_completed(catalog, listing) for listing in file] for file in files]
 
 
-def _with_capabilities(catalog: Catalog, listing: Listing) -> Listing:
+def _completed(catalog: Catalog, listing: Listing) -> Listing:
+    platform = listing.platform or _platform_by_hashes(catalog, listing)
+    return replace(listing, gpus=_capabilities(catalog, listing), platform=platform)
+
+
+def _platform_by_hashes(catalog: Catalog, listing: Listing) -> str:
+    """A file that admits only one platform's wheel of a framework is for that platform."""
+    platforms = {
+        platform
+        for entry in listing.entries
+        for platform in (PLATFORMS if entry.hashes else ())
+        if (build := catalog.builds.get((entry.name, entry.version, platform)))
+        if describes(build, entry)
+    }
+    return platforms.pop() if len(platforms) == 1 else ""
+
+
+def _capabilities(catalog: Catalog, listing: Listing) -> tuple[str, ...]:
     capabilities = set()
     for name in listing.gpus:
         try:
             capabilities.add(values.gpu(catalog, name))
         except Invalid as problem:
             listing.skip(Place(listing.file), str(problem), "Give its capability with --gpu.")
-    return replace(listing, gpus=tuple(sorted(capabilities, key=numbers)))
+    return tuple(sorted(capabilities, key=numbers))
 
 
 def _judge_all(catalog: Catalog, found: Sequence[Environment]) -> Iterator[Finding]:

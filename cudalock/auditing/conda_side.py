@@ -30,6 +30,11 @@ def conda_framework(catalog: Catalog, name: str) -> Framework | None:
     return catalog.frameworks[selectors[name]] if name in selectors else next(named, None)
 
 
+def framework_of(catalog: Catalog, item: Entry | Package) -> Framework | None:
+    is_conda = item.ecosystem == "conda"
+    return conda_framework(catalog, item.name) if is_conda else catalog.framework_named(item.name)
+
+
 def add_conda_packages(survey: Survey) -> None:
     catalog, toolkits = survey.catalog, toolkit_names(survey.catalog)
     by_framework: dict[str, list[Entry]] = {}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from cudalock.auditing import indexes
-from cudalock.auditing.conda_side import conda_framework, toolkit_names
+from cudalock.auditing.conda_side import framework_of, toolkit_names
 from cudalock.auditing.environments import Environment
 from cudalock.auditing.survey import Survey
 from cudalock.inventory import Inventory
@@ -22,12 +22,6 @@ from cudalock.readers.listing import Entry
 _PYTHONS = ("3.11", "3.12", "3.10", "3.13", "3.9", "3.8", "3.14", "3.15")
 
 
-def _framework(catalog: Catalog, entry: Entry) -> Framework | None:
-    if entry.ecosystem == "conda":
-        return conda_framework(catalog, entry.name)
-    return catalog.framework_named(entry.name)
-
-
 def is_cuda_related(catalog: Catalog, name: str) -> bool:
     return bool(catalog.framework_named(name) or catalog.wheel_major(name))
 
@@ -36,7 +30,7 @@ def gpu_frameworks(catalog: Catalog, entries: Sequence[Entry]) -> dict[str, list
     """The entries that belong under `framework`, by its name, companions last."""
     by_name: dict[str, list[Entry]] = {}
     for entry in entries:
-        if (framework := _framework(catalog, entry)) and entry.name != "cpuonly":
+        if (framework := framework_of(catalog, entry)) and entry.name != "cpuonly":
             by_name.setdefault(framework.name, []).append(entry)
 
     def asks_for_gpu(framework: Framework) -> bool:
@@ -155,7 +149,7 @@ def choose_python(catalog: Catalog, found: Sequence[Environment]) -> str:
     allowed = [python for environment in found for python in environment.pythons]
     fitting = [python for python in _PYTHONS if python in allowed] or allowed
     for entry in found[0].entries:
-        framework = _framework(catalog, entry)
+        framework = framework_of(catalog, entry)
         if framework and entry.version:
             name = framework.carrier_name(major_in_name(entry.name) or (*framework.majors, 0)[0])
             known = [p for p in fitting if dependencies().has_wheel(name, entry.version, p)]

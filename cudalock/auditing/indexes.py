@@ -9,7 +9,7 @@ from packaging.version import Version
 from cudalock.auditing.survey import Survey
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.dependencies import dependencies
-from cudalock.manifests.schema import Build, Framework, IndexBuilds
+from cudalock.manifests.schema import HASH_DIGITS, Build, Framework, IndexBuilds
 from cudalock.model import CPU, Severity
 from cudalock.pypi.pages import default_index
 from cudalock.readers.listing import Entry, Sources
@@ -130,7 +130,7 @@ def variant_build(survey: Survey, entry: Entry, variant: str) -> Build | None:
         on_linux = pypi_build(catalog, entry.name, public, "linux-64")
         return replace(build, any_series=bool(on_linux and on_linux.any_series))
     for row in index_rows(survey, entry.name, public):
-        build = row.as_build(platform) if row.variant == variant else build
+        build = replace(row.as_build(platform), source=version) if row.variant == variant else build
     wheels = dependencies().index_wheels
     if platform != "linux-64" or Version(public) < Version(wheels.declared_since):
         return build
@@ -139,6 +139,10 @@ def variant_build(survey: Survey, entry: Entry, variant: str) -> Build | None:
     names = (catalog.components[name].wheel_name(build.major or 0) for name in wheels.components)
     pins = (row.requires for row in wheels.pins if row.version == version)
     return replace(build, requires=next(pins, tuple(names)))
+
+
+def describes(build: Build, entry: Entry) -> bool:
+    return any(digest[:HASH_DIGITS] in build.hashes.split() for digest in entry.hashes)
 
 
 def pypi_build(catalog: Catalog, name: str, version: str, platform: str) -> Build | None:

@@ -6,8 +6,8 @@ from dataclasses import replace
 import msgspec
 
 from cudalock import rules
-from cudalock.auditing import advice, image, pairings
-from cudalock.auditing.conda_side import add_conda_packages, conda_framework
+from cudalock.auditing import advice, cpu_builds, image, pairings
+from cudalock.auditing.conda_side import add_conda_packages, framework_of
 from cudalock.auditing.environments import Environment
 from cudalock.auditing.pip_side import add_wheels
 from cudalock.auditing.survey import Survey
@@ -52,6 +52,7 @@ def _findings(survey: Survey) -> Iterator[Finding]:
         *survey.findings,
         *rules.audit(inventory),
         *pairings.faults(survey, inventory),
+        *cpu_builds.unwanted(survey, inventory),
         *image.image_findings(survey, inventory),
         *_nothing_to_check(survey, inventory),
     )
@@ -73,9 +74,7 @@ def _main_place(survey: Survey, inventory: Inventory) -> Place:
 def _nothing_to_check(survey: Survey, inventory: Inventory) -> Iterator[Finding]:
     catalog, entries = survey.catalog, survey.entries.values()
     is_open = not entries or any(entry.coverage == "open" for entry in entries)
-    has_framework = any(
-        catalog.framework_named(e.name) or conda_framework(catalog, e.name) for e in entries
-    )
+    has_framework = any(framework_of(catalog, entry) for entry in entries)
     if is_open and not (has_framework or inventory.providers):
         message = "no CUDA framework or library is named, and dependencies are not followed"
         fix = "Check a lock, or the output of `pip freeze`, to see all that is installed."
@@ -91,7 +90,7 @@ def _with_guesses(
     survives = set(map(key, guessed))
     kept = [f for f in sure if f.code not in _ABSENCES or key(f) in survives]
     known = set(map(key, kept))
-    condition = " and ".join(dict.fromkeys(assumptions))
+    condition = " and ".join(dict.fromkeys(assumptions)).replace(" and pip takes", ",")
     return kept + [
         msgspec.structs.replace(f, severity="warning", message=f"if {condition}: {f.message}")
         for f in guessed

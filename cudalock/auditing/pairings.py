@@ -3,59 +3,43 @@
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
-from cudalock.auditing.conda_side import conda_framework, toolkit_names
 from cudalock.auditing.survey import Survey, may_be
 from cudalock.auditing.versions import parent_range
-from cudalock.inventory import Inventory, Package
+from cudalock.inventory import Inventory
 from cudalock.manifests.dependencies import dependencies
-from cudalock.manifests.schema import Framework
-from cudalock.model import CPU, Finding, Severity, numbers
+from cudalock.model import Finding, numbers
 from cudalock.readers.listing import Entry
 
 
 def faults(survey: Survey, inventory: Inventory) -> Iterator[Finding]:
     yield from _companions(survey)
     yield from _undeclared_bounds(survey)
-    yield from _cpu_builds(survey, inventory)
     yield from _leftovers(survey, inventory)
     yield from _beside_own_copies(survey, inventory)
-
-
-def _entry(survey: Survey, name: str) -> Entry | None:
-    """By its name on PyPI. pip's copy is installed last, and so wins."""
-    framework = survey.catalog.frameworks.get(name)
-    conda_name = framework.conda if framework else name
-    return survey.entries.get(("pypi", name)) or survey.entries.get(("conda", conda_name))
 
 
 def _is_like_a_wheel(survey: Survey, entry: Entry) -> bool:
     """conda-forge builds each package against its own choice of the others."""
     if entry.ecosystem == "pypi":
-        return not entry.url.startswith(("git", "file"))
+        return not (entry.url.startswith(("git", "file")) or survey.excludes_wheels)
     build = survey.packages["conda", entry.name].build
     return bool(build and build.source.startswith("py3."))
 
 
 def _companions(survey: Survey) -> Iterator[Finding]:
     for name, releases in dependencies().companions.items():
-        entry, parent = (
-            _entry(survey, name),
-            _entry(survey, survey.catalog.frameworks[name].companion_of),
-        )
-        if not (entry and parent) or (
-            survey.has_only_constraints
-            and not survey.packages.get(("pypi", name), Package("pypi", "", "")).build
-        ):
+        entry = survey.entry_of(name)
+        parent = survey.entry_of(survey.catalog.frameworks[name].companion_of)
+        if not (entry and parent):
             continue
-        is_open_pair = entry.coverage == "open" and _is_like_a_wheel(survey, parent)
+        # What conda has already installed was a pair by its own metadata.
+        is_open_pair = entry.ecosystem == "conda" and entry.coverage == "open"
         wanted = parent_range(name, entry.version)
-        if (
-            _is_like_a_wheel(survey, entry) or (entry.ecosystem == "conda" and is_open_pair)
-        ) and not may_be(parent, wanted):
-            fitting = [
-                v for v in releases if parent.version and may_be(parent, parent_range(name, v))
-            ]
-            other = f"{name} {fitting[-1]}, or " if fitting else ""
+        if _is_like_a_wheel(survey, parent if is_open_pair else entry) and not may_be(
+            parent, wanted
+        ):
+            fitting = [v for v in releases if may_be(parent, parent_range(name, v))]
+            other = f"{name} {fitting[-1]}, or " if fitting and parent.version else ""
             message = f"{entry} is built for {parent.name}{wanted}, not {parent}"
             fix = f"Use {other}{parent.name}{wanted}."
             yield entry.place.finding("companion-mismatch", "error", message, fix, parent.name)
@@ -68,15 +52,14 @@ def _undeclared_bounds(survey: Survey) -> Iterator[Finding]:
             continue
         build = package.build
         name, source = (build.package, build.source) if build else (entry.name, "")
-        if survey.has_only_constraints and not build:
-            continue
         for limit in survey.catalog.limits(name, entry.version, survey.platform):
             if not limit.requires or (limit.conda_build and not fnmatch(source, limit.conda_build)):
                 continue
             needed, versions = limit.bound
-            other = _entry(survey, needed)
+            other = survey.entry_of(needed)
             code = "companion-mismatch" if needed in survey.catalog.frameworks else "abi-mismatch"
-            message, fix = f"{package} works only with {limit.requires}", f"Pin {limit.requires}."
+            message = f"{package} works only with {limit.requires}"
+            fix = f"Pin {limit.requires}, or another release of {package.name}."
             if other and not may_be(other, versions):
                 yield other.place.finding(code, "error", f"{message}, not {other}", fix, needed)
             elif other and _may_get_newer(survey, other, versions):
@@ -89,61 +72,6 @@ def _may_get_newer(survey: Survey, entry: Entry, versions: str) -> bool:
     is_open = entry.ecosystem == "pypi" and not entry.version and versions.startswith("<")
     has_new_python = any(numbers(python) >= (3, 9) for python in survey.environment.pythons)
     return is_open and has_new_python and may_be(entry, versions.replace("<", ">=", 1))
-
-
-def _framework(survey: Survey, package: Package) -> Framework | None:
-    if package.ecosystem == "conda":
-        return conda_framework(survey.catalog, package.name)
-    return survey.catalog.framework_named(package.name)
-
-
-def _cpu_builds(survey: Survey, inventory: Inventory) -> Iterator[Finding]:
-    lock, target = survey.environment.lock, inventory.target
-    if target.platform.startswith("osx") or (lock and lock.release == CPU):
-        return
-    users = {f.name: p for p, _ in inventory.builds if (f := _framework(survey, p))}
-    toolkits = [
-        package
-        for package in inventory.packages
-        if package.ecosystem == "conda" and package.name in toolkit_names(survey.catalog)
-    ]
-    for package, is_chosen in survey.cpu_builds:
-        framework = _framework(survey, package)
-        assert framework is not None
-        companions = [
-            n for n in users if survey.catalog.frameworks[n].companion_of == framework.name
-        ]
-        # Beside a CUDA framework, another may well be meant for the CPU.
-        is_sure = not (users or is_chosen or framework.optional) and framework.cpu == framework.pip
-        severity: Severity = "error" if is_sure else "warning"
-        if companions:
-            severity, reason = "error", f"and {users[companions[0]]} needs a CUDA build of it"
-        elif framework.companion_of in users:
-            reason = f"so its operators cannot run on the GPU with {users[framework.companion_of]}"
-        elif framework.companion_of or (
-            users
-            and (is_chosen or package.ecosystem == "conda")
-            and not is_sure
-            and (framework.optional or framework.cpu != framework.pip)
-        ):
-            continue
-        elif toolkits:
-            reason = f"though {toolkits[0]} is here"
-        elif target.gpus or target.driver:
-            reason = "though the machine has a GPU"
-            is_installed = survey.entries[package.ecosystem, package.name].is_installed
-            severity = "error" if is_installed and not users else severity
-        elif package.ecosystem == "pypi" and not is_chosen:
-            severity, reason = "warning", f"as PyPI has no other for {target.platform}"
-        else:
-            continue
-        fix = f"See `cudalock builds {framework.name} --platform {target.platform}`."
-        if package.ecosystem == "conda":
-            fix = f'Ask for the CUDA build: "{package.name}=*=*cuda*".'
-        elif package.name in survey.catalog.pytorch_index.packages:
-            fix = f"Install it with --index-url {survey.catalog.pytorch_index.url}/cuNNN. {fix}"
-        message = f"{package} is a CPU build, {reason}"
-        yield Finding("cpu-build", severity, message, fix, package.name)
 
 
 def _leftovers(survey: Survey, inventory: Inventory) -> Iterator[Finding]:

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-import msgspec
-from packaging.specifiers import SpecifierSet
+from msgspec import structs
 
 from cudalock.auditing import indexes, versions, wheels
 from cudalock.auditing.survey import Survey, may_be
 from cudalock.inventory import Package, System
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import major_in_name
+from cudalock.manifests.dependencies import dependencies
 from cudalock.manifests.schema import Build, Framework
 from cudalock.model import CPU, numbers
 from cudalock.readers.listing import Entry
@@ -32,7 +32,7 @@ def add_wheels(survey: Survey, system: System) -> None:
     # Whether a framework that can do without CUDA uses it depends on the others.
     carriers.sort(key=lambda pair: (pair[1].runs_without_cuda, bool(pair[1].companion_of)))
     for entry, framework in carriers:
-        if not (survey.has_only_constraints and wheels.are_banned(survey)):
+        if not survey.excludes_wheels:
             _add_framework(survey, versions.settle(survey, entry, framework), framework, system)
     wheels.add_toolkit_extras(survey)
     wheels.report_unknown(survey)
@@ -48,9 +48,9 @@ def _add_implied_frameworks(survey: Survey, entry: Entry) -> None:
     if framework is None or entry.coverage != "open" or survey.has_only_constraints:
         return
     if framework.companion_of:
-        parent = survey.catalog.frameworks[framework.companion_of]
-        if not {("pypi", parent.pip), ("conda", parent.conda)} & survey.entries.keys():
-            survey.require(Entry("pypi", parent.pip, entry.place, sources=entry.sources))
+        if survey.entry_of(framework.companion_of) is None:
+            sources = None if entry.url else entry.sources
+            survey.require(Entry("pypi", framework.companion_of, entry.place, sources=sources))
     elif "{major}" in framework.carrier and entry.name == framework.name:
         for extra in sorted(extra for extra in entry.extras if extra.startswith("cuda")):
             major = major_in_name(f"-{extra}")
@@ -62,7 +62,7 @@ def _add_implied_frameworks(survey: Survey, entry: Entry) -> None:
 
 def _is_left_to_conda(survey: Survey, entry: Entry, framework: Framework) -> bool:
     """pip keeps what conda has installed under the same name, if the version will do."""
-    installed = survey.entries.get(("conda", framework.conda))
+    installed = survey.conda_entry(framework)
     is_same_name = entry.name == framework.name or (entry.is_installed and not framework.carrier)
     if installed is None or not is_same_name:
         return False
@@ -73,6 +73,7 @@ def _is_left_to_conda(survey: Survey, entry: Entry, framework: Framework) -> boo
         return True
     message = f"{entry} from pip overwrites the files of {installed}"
     survey.report(entry, "file-collision", "error", message, "Keep one of the two.")
+    survey.add(Package("conda", installed.name, installed.version))
     return False
 
 
@@ -106,13 +107,16 @@ def _build(survey: Survey, entry: Entry, framework: Framework) -> tuple[Build | 
         name = framework.pip if _is_gpu_alias(entry, framework) else entry.name
         build = indexes.pypi_build(survey.catalog, name, entry.version, survey.platform)
         why = f"the manifests do not have it for {survey.platform}"
-        if build and origin.unknown_index:
+        if build and survey.environment.lock and not indexes.describes(build, entry):
+            build, why = None, "the lock's wheel is not the one that the manifests describe"
+        elif build and origin.unknown_index:
             why = f"it can come from {origin.unknown_index}"
             build = build if survey.assume(f"pip takes PyPI's {entry}") else None
     if build is None and not survey.platform.startswith("osx"):
         message = f"the CUDA needs of {entry} are not checked: {why}"
         fix = "Check it once it is installed, with `cudalock doctor`."
-        survey.report(entry, "unchecked", "warning", message, fix)
+        is_other_vendor = origin.variant and not origin.variant.startswith("cu")
+        survey.report(entry, "unchecked", "note" if is_other_vendor else "warning", message, fix)
     return build, bool(origin.variant)
 
 
@@ -149,20 +153,17 @@ def _uses_gpu(
 
 def _as_installed(survey: Survey, entry: Entry, framework: Framework, build: Build) -> Build:
     """The pins of an extra bind only where the extra is asked for, or evidently was."""
-    if (
-        entry.extras - set(framework.extras)
-        and not build.extra_requires
-        and entry.coverage == "open"
-    ):
-        # Such as numba-cuda[cu12]: what that brings is not in the manifests.
-        return msgspec.structs.replace(build, needs={})
+    since = dependencies().major_only_since.get(build.package)
+    if since and numbers(build.version) >= numbers(since):
+        return structs.replace(build, any_series=True)
     if entry.extras & set(framework.extras):
         return build
-    ranges: dict[str, SpecifierSet] = demands.component_ranges(survey.catalog, build.extra_requires)
+    if entry.extras and not build.extra_requires and entry.coverage == "open":
+        # Such as numba-cuda[cu12]: what that brings is not in the manifests.
+        return structs.replace(build, needs={})
+    ranges = demands.component_ranges(survey.catalog, build.extra_requires)
     present = wheels.provided(survey)
-    pins = {
-        name: pin for name, specifier in ranges.items() if (pin := demands.exact_pin(specifier))
-    }
-    if all(present.get(name) == pin for name, pin in pins.items()):
+    pins = ((name, demands.exact_pin(specifier)) for name, specifier in ranges.items())
+    if all(pin in (None, present.get(name)) for name, pin in pins):
         return build
-    return msgspec.structs.replace(build, extra_requires=())
+    return structs.replace(build, extra_requires=())

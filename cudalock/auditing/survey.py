@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from cudalock.auditing.environments import Environment
 from cudalock.inventory import Package
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import Framework
 from cudalock.model import Ecosystem, Finding, Severity, numbers, starts_with
 from cudalock.readers.listing import Coverage, Entry, Place
 
@@ -19,7 +20,7 @@ def admits(entry: Entry, version: str) -> bool:
 
 def may_be(entry: Entry, specifier: str) -> bool:
     """Whether what the entry installs can be within the PEP 440 range."""
-    if entry.ecosystem == "pypi" and entry.version:
+    if entry.ecosystem == "pypi" and entry.version and "," not in entry.specifier:
         return SpecifierSet(specifier).contains(entry.version, prereleases=True)
     if entry.ecosystem == "pypi":
         return not (SpecifierSet(specifier) & entry.specifier).is_unsatisfiable()
@@ -48,13 +49,34 @@ class Survey:
         self.has_only_constraints = all(entry.is_constraint for entry in environment.entries)
         for entry in environment.entries:
             if entry.is_constraint:
-                self.constraints[entry.name] = self._merged(self.constraints.get(entry.name), entry)
+                # Constraints that contradict each other matter only if the package is wanted.
+                self.constraints[entry.name] = _combined(
+                    self.constraints.get(entry.name, entry), entry
+                )
         for entry in environment.entries:
             if not entry.is_constraint or (self.has_only_constraints and entry.version):
                 self.require(entry)
 
+    @property
+    def excludes_wheels(self) -> bool:
+        """Whether lone constraints ban cuBLAS's wheels, so that their frameworks are conda's."""
+        cublas = self.catalog.components["cublas"]
+        bounds = (self.constraints.get(cublas.wheel_name(major)) for major in cublas.majors)
+        return self.has_only_constraints and all(b and b.specifier == "<0" for b in bounds)
+
     def of(self, ecosystem: Ecosystem) -> list[Entry]:
         return [entry for entry in self.entries.values() if entry.ecosystem == ecosystem]
+
+    def conda_entry(self, framework: Framework) -> Entry | None:
+        """Metapackages such as pytorch-gpu have their framework's version."""
+        names = (framework.conda + suffix for suffix in ("", "-gpu", "-cpu"))
+        return next(filter(None, (self.entries.get(("conda", name)) for name in names)), None)
+
+    def entry_of(self, name: str) -> Entry | None:
+        """By its name on PyPI. pip's copy is installed last, and so wins."""
+        framework = self.catalog.frameworks.get(name)
+        from_conda = self.conda_entry(framework) if framework else self.entries.get(("conda", name))
+        return self.entries.get(("pypi", name)) or from_conda
 
     def require(self, entry: Entry) -> Entry:
         """Add an entry to what is already asked of its package."""
@@ -82,32 +104,37 @@ class Survey:
             return second
         if not _agree(first, second):
             message = f"{second} conflicts with {first} at {first.place}"
-            is_fork = (
+            # Old Poetry locks hold several builds of a package, and no markers to choose by.
+            if (
                 first.place.file == second.place.file
                 and first.sources
+                and not first.hashes
                 and first.coverage == "complete"
-            )
-            if is_fork:
+            ):
                 message = f"the lock has both {first} and {second}; only the first is checked"
                 fix = "Lock again with a newer tool, which records where each one applies."
                 self.report(second, "unchecked", "warning", message, fix)
             else:
                 self.report(second, "unsatisfiable", "error", message, "Make the two agree.")
             return first
-        exact = max(first, second, key=lambda entry: len(entry.version))
-        both = ",".join(dict.fromkeys(filter(None, (first.specifier, second.specifier))))
-        return replace(
-            first,
-            version=exact.version,
-            specifier=exact.specifier if exact.version else both,
-            coverage=max(first.coverage, second.coverage, key=get_args(Coverage).index),
-            extras=first.extras | second.extras,
-            url=first.url or second.url,
-            hashes=first.hashes | second.hashes,
-            sources=first.sources or second.sources,
-            build=first.build or second.build,
-            channel=first.channel or second.channel,
-        )
+        return _combined(first, second)
+
+
+def _combined(first: Entry, second: Entry) -> Entry:
+    exact = max(first, second, key=lambda entry: len(entry.version))
+    both = ",".join(dict.fromkeys(filter(None, (first.specifier, second.specifier))))
+    return replace(
+        first,
+        version=exact.version,
+        specifier=exact.specifier if exact.version and _agree(first, second) else both,
+        coverage=max(first.coverage, second.coverage, key=get_args(Coverage).index),
+        extras=first.extras | second.extras,
+        url=first.url or second.url,
+        hashes=first.hashes | second.hashes,
+        sources=first.sources or second.sources,
+        build=first.build or second.build,
+        channel=first.channel or second.channel,
+    )
 
 
 def _agree(first: Entry, second: Entry) -> bool:

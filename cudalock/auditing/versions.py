@@ -35,7 +35,8 @@ def settle(survey: Survey, entry: Entry, framework: Framework) -> Entry:
     if not (len(fitting) == 1 and is_tied):
         message = f"{entry} is not pinned, so the build that it gets can change"
         fix = "Pin it with ==, or lock the file with `cudalock init --from`."
-        if not framework.companion_of or ("pypi", framework.companion_of) not in survey.entries:
+        # A companion follows its framework, which has its own finding if it is open.
+        if not framework.companion_of:
             survey.report(entry, "unchecked", "warning", message, fix)
         if not (newest and survey.assume(f"pip takes {entry.name} {newest}")):
             return entry
@@ -64,10 +65,7 @@ def _companions(survey: Survey, framework: Framework) -> list[Entry]:
 def _fits_the_rest(survey: Survey, entry: Entry, framework: Framework, version: str) -> bool:
     """pip backtracks over what releases declare, and over nothing else."""
     if framework.companion_of:
-        parent = survey.catalog.frameworks[framework.companion_of]
-        named = survey.entries.get(("pypi", parent.pip)) or survey.entries.get(
-            ("conda", parent.conda)
-        )
+        named = survey.entry_of(framework.companion_of)
         return named is None or may_be(named, parent_range(entry.name, version))
     for other in _companions(survey, framework):
         if version not in SpecifierSet(parent_range(other.name, other.version)):

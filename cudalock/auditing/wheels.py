@@ -19,13 +19,6 @@ def provided(survey: Survey) -> dict[str, str]:
     return {name: providers[0].version for name, providers in inventory.providers.items()}
 
 
-def are_banned(survey: Survey) -> bool:
-    """Whether constraints keep cuBLAS's wheels out, so that frameworks come from elsewhere."""
-    cublas = survey.catalog.components["cublas"]
-    bounds = (survey.constraints.get(cublas.wheel_name(major)) for major in cublas.majors)
-    return all(bound and bound.specifier == "<0" for bound in bounds)
-
-
 def add_required(survey: Survey, entry: Entry, package: Package) -> None:
     catalog, build = survey.catalog, package.build
     assert build is not None
@@ -41,7 +34,7 @@ def add_required(survey: Survey, entry: Entry, package: Package) -> None:
         names = [catalog.components[name].wheel_name(build.major) for name in ranges]
         if any(("pypi", name) in survey.entries for name in names):
             return
-        message = f"{package} from PyPI needs NVIDIA's wheels, and none of them is listed"
+        message = f"{package} needs NVIDIA's wheels, and none of them is listed"
         fix = (
             "Add them. If it is from conda, check `conda list`; if not for Linux, give --platform."
         )
@@ -54,7 +47,9 @@ def add_required(survey: Survey, entry: Entry, package: Package) -> None:
         is_theirs = build.index == "pypi"
         message = f"{package} leaves {', '.join(floating)} open, so pip can mix releases"
         if not is_theirs:
-            message = f"the manifests do not say which NVIDIA wheels {package} pins"
+            message = (
+                f"the manifests do not say which NVIDIA wheels {package.name} {build.source} pins"
+            )
         fix = "Check the output of `pip freeze`, or lock it: `cudalock init --from`."
         survey.report(entry, "unchecked", "warning" if is_theirs else "note", message, fix)
 

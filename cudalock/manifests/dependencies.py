@@ -44,6 +44,7 @@ class Dependencies(Row, frozen=True):
     libraries: tuple[str, ...]
     conda_cpu: dict[str, str]
     conda_cuda: dict[str, str]
+    major_only_since: dict[str, str]
     companions: dict[str, dict[str, str]]
     pythons: dict[str, dict[str, tuple[str, ...]]]
     index_wheels: IndexWheels

@@ -17,7 +17,7 @@ from cudalock.readers import (
     uv_lock,
 )
 from cudalock.readers.documents import Document, bad_file, load
-from cudalock.readers.listing import Listing
+from cudalock.readers.listing import Listing, parse_marker
 
 _FORMATS = "`cudalock check --help` lists the formats."
 _TOML = re.compile(r"(?m)^(\[\[?[a-z][\w.-]*\]\]?[ \t]*$|[a-z-]+ = [\"\[])")
@@ -31,6 +31,8 @@ def read(path: Path) -> list[list[Listing]]:
     document = load(path / lockfile.LOCK_NAME if (path / lockfile.LOCK_NAME).is_file() else path)
     try:
         listings = _by_content(document) or [Listing(document.name)]
+        for marker in {marker for listing in listings for marker in listing.markers()} - {""}:
+            parse_marker(marker)
     except ValueError as error:
         # From packaging, about a marker, name or version that the file's own tool would refuse.
         problem = str(error).partition("\n")[0]

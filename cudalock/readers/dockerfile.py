@@ -1,6 +1,7 @@
 """Dockerfiles: the last stage's base image, and its plain pip and conda install lines."""
 
 import re
+import shlex
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,12 +13,18 @@ from packaging.utils import canonicalize_name
 from cudalock.readers import docker_syntax, entries
 from cudalock.readers.docker_syntax import Instruction, expand
 from cudalock.readers.documents import Document, bad_file, load
-from cudalock.readers.listing import Entry, Image, Listing, Place, Sources
+from cudalock.readers.listing import Entry, Image, Listing, Place
 from cudalock.readers.requirements import PipInstall
 
 _PIP = re.compile(r"(.*/)?pip[\d.]*|\$\{?PIP\w*\}?")
 _CONDA = re.compile(r"(.*/)?(conda|mamba|micromamba)")
 _CONDA_VALUES = ("-n", "--name", "-p", "--prefix", "-r", "--root-prefix", "--solver", "--clone")
+_SETTINGS = {
+    **dict.fromkeys(("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"), "--index-url"),
+    **dict.fromkeys(("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX"), "--extra-index-url"),
+    **dict.fromkeys(("PIP_FIND_LINKS", "UV_FIND_LINKS"), "--find-links"),
+    "UV_TORCH_BACKEND": "--torch-backend",
+}
 _OTHER_INSTALLS = re.compile(r"\b(uv sync|uv add|(poetry|pdm|pipenv|pixi) (install|sync|add))\b")
 _SYSTEM_CUDA = re.compile(
     r"(?i)\b(apt|apt-get|yum|dnf|dpkg|wget|curl|tar)\b.*(cuda|cudnn|libcu[bfrs])"
@@ -119,7 +126,11 @@ class _Reader:
             text = " ".join(words)
             if _SYSTEM_CUDA.search(text):
                 self._alter_image()
-            if other := _OTHER_INSTALLS.search(text):
+            if setting := re.search(r"pip3? config set \w+\.([\w-]+) (.*)", text):
+                self._stage.variables[f"PIP_{setting[1].upper().replace('-', '_')}"] = setting[2]
+            elif words[0] == "export":
+                self._set(replace(step, text=shlex.join(words[1:])))
+            elif other := _OTHER_INSTALLS.search(text):
                 self._skip(step, f"`{other[0]}` is not followed", "Give its lock to `check` too.")
             elif re.search(r"\b(if|then|else|elif|case|for|do)\b", words[0]) and any(
                 _PIP.fullmatch(word) or _CONDA.fullmatch(word) for word in words
@@ -150,15 +161,13 @@ class _Reader:
     def _pip(
         self, arguments: list[str], settings: dict[str, str], place_of: Callable[[str], Place]
     ) -> None:
-        def setting(name: str) -> tuple[str, ...]:
-            return tuple(
-                f"{settings.get(f'PIP_{name}', '')} {settings.get(f'UV_{name}', '')}".split()
-            )
-
+        options = [
+            f"{option}={value}"
+            for name, option in _SETTINGS.items()
+            for value in settings.get(name, "").split()
+        ]
         install = PipInstall(self._stage.listing, self._locate)
-        index = "".join(setting("INDEX_URL")[:1])
-        install.sources = Sources(index, setting("EXTRA_INDEX_URL"), setting("FIND_LINKS"))
-        install.read_arguments(arguments, place_of)
+        install.read_arguments([*options, *arguments], place_of)
         found = [replace(entry, sources=install.sources) for entry in install.entries]
         self._install(found, upgrades=install.upgrades)
 
@@ -184,7 +193,11 @@ class _Reader:
                     listing.unread += file.unread
                     listing.platform = listing.platform or file.platform
             elif not word.startswith("-"):
-                found.append(entries.conda_spec(word, place_of(word)))
+                try:
+                    found.append(entries.conda_spec(word, place_of(word)))
+                except ValueError:
+                    fix = "Give its variables defaults with ARG."
+                    listing.skip(place_of(word), f"{word!r} is not a conda package", fix)
         first = channels[0] if len(channels) == 1 else ""
         # Channels belong to their own command, so the ones of the last large install count.
         if len(channels) > len(listing.channels):
@@ -221,6 +234,9 @@ class _Reader:
 def _satisfies(old: Entry, new: Entry) -> bool:
     if new.url or new.extras - old.extras:
         return False
-    if new.ecosystem == "conda" or not old.version:
+    if new.ecosystem == "conda":
         return not new.specifier
+    if not old.version:
+        # The earlier install took the newest release, which meets any lower bound.
+        return all(clause.operator in (">", ">=") for clause in SpecifierSet(new.specifier))
     return SpecifierSet(new.specifier).contains(old.version, prereleases=True)

@@ -39,8 +39,11 @@ class _Loader(Composer, yaml.CBaseLoader):
         Composer.__init__(self)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        if len(mapping) < len(node.value):
+            raise yaml.MarkedYAMLError(problem="a key is repeated", problem_mark=node.start_mark)
         # msgspec takes only plain keys.
-        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+        return {str(key): value for key, value in mapping.items()}
 
     def construct_scalar(self, node: Any) -> _Text:
         text = _Text(node.value)
@@ -93,7 +96,7 @@ class Document:
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             problem = f"not valid YAML: {getattr(error, 'problem', error)}"
-            fix = "Correct it. YAML is indented with spaces, not tabs."
+            fix = "Correct it; note that YAML is indented with spaces, not tabs."
             raise bad_file(self.at(mark.line + 1 if mark else 1), problem, fix) from None
 
     def toml(self) -> dict[str, Any]:
@@ -125,9 +128,11 @@ def load(path: Path) -> Document:
     if len(data) > SIZE_LIMIT:
         problem = f"a file may be at most {SIZE_LIMIT >> 20} MiB"
         raise bad_file(whole, problem, "Check that it is the right file.")
+    fix = "Save it as UTF-8. PowerShell's > writes UTF-16: use `| Out-File -Encoding utf8`."
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        fix = "Save it as UTF-8. PowerShell's > writes UTF-16: use `| Out-File -Encoding utf8`."
         raise bad_file(whole, "the encoding is not UTF-8", fix) from None
+    if "\0" in text:
+        raise bad_file(whole, "it holds NUL bytes, so it is not UTF-8 text", fix)
     return Document(path, re.sub(r"\r\n?", "\n", text))

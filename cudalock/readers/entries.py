@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from urllib.parse import unquote
 
-from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
@@ -93,13 +92,6 @@ def with_extras(marker: str, active: Collection[str]) -> str:
 
     marker = _EXTRA.sub(lambda match: decided(match[2], match[1] == "!"), marker)
     return _MEMBER.sub(lambda match: decided(match[1], bool(match[2])), marker)
-
-
-def checked_marker(marker: str) -> str:
-    """Raises ValueError for what is not one."""
-    if marker:
-        Marker(marker)
-    return marker
 
 
 def installable_on(files: Collection[str]) -> set[str]:

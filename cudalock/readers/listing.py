@@ -119,6 +119,9 @@ class Listing:
     def entries_for(self, target: Target) -> Iterator[Entry]:
         return (entry for entry in self.entries if holds(entry.marker, target))
 
+    def markers(self) -> set[str]:
+        return {entry.marker for entry in self.entries}
+
     def skip(self, place: Place, message: str, fix: str, severity: Severity = "warning") -> None:
         self.unread.append(place.finding("unchecked", severity, message, fix))
 
@@ -128,11 +131,12 @@ interpreter = cache(Interpreter)
 
 @cache
 def holds(marker: str, target: Target) -> bool:
-    return not marker or interpreter(target).applies(_with_marker(marker))
+    return not marker or interpreter(target).applies(parse_marker(marker))
 
 
 @cache
-def _with_marker(marker: str) -> Requirement:
+def parse_marker(marker: str) -> Requirement:
+    """As the marker of a requirement. Raises ValueError for what is not one."""
     return Requirement(f"name; {marker}")
 
 

@@ -38,7 +38,8 @@ def _listing(
             )
         else:
             entry = entries.pinned(package.name, package.version, place)
-            entry = replace(entry, sources=Sources(index=package.url))
+            hashes = entries.digests(filter(None, [package.sha256]))
+            entry = replace(entry, sources=Sources(index=package.url), hashes=hashes)
         found.append(entry)
     target = environment.target
     return Listing(

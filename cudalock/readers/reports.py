@@ -6,15 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
 from cudalock.readers import entries
 from cudalock.readers.documents import Document
 from cudalock.readers.listing import Entry, Listing, Place
 
 # `name version`, with conda's build and channel or pip's location after it.
-_ROW = re.compile(r"([\w.-]+)\s+(\d\S*)(?:\s+(\S+))?(?:\s+(\S+))?(?:\s.*)?")
-_EXPORTED = re.compile(r"([\w.-]+)=(\d[^=\s]*)(?:=([^=\s]+))?()")
+_ROW = re.compile(r"(\w[\w.-]*)\s+(\d\S*)(?:\s+(\S+))?(?:\s+(\S+))?(?:\s.*)?")
+_EXPORTED = re.compile(r"(\w[\w.-]*)=(\d[^=\s]*)(?:=([^=\s]+))?()")
 _PLATFORM = re.compile(r"(?m)^#\s*platform:\s*(\S+)")
 _DECORATION = re.compile(
     r"(?i)#.*|(package|name)\s+version.*|[-─\s]*|list of packages.*|\[notice\].*|warning:.*"
@@ -106,7 +105,7 @@ def read_collect_env(document: Document) -> list[Listing]:
         elif "+" not in version and cuda == "None":
             version += "+cpu"
         place = document.find(r"(?i)PyTorch version")
-        found["pypi", canonicalize_name("torch")] = _installed("torch", version, "", "", place)
+        found["pypi", "torch"] = _installed("torch", version, "", "", place)
     system = " ".join(stated("(?:OS|Python platform)", "(.*)")).lower()
     platforms = {"windows": "win-64", "macos": "osx-arm64", "aarch64": "linux-aarch64"}
     listing = Listing(

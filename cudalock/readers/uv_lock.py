@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct
@@ -50,11 +51,17 @@ class _Variant(Listing):
     # As markers spell them, such as extra-4-demo-gpu.
     active: tuple[str, ...] = ()
 
+    def markers(self) -> set[str]:
+        edges = list(self.roots)
+        for package, _ in chain(*self.nodes.values()):
+            edges += chain(package.dependencies, *package.optional_dependencies.values())
+        return {edge.marker for edge in edges}
+
     def entries_for(self, target: Target) -> Iterator[Entry]:
         reached: dict[Entry, set[str]] = {}
         edges = list(self.roots)
         for edge in edges:
-            if not holds(entries.with_extras(edge.marker, self.active), target):
+            if edge.marker and not holds(entries.with_extras(edge.marker, self.active), target):
                 continue
             for package, entry in self.nodes.get(edge.name, ()):
                 if edge.version in ("", package.version) and edge.source in ({}, package.source):
@@ -64,7 +71,9 @@ class _Variant(Listing):
                     for extra in set(edge.extra) - extras:
                         edges += package.optional_dependencies.get(extra, ())
                     extras.update(edge.extra)
-        found = (replace(entry, extras=frozenset(extras)) for entry, extras in reached.items())
+        found = (
+            replace(e, extras=frozenset(extras)) if extras else e for e, extras in reached.items()
+        )
         return iter(sorted(found, key=lambda entry: entry.place.line))
 
 

@@ -81,7 +81,8 @@ def _shortfall(
     if soname and shipped and soname not in shipped:
         problem = f"loads {soname}, but {holder} ships {', '.join(sorted(shipped))}"
     elif not is_accepted:
-        problem = f"needs {catalog.components[name].title} {wanted}, but {holder} has {version}"
+        asked = f"=={pin}" if (pin := demands.exact_pin(wanted)) else wanted
+        problem = f"needs {catalog.components[name].title} {asked}, but {holder} has {version}"
     else:
         return
     yield Finding("missing-library", "error", f"{build} {problem}", package=build.package)

@@ -7,7 +7,7 @@ from cudalock.inventory import Inventory, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.schema import Release
-from cudalock.model import Finding, Severity, numbers
+from cudalock.model import Finding, Severity, numbers, starts_with
 
 
 def duplicates(inventory: Inventory) -> Iterator[Finding]:
@@ -20,6 +20,8 @@ def duplicates(inventory: Inventory) -> Iterator[Finding]:
         also = f"; so are {', '.join(p.component.title for p, _ in more)}" if more else ""
         message = f"{first.component.title} is installed twice, by {first} and {other}{also}"
         fix = "Take the packages that use CUDA all from conda or all from pip."
+        if first.package.ecosystem == other.package.ecosystem:
+            fix = "Keep one, and use builds of the same CUDA throughout."
         yield Finding("duplicate-library", "error", message, fix, other.package.name)
 
 
@@ -92,7 +94,8 @@ def release_skew(inventory: Inventory) -> Iterator[Finding]:
                 continue
             if expected:
                 yield from _skew(inventory, release, provider)
-            else:
+            # Before it had a wheel, a tool was a part of nvcc with no version of its own.
+            elif release.major in component.majors or component.kind != "tool":
                 message = f"no source gives the {component.title} version of CUDA {release.version}"
                 yield Finding("unchecked", "warning", message, package=provider.package.name)
 
@@ -110,5 +113,11 @@ def _skew(inventory: Inventory, release: Release, provider: Provider) -> Iterato
     elif component.name == "nvcc" and version[0] != expected[0]:
         yield Finding("compiler-mismatch", "warning", message, package=owner)
     elif component.kind != "tool" or version < expected:
-        # Many such mixtures link. The ones known not to are other rules' errors.
-        yield Finding("release-skew", "warning", message, package=owner)
+        # Many such mixtures link, and the ones known not to are other rules' errors. conda's own
+        # metapackages mix the releases of one series.
+        series = inventory.catalog.releases_within(release.series)
+        is_usual = provider.package.ecosystem == "conda" and any(
+            starts_with(other.components.get(component.name, ""), provider.version)
+            for other in series
+        )
+        yield Finding("release-skew", "note" if is_usual else "warning", message, package=owner)

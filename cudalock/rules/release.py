@@ -35,7 +35,7 @@ def _candidates(inventory: Inventory) -> list[Release]:
     majors = majors or [major for p in inventory.packages if (major := inventory.major_of(p))]
     if majors:
         return catalog.releases_within(str(Counter(majors).most_common(1)[0][0]))
-    return [release for release in catalog.releases if _agreement(inventory, release)]
+    return [r for r in catalog.releases if inventory.providers and _agreement(inventory, r)]
 
 
 def _agreement(inventory: Inventory, release: Release) -> int:
