@@ -46,24 +46,26 @@ class Screen:
         """The offers that the needs allow, best first, before any objection."""
         key = name, frozenset(need.specifier for need in needs if need.specifier)
         if key not in self._matches:
-            self._matches[key] = Lazy(self._matching(name, combined(needs)))
+            self._matches[key] = self._matching(name, combined(needs))
         return self._matches[key]
 
-    def _matching(self, name: str, specifier: SpecifierSet) -> Iterable[Offer]:
+    def _matching(self, name: str, specifier: SpecifierSet) -> Lazy[Offer]:
         component, framework = self._catalog.wheel_component(name), self.gpu_framework(name)
         wheels_only = bool(component) or (
             framework is not None and self._catalog.carries_build(name)
         )
-        offers = select(self.shelf.offers(name, self.release), specifier, wheels_only=wheels_only)
-        if framework and not _only_allows_older(specifier, Version(framework.since)):
-            since = Version(framework.since)
-            return takewhile(lambda offer: offer.version >= since, offers)
+        listed, since = self.shelf.offers(name, self.release), framework and framework.since
+        # The screens of all releases share this.
+        offers = self.context.repository.once(
+            (listed, specifier, wheels_only, since),
+            lambda: Lazy(
+                _recent(select(listed, specifier, wheels_only=wheels_only), specifier, since)
+            ),
+        )
         if component and self.release and component.kind != "independent":
             # The release's own version, and for a tool the nearest after it.
             own = numbers(self.release.components.get(component.name, ""))
-            return sorted(
-                offers, key=lambda offer: (offer.version.release != own, offer.version.release)
-            )
+            return Lazy(sorted(offers, key=lambda o: (o.version.release != own, o.version.release)))
         return offers
 
     def name_objection(self, name: str) -> Finding | None:
@@ -183,6 +185,9 @@ class Screen:
         }
 
 
-def _only_allows_older(specifier: SpecifierSet, since: Version) -> bool:
-    """Whether the ranges leave nothing from `since` on, so that an old release is really meant."""
-    return (specifier & f">={since}").is_unsatisfiable()
+def _recent(offers: Iterable[Offer], specifier: SpecifierSet, since: str | None) -> Iterable[Offer]:
+    """Those from `since` on, unless the ranges leave none: then an old release is meant."""
+    if not since or (specifier & f">={since}").is_unsatisfiable():
+        return offers
+    oldest = Version(since)
+    return takewhile(lambda offer: offer.version >= oldest, offers)

@@ -1,7 +1,6 @@
 """The wheels that a spec can draw on, and what each of them is."""
 
 import re
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -12,6 +11,7 @@ from cudalock.manifests.schema import HASH_DIGITS, Build, Release
 from cudalock.model import CPU, Target
 from cudalock.net.remote_zip import remote_zip
 from cudalock.pypi.interpreter import Interpreter
+from cudalock.pypi.lazy import Lazy
 from cudalock.pypi.metadata import Metadata
 from cudalock.pypi.pages import File
 from cudalock.pypi.versions import Offer, offers_on
@@ -45,7 +45,7 @@ class Shelf:
     def files(self, name: str) -> tuple[File, ...]:
         return self._repository.files(self.index_of(name), name)
 
-    def offers(self, name: str, release: Release | None) -> Iterable[Offer]:
+    def offers(self, name: str, release: Release | None) -> Lazy[Offer]:
         """Newest first, with the release's variant on PyTorch's index if the spec enables that."""
         context, index = self._context, self.index_of(name)
         usual = self._repository.once(
@@ -64,7 +64,7 @@ class Shelf:
         usable = [offer for offer in usual if offer.has_wheel]
         ranked = [*usual, *own] if context.catalog.framework_of(name) else [*usual, *own, *usable]
         by_version = {offer.version: offer for offer in ranked}
-        return [by_version[version] for version in sorted(by_version, reverse=True)]
+        return Lazy(by_version[version] for version in sorted(by_version, reverse=True))
 
     def metadata(self, name: str, version: Version, file: File) -> Metadata:
         spec = self._context.spec

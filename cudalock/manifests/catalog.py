@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
@@ -30,6 +30,7 @@ CONDA_MONOLITH = "cudatoolkit"
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?-?(1\d)[x\d]?(?:-|$)")
 
 
+@cache
 def major_in_name(name: str) -> int | None:
     """The CUDA major in names such as cudf-cu12, cupy-cuda12x and jax-cuda12-plugin."""
     match = _MAJOR_IN_NAME.search(name)
@@ -40,7 +41,8 @@ class Catalog:
     """The shipped manifests, or the user's refreshed ones. Each file loads on first use."""
 
     def __init__(self, own_folder: Path | None = None) -> None:
-        self.own_folder = self._own_folder = own_folder
+        self.own_folder = own_folder
+        self._within: dict[str, list[Release]] = {}
 
     @cached_property
     def naming(self) -> Components:
@@ -60,7 +62,7 @@ class Catalog:
 
     @cached_property
     def toolkit_rows(self) -> list[ToolkitRow]:
-        scraped = store.newest_scraped(self._own_folder, "toolkits", ToolkitRow).rows
+        scraped = store.newest_scraped(self.own_folder, "toolkits", ToolkitRow).rows
         return [*scraped, *store.read_curated("toolkits", CuratedToolkits).toolkit]
 
     @cached_property
@@ -71,9 +73,12 @@ class Catalog:
         """Learn, for this run, of releases that are newer than the manifests."""
         self.toolkit_rows.extend(rows)
         self.releases = toolkits.merge(self.toolkit_rows)
+        self._within.clear()
 
     def releases_within(self, prefix: str) -> list[Release]:
-        return [release for release in self.releases if starts_with(release.version, prefix)]
+        if prefix not in self._within:
+            self._within[prefix] = [r for r in self.releases if starts_with(r.version, prefix)]
+        return [*self._within[prefix]]
 
     def disagreements(self, releases: Iterable[Release]) -> Iterator[Finding]:
         for release in releases:
@@ -145,7 +150,7 @@ class Catalog:
     @cached_property
     def builds(self) -> dict[tuple[str, str, str], Build]:
         """PyPI's builds by package, version and platform."""
-        rows = store.newest_scraped(self._own_folder, "builds", Build).rows
+        rows = store.newest_scraped(self.own_folder, "builds", Build).rows
         return {(row.package, row.version, row.platform): row for row in rows}
 
     def builds_of(self, framework: Framework, platform: str) -> Iterator[Build]:
@@ -160,7 +165,7 @@ class Catalog:
     @cached_property
     def providers(self) -> dict[str, list[ProviderRow]]:
         by_component = defaultdict(list)
-        for row in store.newest_scraped(self._own_folder, "providers", ProviderRow).rows:
+        for row in store.newest_scraped(self.own_folder, "providers", ProviderRow).rows:
             by_component[row.component].append(row)
         return by_component
 
