@@ -74,9 +74,7 @@ def doctor(
             "unchecked", "warning", f"nothing was checked: {error.path} {error}", RELOCK
         )
         return Diagnosis(installation.prefix, "", host, [], [finding])
-    # Where the files show a fault, a rule's forecast of the same adds nothing.
-    shown = {(finding.code, finding.package) for finding in seen if finding.severity == "error"}
-    ruled = [f for f in rules.audit(inventory, facts={}) if (f.code, f.package) not in shown]
+    ruled = [f for f in rules.audit(inventory, facts={}) if not _is_among(f, seen)]
     findings = [
         *(*seen, *map(remedies.completed, ruled), *installation.findings),
         *_about_the_host(inventory, idle, host),
@@ -89,6 +87,12 @@ def doctor(
     return Diagnosis(
         installation.prefix, cuda, host, loading.winners(), list(dict.fromkeys(findings))
     )
+
+
+def _is_among(forecast: Finding, seen: list[Finding]) -> bool:
+    """Where the files show a fault, a rule's forecast of the same adds nothing."""
+    errors = (f for f in seen if f.severity == "error" and f.code == forecast.code)
+    return any(forecast.package in error.message.split() for error in errors)
 
 
 def _judged(processes: Processes) -> tuple[Inventory, list[Package]]:

@@ -127,8 +127,9 @@ class _Explainer:
 
 def _installs(found: Availability) -> str:
     """The oldest version of each package that has it, which is nearest to what is installed."""
+    installers = {"pypi": "pip", "conda": "conda"}
     commands = [
-        f"  {'pip' if holder.ecosystem == 'pypi' else 'conda'} install {holder.package}=={holder.has[0]}"
+        f"  {installers[holder.ecosystem]} install {holder.package}=={holder.has[0]}"
         for holder in found.holders
         if holder.has
     ]

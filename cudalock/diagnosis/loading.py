@@ -13,7 +13,7 @@ from cudalock.linking.loader import Failure, Loaded
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
 from cudalock.model import Finding, Severity
-from cudalock.rules.breaks import Break, first_with, graded, some
+from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
 
 _VARIABLES = ("LD_LIBRARY_PATH", "LD_PRELOAD")
 
@@ -181,9 +181,8 @@ class Loading:
             owner = f" of {found.provider}" if found.provider else ""
             lack = f"{_tidy(supplier)}{owner} lacks; {why(supplier)} picks that copy"
         code = "missing-symbol" if component_of(found.soname) or failure.symbols else "abi-mismatch"
-        return Finding(
-            code, severity, f"{who} needs {some(found.symbols)}, which {lack}", fix, name
-        )
+        message = f"{who} needs {some(found.symbols, SYMBOLS_SHOWN)}, which {lack}"
+        return Finding(code, severity, message, fix, name)
 
     def _restore(self, failure: Failure) -> str:
         paths = self._stack.own.get(failure.library, ())

@@ -42,7 +42,12 @@ class Remedies:
         """Removing a package deletes the files that it shares, so the other is restored."""
         release = self._inventory.release
         major = release.major if release else None
-        *others, kept = sorted(packages, key=lambda p: self._inventory.major_of(p) == major)
+
+        def fitness(package: Package) -> tuple[bool, bool]:
+            uses_gpu = bool(package.build and package.build.uses_cuda)
+            return self._inventory.major_of(package) == major, uses_gpu
+
+        *others, kept = sorted(packages, key=fitness)
         return " && ".join([*map(self.remove, others), self.install(kept, again=True)])
 
     def run(self, program: str = "python") -> str:

@@ -201,9 +201,10 @@ class Elf:
 
     def _string(self, offset: int) -> str:
         """Read alone, since the whole table can take 100 MB."""
-        if self._strings is None or offset >= self._strings.size:
+        table = self._strings
+        if table is None or offset >= table.size or table.offset + table.size > self._size:
             raise ValueError(offset)
-        self._file.seek(self._strings.offset + offset)
+        self._file.seek(table.offset + offset)
         chunk = self._file.read(256)
         if b"\0" not in chunk:
             chunk += self._file.read(_LONGEST_PATH)

@@ -13,7 +13,8 @@ from cudalock.manifests import link_names
 from cudalock.manifests.links import links_of
 from cudalock.model import Severity, numbers
 
-_SYMBOLS_SHOWN = 3
+# The loader names only one, in an order of its own, and users look for that one.
+SYMBOLS_SHOWN = 24
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Break:
         return f"{self.path.rpartition('/')[2]} of {self.package}"
 
 
-def some(names: Iterable[str], shown: int = _SYMBOLS_SHOWN) -> str:
+def some(names: Iterable[str], shown: int = 3) -> str:
     listed = list(names)
     more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
     return ", ".join(listed[:shown]) + more

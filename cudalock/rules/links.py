@@ -7,7 +7,7 @@ from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import Library, links_of
 from cudalock.model import Finding
-from cudalock.rules.breaks import Break, first_with, graded, some
+from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
 
 Facts = Mapping[Package, list[Library]]
 
@@ -98,7 +98,10 @@ def unlinked(
     ):
         provider = found.provider
         if found.symbols:
-            code, lack = "missing-symbol", f"{some(found.symbols)}, which {found.soname} of"
+            code, lack = (
+                "missing-symbol",
+                f"{some(found.symbols, SYMBOLS_SHOWN)}, which {found.soname} of",
+            )
             lack += f" {provider} lacks"
         else:
             code = "missing-library"

@@ -3,6 +3,9 @@ import shutil
 
 import pytest
 
+from cudalock.linking import search
+from tests.linking.miniature import Miniature
+from tests.linking.prefix import Prefix
 from tests.linking.toolchain import Toolchain
 
 
@@ -13,3 +16,19 @@ def gcc(tmp_path_factory):
     if not shutil.which("gcc"):
         pytest.skip("gcc is not installed")
     return Toolchain(tmp_path_factory.mktemp("gcc"))
+
+
+@pytest.fixture(autouse=True)
+def _no_system_toolkit(monkeypatch, tmp_path):
+    """The model must not find the CUDA or the driver of the computer that runs the tests."""
+    monkeypatch.setattr(search, "SYSTEM_CACHE", tmp_path / "ld.so.cache")
+
+
+@pytest.fixture
+def prefix(tmp_path):
+    return Prefix(tmp_path / "env")
+
+
+@pytest.fixture
+def cuda(gcc):
+    return Miniature(gcc)

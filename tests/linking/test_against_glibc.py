@@ -6,9 +6,11 @@ import re
 import shutil
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
+from cudalock.linking import search
 from cudalock.linking.files import Files
 from cudalock.linking.loader import Process
 from cudalock.linking.search import host_settings
@@ -141,6 +143,7 @@ def subjects(failure):
 
 
 def test_the_model_agrees_with_the_loader(pool, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "SYSTEM_CACHE", Path("/etc/ld.so.cache"))
     outcomes, routes = Counter(), Counter()
     for seed in range(LAYOUTS):
         root, chance = tmp_path / str(seed), random.Random(seed)

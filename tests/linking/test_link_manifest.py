@@ -1,0 +1,158 @@
+"""The shipped link facts, the rule that reads them, and the scraper that writes them."""
+
+import zlib
+from dataclasses import replace
+
+import pytest
+
+from cudalock import rules
+from cudalock.inventory import Inventory, Package
+from cudalock.manifests import demands, store
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.links import read_links
+from cudalock.model import Target
+from cudalock.rules import links
+from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
+from tests.support.world import LINUX
+
+CATALOG = Catalog()
+
+
+def inventory(*pins, platform="linux-64"):
+    packages = []
+    for pin in pins:
+        *ecosystem, name, version = pin.split()
+        build = None if ecosystem else CATALOG.builds.get((name, version, platform))
+        packages.append(Package("conda" if ecosystem else "pypi", name, version, build))
+    return Inventory(CATALOG, Target("3.11", platform, "2.28"), tuple(packages), None)
+
+
+@pytest.mark.parametrize(
+    ("needer", "too_old", "enough", "symbol"),
+    [
+        (
+            "nvidia-cusolver-cu12 11.7.5.82",
+            "nvidia-cublas-cu12 12.8.4.1",
+            "nvidia-cublas-cu12 12.9.1.4",
+            "cublasSetEnvironmentMode",
+        ),
+        (
+            "nvidia-cusparse-cu12 12.5.10.65",
+            "conda libnvjitlink 12.6.85",
+            "conda libnvjitlink 12.9.86",
+            NEW_SYMBOL,
+        ),
+        (
+            "torch 2.8.0",
+            "nvidia-cuda-runtime-cu12 12.4.127",
+            "nvidia-cuda-runtime-cu12 12.8.90",
+            "cudaGetDriverEntryPointByVersion",
+        ),
+        (
+            "torch 2.0.1",
+            "conda cudatoolkit 11.2.2",
+            "conda cudatoolkit 11.7.1",
+            "cusparseSpSM_analysis",
+        ),
+    ],
+)
+def test_known_failures_are_predicted_with_no_download(needer, too_old, enough, symbol):
+    (finding,) = (f for f in rules.audit(inventory(needer, too_old)) if symbol in f.message)
+    assert (finding.code, finding.severity) == ("missing-symbol", "error")
+    assert finding.fix.startswith(f"Use {too_old.split()[-2]} ")
+    assert list(links.unlinked(inventory(needer, enough))) == []
+
+
+def test_an_absent_library_is_a_fault_only_of_a_complete_inventory():
+    alone = inventory("nvidia-cusparse-cu12 12.5.10.65")
+    assert list(links.unlinked(alone)) == []
+    (finding,) = links.unlinked(alone, complete=True)
+    assert (finding.severity, "libnvJitLink.so.12" in finding.message) == ("error", True)
+
+
+def test_what_the_manifests_lack_is_named_and_not_judged():
+    unknown = inventory(
+        "nvidia-cusparse-cu12 12.5.10.65", "nvidia-nvjitlink-cu12 12.99.1", "numpy 2.0"
+    )
+    assert list(links.unlinked(unknown, complete=True)) == []
+    assert links.coverage(unknown) == links.Coverage(1, 0, ("nvidia-nvjitlink-cu12",))
+    known = links.coverage(
+        inventory("nvidia-cusparse-cu12 12.5.10.65", "nvidia-nvjitlink-cu12 12.9.86")
+    )
+    assert (known.libraries, known.symbols > 0, known.unchecked) == (2, True, ())
+
+
+def test_another_index_or_system_has_other_binaries():
+    mixed = inventory("torch 2.8.0", "nvidia-cuda-runtime-cu12 12.4.127")
+    torch, runtime = mixed.packages
+    elsewhere = replace(torch, build=CATALOG.pytorch_index.builds[-1].as_build("linux-64"))
+    assert list(links.unlinked(replace(mixed, packages=(elsewhere, runtime)))) == []
+    assert list(links.unlinked(replace(mixed, target=Target("3.11", "win-64", "2.28")))) == []
+
+
+def test_every_torch_links_with_its_own_pins():
+    compared = 0
+    for build in CATALOG.builds.values():
+        if build.package == "torch" and build.major and build.platform.startswith("linux"):
+            pins = [
+                f"{CATALOG.components[name].wheel_name(build.major)} {pin}"
+                for name, specifier in demands.declared_ranges(CATALOG, build).items()
+                if (pin := demands.exact_pin(specifier))
+            ]
+            own = inventory(f"torch {build.version}", *pins, platform=build.platform)
+            assert list(links.unlinked(own)) == []
+            compared += links.coverage(own).symbols
+    assert compared > 10_000
+
+
+def test_the_manifests_are_small():
+    files = [path for path in store.SHIPPED.rglob("*") if path.is_file()]
+    assert sum(len(zlib.compress(path.read_bytes())) for path in files) < 5_000_000
+
+
+def test_scraping_is_incremental_and_shares_identical_files(
+    project, world, cuda, server, monkeypatch, tmp_path
+):
+    (tmp_path / "shipped").mkdir()
+    for path in store.SHIPPED.iterdir():
+        if path.name != "links.json":
+            (tmp_path / "shipped" / path.name).symlink_to(path)
+    monkeypatch.setattr(store, "SHIPPED", tmp_path / "shipped")
+    names = "nvidia-nvjitlink-cu12", "nvidia-cusparse-cu12", "libnvfatbin"
+    for version in ("12.98.1", "12.98.2"):
+        world.pypi(names[0], version, files={JITLINK: cuda.jitlink.read_bytes()}, tags=(LINUX,))
+    world.pypi(names[1], "12.98.3", files={CUSPARSE: cuda.cusparse.read_bytes()}, tags=(LINUX,))
+    fatbin = cuda.gcc.cuda("libnvfatbin.so.12", ["nvFatbinCreate"]).read_bytes()
+    world.conda(
+        names[2],
+        "12.98.4",
+        files={"lib/libnvfatbin.so.12": fatbin, "lib/stubs/libnvfatbin.so": fatbin},
+    )
+    server.put("/conda-forge/linux-aarch64/repodata.json", b"{}")
+
+    def scrape():
+        server.requests.clear()
+        result = project.run("manifests", "links", *names, "-o", "out", "--json")
+        return (
+            result.status,
+            result.json["changed"],
+            {p.rpartition("/")[2] for p in server.asked_for(r"whl$|conda$")},
+        )
+
+    server.fail("12.98.3.*whl", 403, times=1)
+    assert scrape()[:2] == (3, 3)
+    assert scrape() == (0, 1, {f"nvidia_cusparse_cu12-12.98.3-{LINUX}.whl"})
+    written = (project.folder / "out/links.json").read_bytes()
+    assert scrape() == (0, 0, set())
+    assert (project.folder / "out/links.json").read_bytes() == written
+
+    found = read_links(project.folder / "out")
+    by_version = {row.version: found.libraries(row) for row in found.manifest.rows}
+    assert (len(by_version), len(found.manifest.files)) == (4, 3)
+    (cusparse,) = by_version["12.98.3"]
+    assert cusparse.imports == {"libnvJitLink.so.12": {NEW_SYMBOL}}
+    assert (cusparse.exports, cusparse.runpath) == (
+        {"cusparseCreate"},
+        "$ORIGIN/../../nvjitlink/lib",
+    )
+    assert [library.path for library in by_version["12.98.4"]] == ["lib/libnvfatbin.so.12"]
