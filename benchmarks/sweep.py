@@ -19,9 +19,9 @@ from benchmarks.tools import TOOLS, VARIABLES
 from cudalock import emit
 from cudalock.errors import Unsatisfiable
 from cudalock.lockfile import Environment
-from cudalock.locking import refusal
-from cudalock.locking.assemble import assemble
 from cudalock.locking.context import Budget, Context
+from cudalock.locking.reasons import refusal
+from cudalock.locking.record.assemble import assemble
 from cudalock.locking.search import Search
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from cudalock import rules
 from cudalock.errors import Unsatisfiable
 from cudalock.inventory import Inventory, Package
-from cudalock.locking import conflicts
 from cudalock.locking.context import Context
-from cudalock.locking.needs import FIRST_MAJOR_WITH_NVCC_WHEEL
-from cudalock.locking.screening import Screen
-from cudalock.locking.shelf import Shelf
-from cudalock.locking.wheel_source import WheelSource
+from cudalock.locking.reasons import conflicts
+from cudalock.locking.wheels.needs import FIRST_MAJOR_WITH_NVCC_WHEEL
+from cudalock.locking.wheels.screen import Screen
+from cudalock.locking.wheels.shelf import Shelf
+from cudalock.locking.wheels.source import WheelSource
 from cudalock.manifests import demands
 from cudalock.manifests.schema import Release
 from cudalock.model import Finding
@@ -22,8 +22,8 @@ from cudalock.pypi import solver
 from cudalock.pypi.solver import Choice, Need, Solution, combined
 
 if TYPE_CHECKING:
-    from cudalock.locking.conda_side import Wish
-    from cudalock.locking.prefix import Prefix
+    from cudalock.locking.channels.prefix import Prefix
+    from cudalock.locking.channels.solving import Wish
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ def _wheel_packages(source: WheelSource, solution: Solution) -> Iterator[Package
 
 def _with_conda(context: Context, release: Release | None) -> tuple[WheelSource, Solution]:
     """conda first, then the wheels on top; and round again while the wheels need other versions."""
-    from cudalock.locking.conda_side import CondaSide
+    from cudalock.locking.channels.solving import CondaSide
 
     conda = CondaSide(context, release)
     granted: list[Wish] = []
@@ -120,8 +120,8 @@ def _wishes(
     source: WheelSource, solution: Solution, prefix: "Prefix"
 ) -> Iterator[tuple[str, "Wish"]]:
     """What conda must change for these wheels, by Python distribution or by component."""
-    from cudalock.locking.conda_pins import conda_range
-    from cudalock.locking.conda_side import Wish
+    from cudalock.locking.channels.pins import conda_range
+    from cudalock.locking.channels.solving import Wish
 
     catalog = source.screen.context.catalog
     for name, choice in solution.choices.items():

@@ -12,9 +12,10 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput, Unsatisfiable
 from cudalock.lockfile import LOCK_NAME, Environment, Lock, read_lock
-from cudalock.locking import fixes, held_back, newer_releases, outputs, preferences, refusal
-from cudalock.locking.assemble import assemble
+from cudalock.locking import newer_releases, outputs, preferences
 from cudalock.locking.context import Budget, Context, Preferences
+from cudalock.locking.reasons import fixes, held_back, refusal
+from cudalock.locking.record.assemble import assemble
 from cudalock.locking.search import Search
 from cudalock.locking.staleness import default_folder
 from cudalock.manifests.catalog import Catalog

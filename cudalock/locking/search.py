@@ -11,10 +11,10 @@ from packaging.version import Version
 from cudalock.errors import Unsatisfiable
 from cudalock.locking.attempt import Attempt, attempt, solve_wheels
 from cudalock.locking.context import Context, OutOfTime
-from cudalock.locking.needs import framework_need
-from cudalock.locking.screening import Screen
-from cudalock.locking.shelf import Shelf
-from cudalock.locking.wheel_source import WheelSource
+from cudalock.locking.wheels.needs import framework_need
+from cudalock.locking.wheels.screen import Screen, Unscreened
+from cudalock.locking.wheels.shelf import Shelf
+from cudalock.locking.wheels.source import WheelSource
 from cudalock.manifests.schema import Release
 from cudalock.model import CPU, Finding, numbers
 from cudalock.spec import Listed
@@ -47,11 +47,11 @@ class Search:
             return [None]
         releases: list[Release | None] = [*context.catalog.releases_within(spec.cuda or "")]
         if spec.uses_conda:
-            from cudalock.locking.conda_side import CondaSide
+            from cudalock.locking.channels.screen import CondaScreen
 
-            releases = [r for r in releases if not CondaSide(context, r).listed_misfits()]
+            releases = [r for r in releases if not CondaScreen(context, r).listed_misfits()]
             if spec.source == "conda":
-                releases = [r for r in releases if CondaSide(context, r).is_carried()] or releases
+                releases = [r for r in releases if CondaScreen(context, r).is_carried()] or releases
         return releases
 
     def has_major(self, entry: Listed, release: Release) -> bool:
@@ -62,9 +62,9 @@ class Search:
         """Of a framework, those that might work with the release, newest first."""
         context = self.context
         if context.spec.source == "conda":
-            from cudalock.locking.conda_side import CondaSide
+            from cudalock.locking.channels.screen import CondaScreen
 
-            yield from (version for version, _ in CondaSide(context, release).versions(entry))
+            yield from (version for version, _ in CondaScreen(context, release).versions(entry))
         elif release is None or self.has_major(entry, release):
             screen = self.screen(release)
             need = framework_need(context.catalog.frameworks[entry.name], entry, release)
@@ -153,18 +153,13 @@ class Search:
         """Packages that clash among themselves would fail on every release in turn."""
         context = self.context
         if context.spec.uses_conda:
-            from cudalock.locking.conda_side import CondaSide
+            from cudalock.locking.channels.solving import CondaSide
 
             CondaSide(context, None).check_listed_packages()
             return
-        source = WheelSource(_Unscreened(context, Shelf(context, context.spec.target), None))
+        source = WheelSource(Unscreened(context, Shelf(context, context.spec.target), None))
         if not context.spec.pytorch_index:
             solve_wheels(source, source.demands.listed_packages())
-
-
-class _Unscreened(Screen):
-    def objection(self, *_: object, **__: object) -> None:
-        return None
 
 
 def framework_versions(context: Context, found: Attempt) -> Versions:

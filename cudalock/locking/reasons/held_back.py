@@ -9,10 +9,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import NetworkError, Unsatisfiable
-from cudalock.locking import conflicts, other_index
 from cudalock.locking.attempt import Attempt
 from cudalock.locking.attempt import attempt as try_release
 from cudalock.locking.context import Budget, OutOfTime
+from cudalock.locking.reasons import conflicts, other_index
 from cudalock.locking.search import Search, framework_versions
 from cudalock.manifests.schema import Release
 from cudalock.model import Finding
@@ -70,7 +70,7 @@ def _why_unused(search: Search, release: Release) -> str:
 
 
 def _conda_note(search: Search, attempt: Attempt, name: str, locked: Version) -> Iterator[Finding]:
-    from cudalock.locking.conda_side import CondaSide
+    from cudalock.locking.channels.screen import CondaScreen
 
     context = search.context
     entry = context.listed(name)
@@ -88,7 +88,7 @@ def _conda_note(search: Search, attempt: Attempt, name: str, locked: Version) ->
                 cause = f"fits CUDA {release.series}; {_why_unused(search, release)}"
             yield _held(name, locked, [f"{newest} {cause}"])
             return
-    objections = CondaSide(context, attempt.inventory.release).objections_to(entry)
+    objections = CondaScreen(context, attempt.inventory.release).objections_to(entry)
     newer = [
         (v, finding) for v, finding in objections if v > locked and finding.code not in OTHER_CUDA
     ]

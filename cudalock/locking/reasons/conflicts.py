@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from cudalock.locking import other_index
-from cudalock.locking.screening import Screen
-from cudalock.locking.wheel_source import WheelSource
+from cudalock.locking.reasons import other_index
+from cudalock.locking.wheels.screen import Screen
+from cudalock.locking.wheels.source import WheelSource
 from cudalock.model import Finding, numbers
 from cudalock.pypi.interpreter import wheel_platforms
 from cudalock.pypi.solver import MAX_ROUNDS, Need, combined

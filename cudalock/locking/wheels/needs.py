@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import Unsatisfiable
-from cudalock.locking.screening import Screen
+from cudalock.locking.wheels.screen import Screen
 from cudalock.manifests import demands
 from cudalock.manifests.schema import Build, Framework, Release
 from cudalock.model import Finding

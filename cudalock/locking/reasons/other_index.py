@@ -6,7 +6,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.locking.context import Context
-from cudalock.locking.shelf import Shelf, variant_of
+from cudalock.locking.wheels.shelf import Shelf, variant_of
 from cudalock.manifests.schema import IndexBuilds, Release
 from cudalock.model import Finding, series_of
 from cudalock.rules import machine

@@ -6,12 +6,12 @@ from packaging.version import Version
 
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import Environment, LockedComponent
-from cudalock.locking import cautions, constraints, entries
 from cudalock.locking.attempt import Attempt
-from cudalock.locking.conflicts import describe_need
 from cudalock.locking.context import Context
+from cudalock.locking.reasons.conflicts import describe_need
+from cudalock.locking.record import cautions, constraints, entries
+from cudalock.locking.record.variables import variables
 from cudalock.locking.search import framework_versions
-from cudalock.locking.variables import variables
 from cudalock.model import numbers
 from cudalock.net.http import without_credentials
 from cudalock.rules import machine

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from cudalock.locking import variables
 from cudalock.locking.attempt import Attempt
-from cudalock.locking.conflicts import uninstallable
 from cudalock.locking.context import Context
+from cudalock.locking.reasons.conflicts import uninstallable
+from cudalock.locking.record import variables
 from cudalock.model import CPU, Finding
 
 _MOST_NAMED = 4

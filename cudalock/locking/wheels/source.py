@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
-from cudalock.locking.escapes import InheritedCaps
-from cudalock.locking.needs import Needs
-from cudalock.locking.screening import Screen
+from cudalock.locking.wheels.escapes import InheritedCaps
+from cudalock.locking.wheels.needs import Needs
+from cudalock.locking.wheels.screen import Screen
 from cudalock.manifests.schema import Build
 from cudalock.model import Finding
 from cudalock.net.http import without_credentials
@@ -20,7 +20,7 @@ from cudalock.pypi.solver import Choice, Need
 from cudalock.pypi.versions import Offer, file_version
 
 if TYPE_CHECKING:
-    from cudalock.locking.prefix import Prefix
+    from cudalock.locking.channels.prefix import Prefix
 
 # Stands in for a package that conda will be asked to provide.
 AWAITED = Version("0")

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from cudalock.inventory import Provider
 from cudalock.locking.context import Context
-from cudalock.locking.shelf import Shelf
+from cudalock.locking.wheels.shelf import Shelf
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, major_in_name
 from cudalock.manifests.schema import Build, Component, Framework, Release
@@ -183,6 +183,13 @@ class Screen:
             if self.release in (demands.fixed_releases(catalog, build) or ())
             for name, pin in demands.toolkit_pins(catalog, build).items()
         }
+
+
+class Unscreened(Screen):
+    """Lets every wheel in, to tell whether packages clash whatever the CUDA."""
+
+    def objection(self, *_: object, **__: object) -> None:
+        return None
 
 
 def _recent(offers: Iterable[Offer], specifier: SpecifierSet, since: str | None) -> Iterable[Offer]:

@@ -12,7 +12,7 @@ from cudalock.conda import contents
 from cudalock.conda.records import Record
 from cudalock.errors import NetworkError
 from cudalock.inventory import Inventory, Package, Provider
-from cudalock.locking import conda_frameworks
+from cudalock.locking.channels import conda_frameworks
 from cudalock.locking.context import Context
 from cudalock.manifests.schema import Release
 from cudalock.model import Finding

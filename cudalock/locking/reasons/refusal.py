@@ -6,9 +6,9 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.locking import conflicts, other_index
-from cudalock.locking.needs import framework_need
+from cudalock.locking.reasons import conflicts, other_index
 from cudalock.locking.search import Search
+from cudalock.locking.wheels.needs import framework_need
 from cudalock.manifests.schema import Release
 from cudalock.model import CPU, Finding, numbers, series_of
 from cudalock.rules.builds import OTHER_CUDA
@@ -48,10 +48,10 @@ def _failures(search: Search) -> list[Finding]:
 
 
 def _no_release(search: Search) -> Finding:
-    from cudalock.locking.conda_side import CondaSide
+    from cudalock.locking.channels.screen import CondaScreen
 
     context, spec = search.context, search.context.spec
-    sides = [CondaSide(context, r) for r in context.catalog.releases_within(spec.cuda or "")]
+    sides = [CondaScreen(context, r) for r in context.catalog.releases_within(spec.cuda or "")]
     named = dict.fromkeys(text for side in sides for text in side.listed_misfits())
     within = f"CUDA {spec.cuda}" if spec.cuda else "CUDA"
     message = f"no release of {within} has {' and '.join(named)}, from conda-packages"
@@ -99,15 +99,15 @@ def _wheel_causes(search: Search, entry: Listed, scope: list[Release | None]) ->
 
 
 def _conda_causes(search: Search, entry: Listed, scope: list[Release | None]) -> Iterator[Finding]:
-    from cudalock.locking.conda_side import CondaSide
+    from cudalock.locking.channels.screen import CondaScreen
 
     context = search.context
-    found = [pair for r in scope for pair in CondaSide(context, r).objections_to(entry)]
+    found = [pair for r in scope for pair in CondaScreen(context, r).objections_to(entry)]
     # Where there are CUDA builds, the CPU builds beside them explain nothing.
     found = [pair for pair in found if pair[1].code != "cpu-build"] or found
     yield from (finding for _, finding in sorted(found, key=lambda pair: pair[0], reverse=True))
     if not found:
-        yield CondaSide(context, scope[0]).absence(entry)
+        yield CondaScreen(context, scope[0]).absence(entry)
 
 
 def _no_shared_release(search: Search, fits: dict[Listed, dict[str, Version]]) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cudalock.errors import CudalockError
 from cudalock.locking.attempt import Attempt
 from cudalock.locking.context import Budget, Context, Preferences
-from cudalock.locking.refusal import distance
+from cudalock.locking.reasons.refusal import distance
 from cudalock.locking.search import Search, framework_versions
 from cudalock.model import CPU, Finding, numbers
 from cudalock.pypi.interpreter import parse_requirement

@@ -1,0 +1,1 @@
+"""Words for what the search found: refusals, their fixes, and what is held back."""

@@ -1,0 +1,1 @@
+"""A successful attempt as the contents of a lock."""

@@ -1,0 +1,1 @@
+"""The PyPI side of an attempt: which wheels may join, and what each needs."""
