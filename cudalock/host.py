@@ -37,11 +37,13 @@ class _NoAnswer(Exception):
     pass
 
 
-def read_host(timeout: float = TIMEOUT_SECONDS) -> Host:
-    """Never raises: what nvidia-smi cannot tell stays unknown."""
+def read_host(timeout: float = TIMEOUT_SECONDS, *, with_gpus: bool = True) -> Host:
+    """Never raises: what nvidia-smi cannot tell stays unknown. It runs only `with_gpus`."""
     name = _PLATFORMS.get((platform.system().lower(), platform.machine().lower()))
     library, version = platform.libc_ver()
     glibc = ".".join(version.split(".")[:2]) if library == "glibc" else None
+    if not with_gpus:
+        return Host(name, glibc)
     try:
         rows = _rows(timeout)
     except _NoAnswer as problem:

@@ -11,7 +11,7 @@ import msgspec
 from cudalock import readers
 from cudalock.auditing.environments import Environment, Machine, environments
 from cudalock.auditing.indexes import describes
-from cudalock.auditing.judge import judge
+from cudalock.auditing.judge import NOTHING_TO_CHECK, judge
 from cudalock.errors import BadInput
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import PLATFORMS, Finding, numbers
@@ -126,8 +126,7 @@ def _judge_all(catalog: Catalog, found: Sequence[Environment]) -> Iterator[Findi
     asked_for = [environment for environment in judged if not environment.is_incidental]
     for finding, some in holds_in.items():
         some = [environment for environment in some if not environment.is_incidental] or some
-        is_idle = finding.severity == "note" and not finding.package and finding.code == "unchecked"
-        if is_idle and len(some) < len(asked_for):
+        if finding.message in NOTHING_TO_CHECK and len(some) < len(asked_for):
             continue
         parts = [
             f"{title}{', '.join(own)}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from cudalock.model import Finding
+from cudalock.readers.listing import Place
 
 _WIDTH = 80
 
@@ -18,6 +19,7 @@ class Draft:
     packages: list[str] = field(default_factory=list)
     conda_packages: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
     compiler: bool = False
     platform: str = "linux-64"
     glibc: str = ""
@@ -28,6 +30,12 @@ class Draft:
     package_indexes: dict[str, str] = field(default_factory=dict)
     # What was guessed, dropped or could not be carried over.
     findings: list[Finding] = field(default_factory=list)
+
+    def drop(self, place: Place, message: str) -> None:
+        self.findings.append(place.finding("dropped", "note", message))
+
+    def lose(self, place: Place, message: str, fix: str) -> None:
+        self.findings.append(place.finding("not-carried", "warning", message, fix))
 
     def text(self) -> str:
         return "".join(f"{line}\n" for line in self._lines())
@@ -43,6 +51,7 @@ class Draft:
         yield from _optional("packages", self.packages, ["transformers"], "from PyPI")
         yield from _optional("conda-packages", self.conda_packages, ["ffmpeg"], "from conda")
         yield from _optional("channels", self.channels)
+        yield from _optional("overrides", self.overrides)
         yield from _optional("compiler", self.compiler, None, "nvcc and headers")
         yield "\n# The machine that will run it, which need not be this one.\n[machine]"
         yield _line("platform", self.platform)

@@ -19,6 +19,10 @@ from cudalock.rules.release import with_likeliest_release
 
 # These rest on something being absent, which an open choice may yet supply.
 _ABSENCES = ("missing-library", "unused-library", "cpu-build")
+_EMPTY = "no package is listed"
+_NO_CUDA = "no CUDA framework or library is named, and dependencies are not followed"
+# Worth saying only if it holds for every variant.
+NOTHING_TO_CHECK = (_EMPTY, _NO_CUDA)
 
 
 def take_inventory(survey: Survey) -> Inventory:
@@ -75,10 +79,12 @@ def _nothing_to_check(survey: Survey, inventory: Inventory) -> Iterator[Finding]
     catalog, entries = survey.catalog, survey.entries.values()
     is_open = not entries or any(entry.coverage == "open" for entry in entries)
     has_framework = any(framework_of(catalog, entry) for entry in entries)
-    if is_open and not (has_framework or inventory.providers):
-        message = "no CUDA framework or library is named, and dependencies are not followed"
+    if not (survey.environment.image or survey.environment.entries):
+        fix = "Check that it was written out whole."
+        yield Finding("unchecked", "warning", _EMPTY, fix)
+    elif is_open and not (has_framework or inventory.providers):
         fix = "Check a lock, or the output of `pip freeze`, to see all that is installed."
-        yield Finding("unchecked", "note", message, fix)
+        yield Finding("unchecked", "note", _NO_CUDA, fix)
 
 
 def _with_guesses(

@@ -98,6 +98,8 @@ class Listing:
     variant: str = ""
     sources: Sources = field(default_factory=Sources)
     channels: list[str] = field(default_factory=list)
+    # Requirements that replace what any package declares.
+    overrides: tuple[str, ...] = ()
     # Where each index and channel is named.
     mentions: dict[str, Place] = field(default_factory=dict)
     image: Image | None = None

@@ -28,6 +28,7 @@ class _Reader:
         self._base = Listing(
             document.name,
             sources=self._shared_sources(),
+            overrides=tuple(self._uv.override_dependencies),
             requires_python=file.project.requires_python
             or (to_specifier(python) if isinstance(python, str) else ""),
         )

@@ -14,7 +14,7 @@ def with_likeliest_release(inventory: Inventory) -> Inventory:
     """Frameworks decide first, then libraries. A tie goes to the release with fewest errors."""
     candidates = _candidates(inventory)
     agreement = [_agreement(inventory, release) for release in candidates]
-    best = max(agreement, default=0)
+    best = max(agreement, default=None)
     tied = (r for r, score in zip(candidates, agreement, strict=True) if score == best)
     return min((replace(inventory, release=r) for r in tied), key=_misfit, default=inventory)
 
@@ -35,10 +35,11 @@ def _candidates(inventory: Inventory) -> list[Release]:
     majors = majors or [major for p in inventory.packages if (major := inventory.major_of(p))]
     if majors:
         return catalog.releases_within(str(Counter(majors).most_common(1)[0][0]))
-    return [r for r in catalog.releases if inventory.providers and _agreement(inventory, r)]
+    return [r for r in catalog.releases if inventory.providers and _agreement(inventory, r)[1]]
 
 
-def _agreement(inventory: Inventory, release: Release) -> int:
+def _agreement(inventory: Inventory, release: Release) -> tuple[int, int]:
+    """Higher is better: versions that it contradicts count first, then those that it confirms."""
     naming = inventory.catalog.naming
     toolkits = (*naming.conda_release_packages, *naming.conda_series_packages)
     claims = [
@@ -49,7 +50,9 @@ def _agreement(inventory: Inventory, release: Release) -> int:
     for package in inventory.packages:
         if package.name in toolkits:
             claims += [(release.version, cut(package.version)) for cut in (str, series_of)]
-    return sum(starts_with(own, claimed) for own, claimed in claims if numbers(claimed))
+    verdicts = [starts_with(own, claimed) for own, claimed in claims if own and numbers(claimed)]
+    # A release whose list is short would otherwise win by contradicting nothing.
+    return (-verdicts.count(False) if any(verdicts) else -len(claims)), verdicts.count(True)
 
 
 def _misfit(inventory: Inventory) -> tuple[int, int]:

@@ -149,3 +149,7 @@ def test_files_that_a_file_names_are_not_fetched(project, server):
     text = f"-i {server.url}/simple\n-r {server.url}/r.txt\ntorch @ {server.url}/torch.tar.gz\n"
     assert check(project, "r.txt", text, "--json").codes == {"unchecked"}
     assert not server.requests
+
+
+def test_an_empty_export_is_not_a_pass(project):
+    assert check(project, "freeze.txt", "", "--strict").status == 1

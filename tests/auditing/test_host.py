@@ -30,3 +30,8 @@ def test_failing(nvidia_smi):
 def test_hanging(nvidia_smi):
     nvidia_smi("exec sleep 60")
     assert "did not answer" in read_host(timeout=0.1).problem
+
+
+def test_without_gpus(nvidia_smi):
+    nvidia_smi("echo '535.161.08, Tesla T4, 7.5'")
+    assert read_host(with_gpus=False).driver is None

@@ -211,3 +211,16 @@ def test_converted_files_resolve(project, name, text):
     convert(project, name, text)
     assert project.lock().cuda
     assert project.run("check", "lock").status == 0
+
+
+def test_the_extra_with_the_gpu_framework_is_taken(project):
+    text = """
+[project]
+dependencies = ["tqdm"]
+optional-dependencies = { cpu = ["torch==2.7.1+cpu"], gpu = ["torch==2.7.1"] }
+[tool.uv]
+override-dependencies = ["numpy<2"]
+"""
+    spec, result = convert(project, "pyproject.toml", text)
+    assert (spec["cuda"], spec["packages"], spec["overrides"]) == ("12.6", ["tqdm"], ["numpy<2"])
+    assert reported(result, "not-carried") == "extra cpu is not carried over"
