@@ -1,17 +1,49 @@
 """The files and binaries of a lock's packages, read from their indexes without installing."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from cudalock.conda import contents
 from cudalock.diagnosis.collisions import Claim
+from cudalock.inventory import Package
 from cudalock.linking.elf import LIBRARY_FILE
-from cudalock.lockfile import CondaPackage, PypiPackage
+from cudalock.lockfile import CondaPackage, Environment, PypiPackage
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import HASH_DIGITS, Build
+from cudalock.model import series_of
 from cudalock.net.remote_zip import remote_zip
 from cudalock.pypi.repository import Repository
 from cudalock.scrape.binaries import Contents, read_binaries
+from cudalock.scrape.builds import bundled_components
 
 Locked = CondaPackage | PypiPackage
+
+
+def is_binary(locked: Locked) -> bool:
+    return isinstance(locked, CondaPackage) or locked.file.endswith(".whl")
+
+
+def as_package(
+    catalog: Catalog, environment: Environment, locked: Locked, paths: Iterable[str]
+) -> Package:
+    """With a build only if the lock counts it as a user of the GPU."""
+    is_conda, name = isinstance(locked, CondaPackage), locked.name
+    carried = (f for f in catalog.frameworks.values() if name == (f.conda_carrier or f.conda))
+    framework = next(carried, None) if is_conda else catalog.framework_of(name)
+    package = Package("conda" if is_conda else "pypi", name, locked.version)
+    if not (framework and environment.cuda and (is_conda or catalog.carries_build(name))):
+        return package
+    is_listed = framework.name in environment.frameworks
+    may_idle = framework.optional or framework.runs_without_cuda or not locked.in_stack
+    if may_idle and not is_listed:
+        return package
+    platform, cuda = environment.target.platform, series_of(environment.cuda)
+    build = None if is_conda else catalog.builds.get((name, locked.version, platform))
+    if not (build and locked.sha256[:HASH_DIGITS] in build.hashes.split()):
+        bundles = bundled_components(catalog, paths)
+        build = Build(name, locked.version, platform, "other", cuda, "", bundles=bundles)
+    return replace(package, build=build, listed=is_listed)
 
 
 @dataclass(frozen=True)

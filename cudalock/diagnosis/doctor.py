@@ -8,11 +8,12 @@ from pathlib import Path
 
 from cudalock import rules
 from cudalock.diagnosis import impostors, locks, records
+from cudalock.diagnosis.failures import Failures
 from cudalock.diagnosis.installed import read_installation
-from cudalock.diagnosis.loading import Loading, Winner
 from cudalock.diagnosis.processes import Processes
 from cudalock.diagnosis.remedies import RELOCK, Remedies
 from cudalock.diagnosis.stack import Stack, capability, linux_target
+from cudalock.diagnosis.winners import Shadows, Winner, off_the_path, winners
 from cudalock.errors import BadInput
 from cudalock.host import Host, read_host
 from cudalock.inventory import Inventory, Package, System
@@ -57,12 +58,13 @@ def doctor(
     try:
         steps = processes.of_program(program) if program else processes.of_python()
         inventory, idle = _judged(processes)
-        loading = Loading(processes, steps, inventory, variables, program)
         remedies = Remedies(installation, inventory)
         driver = processes.search(impostors.DRIVER_LIBRARY)
         loaded = [*(each for step in steps for each in step.load.new), *filter(None, [driver])]
+        shadows = Shadows(stack, loaded, remedies, variables, program)
         seen = [
-            *loading.findings(),
+            *Failures(processes, inventory, shadows, remedies, program).findings(steps),
+            *off_the_path(stack, steps, remedies),
             *impostors.stubs(loaded, remedies, variables),
             *impostors.fake_sonames(processes, steps),
             *records.overwritten(stack, remedies, rehash=rehash),
@@ -85,7 +87,7 @@ def doctor(
         findings = list(locks.with_acceptances(each, findings))
     cuda = inventory.release.version if inventory.release else ""
     return Diagnosis(
-        installation.prefix, cuda, host, loading.winners(), list(dict.fromkeys(findings))
+        installation.prefix, cuda, host, winners(stack, loaded), list(dict.fromkeys(findings))
     )
 
 

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cudalock.diagnosis.loading import why
 from cudalock.diagnosis.processes import Processes, Step
 from cudalock.diagnosis.remedies import Remedies
+from cudalock.diagnosis.winners import why
 from cudalock.linking.elf import Unreadable
 from cudalock.linking.loader import Loaded
 from cudalock.manifests import link_names
@@ -30,7 +30,7 @@ def stubs(
     for each in loaded:
         soname = each.file.dynamic.soname
         if (link_names.is_driver(soname) or link_names.component_of(soname)) and is_stub(each):
-            path = Path(each.origin).resolve() / each.name
+            path = each.location
             message = f"{why(each)} picks {path}, a stub for linking: it loads, but cannot work"
             if each.route == "LD_LIBRARY_PATH" and path.parent.name == "stubs":
                 fix = remedies.without(each.route, variables[each.route], path.parent)
@@ -47,7 +47,7 @@ def fake_sonames(processes: Processes, steps: list[Step]) -> Iterator[Finding]:
     """`ln -s libcusolver.so.10 libcusolver.so.11` silences the loader, and changes no ABI."""
     stack = processes.stack
     asked = {
-        Path(loaded.origin).resolve() / name
+        loaded.location.parent / name
         for step in steps
         for name, loaded in (
             *(need for each in step.load.new for need in each.needs.items()),

@@ -116,7 +116,7 @@ class Processes:
 
     def _checked(self, loaded: Loaded) -> Symbols:
         """Only imports from CUDA and from frameworks: plugins take others from who knows where."""
-        dynamic, owner = loaded.file.dynamic, self.stack.owners.get(os.path.normpath(loaded.path))
+        dynamic, owner = loaded.file.dynamic, self.stack.owner(loaded)
         hosts = {host for name in dynamic.needed if (host := host_of(name))}
         hosts -= {self.hosts.get(owner)} if owner else set()
         libraries = [name for name in dynamic.needed if component_of(name) or host_of(name)]

@@ -38,6 +38,23 @@ class Remedies:
             return self.pip("uninstall", package.name)
         return self._conda("remove", package.name)
 
+    def add(self, name: str, needer: Package) -> str:
+        """The release's version of a component, from where the package that needs it came."""
+        release, component = self._inventory.release, self._inventory.catalog.components[name]
+        if release is None or name not in release.components:
+            return RELOCK
+        names = {"pypi": component.wheel_name(release.major), "conda": component.conda[-1]}
+        return self.install(
+            Package(needer.ecosystem, names[needer.ecosystem], release.components[name])
+        )
+
+    def rebuild(self, package: Package) -> str:
+        """Against the framework that is installed."""
+        if package.build or package.ecosystem == "conda":
+            return RELOCK
+        options = "--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir"
+        return self.pip("install", *options, "--no-binary", package.name, package.name)
+
     def keep_one(self, packages: Iterable[Package]) -> str:
         """Removing a package deletes the files that it shares, so the other is restored."""
         release = self._inventory.release

@@ -9,6 +9,7 @@ from typing import IO
 from cudalock.diagnosis.installed import Installation, Installed
 from cudalock.host import Gpu, Host
 from cudalock.inventory import Inventory, Package, System
+from cudalock.linking.loader import Loaded
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import ANY_CUDA, Build, Framework
@@ -75,13 +76,8 @@ class Stack:
                 found.setdefault(name, []).append(path)
         return found
 
-    def owner(self, path: str) -> Package | None:
-        """Of a file as the loader found it."""
-        return self.owners.get(str(Path(path).parent.resolve() / Path(path).name))
-
-    def holds(self, path: str) -> bool:
-        folder = Path(path).parent.resolve()
-        return folder.is_relative_to(self.installation.prefix) or self.owner(path) is not None
+    def owner(self, loaded: Loaded) -> Package | None:
+        return self.owners.get(str(loaded.location))
 
 
 @dataclass(frozen=True)

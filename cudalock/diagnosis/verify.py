@@ -1,5 +1,6 @@
 """Showing that a lock links, without installing it."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -7,16 +8,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from cudalock.diagnosis import locked_abi, locks
-from cudalock.diagnosis.artifacts import Artifacts, Locked
+from cudalock.diagnosis.artifacts import Artifacts, Locked, as_package, is_binary
 from cudalock.diagnosis.collisions import Claim, collisions
 from cudalock.errors import NetworkError
 from cudalock.inventory import Inventory, Package
 from cudalock.linking.elf import LIBRARY_FILE
-from cudalock.lockfile import CondaPackage, Environment
+from cudalock.lockfile import Environment
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.links import Library, links_of
-from cudalock.manifests.schema import HASH_DIGITS, Build
 from cudalock.model import Finding, Severity, series_of
 from cudalock.net import settings
 from cudalock.net.cache import own_manifests
@@ -25,7 +25,6 @@ from cudalock.pypi.repository import Repository, open_repository, user_index
 from cudalock.rules import builds, libraries, links
 from cudalock.rules.breaks import some
 from cudalock.scrape.binaries import Binary, Contents, cuda_libraries
-from cudalock.scrape.builds import bundled_components
 
 T = TypeVar("T")
 
@@ -120,7 +119,7 @@ class _Verification:
             listings = list(pool.map(lambda p: self._served(self._artifacts.claims, p), packages))
         claims = {}
         for locked, files in zip(packages, listings, strict=True):
-            package = self._package(locked, list(files or ()))
+            package = as_package(self._catalog, self._environment, locked, files or ())
             self._locked[package] = locked
             claims[package] = files or {}
             if files is None:
@@ -128,7 +127,7 @@ class _Verification:
         return claims
 
     def _served(self, read: Callable[[Locked], T], locked: Locked) -> T | None:
-        if not (isinstance(locked, CondaPackage) or locked.file.endswith(".whl")):
+        if not is_binary(locked):
             return None
         try:
             return read(locked)
@@ -139,38 +138,14 @@ class _Verification:
 
     def _unread(self, package: Package) -> None:
         locked = self._locked[package]
-        why, fix = (
-            "its index no longer serves it",
-            "cudalock resolve --upgrade-package " + locked.name,
-        )
-        if not (isinstance(locked, CondaPackage) or locked.file.endswith(".whl")):
+        why = "its index no longer serves it"
+        fix = shlex.join(["cudalock", "resolve", "--upgrade-package", locked.name])
+        if not is_binary(locked):
             why, fix = "it is built from source", "Run `cudalock doctor` once it is installed."
         self._unchecked(package, "warning", f"{package} was not checked: {why}", fix)
 
     def _unchecked(self, package: Package, severity: Severity, message: str, fix: str) -> None:
         self._findings.append(Finding("unchecked", severity, message, fix, package.name))
-
-    def _package(self, locked: Locked, paths: list[str]) -> Package:
-        """With a build only if the lock counts it as a user of the GPU."""
-        catalog, environment = self._catalog, self._environment
-        is_conda, name = isinstance(locked, CondaPackage), locked.name
-        carried = (f for f in catalog.frameworks.values() if name == (f.conda_carrier or f.conda))
-        framework = next(carried, None) if is_conda else catalog.framework_of(name)
-        package = Package("conda" if is_conda else "pypi", name, locked.version)
-        if not (framework and environment.cuda and (is_conda or catalog.carries_build(name))):
-            return package
-        is_listed = framework.name in environment.frameworks
-        if not is_listed and (
-            framework.optional or framework.runs_without_cuda or not locked.in_stack
-        ):
-            return package
-        platform = environment.target.platform
-        build = None if is_conda else catalog.builds.get((name, locked.version, platform))
-        if not (build and locked.sha256 and locked.sha256[:HASH_DIGITS] in build.hashes.split()):
-            bundles = bundled_components(catalog, paths)
-            cuda = series_of(environment.cuda)
-            build = Build(name, locked.version, platform, "lock", cuda, "", bundles=bundles)
-        return Package(package.ecosystem, name, locked.version, build, is_listed)
 
     def _read_binaries(
         self, claims: dict[Package, dict[str, Claim]]

@@ -42,7 +42,11 @@ class Foreign(Unreadable):
     """For another kind of machine. The loader passes over such a file and searches on."""
 
 
-class LinkerScript(Unreadable):
+class Unloadable(Unreadable):
+    """The real loader fails on it too."""
+
+
+class LinkerScript(Unloadable):
     """Text for the build-time linker, such as libc.so."""
 
 
@@ -97,7 +101,7 @@ class Elf:
         if re.match(rb"\s*(/\*|INPUT|GROUP|OUTPUT_FORMAT)", head):
             raise LinkerScript("is a linker script")
         if not head.startswith(b"\x7fELF"):
-            raise Unreadable("is not an ELF file")
+            raise Unloadable("is not an ELF file")
         machine, segments_at, sections_at, segments, sections = struct.unpack(
             "<18xH12xQQ8xH2xH2x", self._read(0, 64)
         )
@@ -106,7 +110,7 @@ class Elf:
         self._platform = PLATFORM_OF_MACHINE[machine]
         table = struct.iter_unpack("<I4xQ16xQ16x", self._read(segments_at, 56 * segments))
         if any(kind == _PT_LOAD and at + size > self._size for kind, at, size in table):
-            raise Unreadable("is truncated")
+            raise Unloadable("is truncated")
         if not sections:
             raise Unreadable("has no section table")
         rows = struct.iter_unpack("<4xI16xQQII16x", self._read(sections_at, 64 * sections))

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from cudalock.linking.elf import Elf, Exports, Symbols, Unreadable
+from cudalock.linking.elf import Elf, Exports, Symbols, Unloadable, Unreadable
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ class Files:
     def _open(self, path: str) -> File:
         status = os.stat(path)  # noqa: PTH116 (a search tries thousands of paths)
         if not stat.S_ISREG(status.st_mode):
-            raise Unreadable("is not a regular file")
+            raise Unloadable("is not a regular file")
         inode = status.st_dev, status.st_ino
         if inode not in self._by_inode:
             self._by_inode[inode] = File(path, status.st_size)

@@ -5,12 +5,15 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, Self
 
-from cudalock.linking.elf import Foreign, Symbols, Unreadable
+from cudalock.linking.elf import Foreign, Symbols, Unloadable, Unreadable
 from cudalock.linking.files import File, Files
 from cudalock.linking.search import Settings
 
+# An "opaque" file may well load, but the model cannot read it.
+Kind = Literal["not-found", "unreadable", "opaque", "version", "symbol"]
 Route = Literal[
     "path",
     "LD_PRELOAD",
@@ -40,6 +43,15 @@ class Loaded:
     def name(self) -> str:
         return self.path.rpartition("/")[2]
 
+    @property
+    def soname(self) -> str:
+        return self.file.dynamic.soname or self.name
+
+    @cached_property
+    def location(self) -> Path:
+        """Its real folder, and the name under which it was found."""
+        return Path(self.origin).resolve() / self.name
+
     @cached_property
     def origin(self) -> str:
         return self.path.rpartition("/")[0] if "/" in self.path else "."
@@ -47,13 +59,13 @@ class Loaded:
 
 @dataclass(frozen=True)
 class Failure:
-    kind: Literal["not-found", "unreadable", "version", "symbol"]
+    kind: Kind
     needer: Loaded
     # The name of the library; empty for symbols without a version.
     library: str
     version: str = ""
     symbols: frozenset[str] = frozenset()
-    # For "unreadable": the file, and what is wrong with it.
+    # For "unreadable" and "opaque": the file, and what is wrong with it.
     problem: str = ""
 
 
@@ -133,7 +145,8 @@ class Process:
             except Foreign:
                 continue
             except Unreadable as error:
-                load.failures.append(Failure("unreadable", asker, name, problem=f"{path} {error}"))
+                kind: Kind = "unreadable" if isinstance(error, Unloadable) else "opaque"
+                load.failures.append(Failure(kind, asker, name, problem=f"{path} {error}"))
                 return None
             if file is None or file.dynamic.platform != self._settings.platform:
                 continue

@@ -53,7 +53,7 @@ class _RangeFile(io.RawIOBase):
                 return start, memoryview(data)
         # Reading on from the last window suggests a large member, so the window grows.
         ahead = 4 * len(data) if self._position == start + len(data) else _FIRST_READ
-        end = min(self._position + max(length, min(ahead, _LARGEST_READ)), self._tail[0])
+        end = min(self._position + min(max(length, ahead), _LARGEST_READ), self._tail[0])
         reply = self._http.get(self._url, _range(f"{self._position}-{end - 1}"))
         if reply.status != 206 or len(reply.body) != end - self._position:
             raise NetworkError(f"{self._url} answered a Range request with other bytes")

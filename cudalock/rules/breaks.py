@@ -44,11 +44,11 @@ def graded(
     """One for each package and soname. `examined` holds every binary, sound or not."""
     breaks = [found for found in breaks if not link_names.is_optional(found.path)]
     broken = {(found.package, found.path) for found in breaks}
-    # Some packages ship a binary for each CUDA or FFmpeg, and load the one that fits.
-    sound = {(owner, _undigited(path)) for owner, path in examined if (owner, path) not in broken}
+    # Some packages ship a binary for each CUDA or torch, and load the one that fits.
+    sound = {(owner, _any_variant(path)) for owner, path in examined if (owner, path) not in broken}
     grouped = defaultdict(list)
     for found in breaks:
-        if (found.package, _undigited(found.path)) not in sound:
+        if (found.package, _any_variant(found.path)) not in sound:
             grouped[found.package, found.soname, bool(found.symbols)].append(found)
     for (package, _, _), alike in grouped.items():
         found = max(alike, key=lambda each: len(each.symbols))
@@ -57,8 +57,8 @@ def graded(
         yield found, "error" if is_needed or found.symbols or found.provider else "warning"
 
 
-def _undigited(path: str) -> str:
-    return re.sub(r"\d+", "", path)
+def _any_variant(path: str) -> str:
+    return re.sub(r"(cu|cuda|torch|cxx)_?\d+", r"\1", path)
 
 
 def is_cuda_library(inventory: Inventory, package: Package) -> bool:

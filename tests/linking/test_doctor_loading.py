@@ -179,3 +179,15 @@ def test_an_extension_for_another_torch(prefix, cuda, offered, wanted, cause):
     finding = the(prefix.doctor(), "abi-mismatch")
     assert (finding.severity, finding.package) == ("error", "flash")
     assert wanted in finding.message and cause in finding.message
+
+
+def test_a_needed_library_that_is_cut_short(prefix, cuda):
+    cuda.install(prefix)
+    whole = cuda.jitlink.read_bytes()
+    # The loader needs no section table, so it still loads what the model cannot read.
+    put(prefix.site / JITLINK, whole[:-100])
+    assert real_dlopen(prefix.site / CUSPARSE) == ""
+    assert {severity for severity, _ in problems(prefix.doctor())} == {"warning"}
+    put(prefix.site / JITLINK, b"")
+    assert "file too short" in real_dlopen(prefix.site / CUSPARSE)
+    assert "--force-reinstall" in the(prefix.doctor(), "damaged-library").fix
