@@ -109,6 +109,8 @@ class Catalog:
 
     def wheel_major(self, name: str) -> int | None:
         """The CUDA major that a wheel's name ties it to. NVIDIA's bare names began with 13."""
+        if name in self.naming.beside_any_major:
+            return None
         return major_in_name(name) or (13 if self.wheel_component(name) else None)
 
     @cached_property

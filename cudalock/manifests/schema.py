@@ -56,6 +56,7 @@ class Components(Row, frozen=True):
     schema: int
     source: str
     follow_major: tuple[str, ...]
+    beside_any_major: tuple[str, ...]
     conda_release_packages: tuple[str, ...]
     conda_series_packages: tuple[str, ...]
     overwrite_each_other: tuple[tuple[str, ...], ...]

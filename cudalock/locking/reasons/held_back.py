@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from msgspec.structs import replace
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import NetworkError, Unsatisfiable
@@ -15,7 +14,7 @@ from cudalock.locking.context import Budget, OutOfTime
 from cudalock.locking.reasons import conflicts, other_index
 from cudalock.locking.search import Search, framework_versions
 from cudalock.manifests.schema import Release
-from cudalock.model import Finding
+from cudalock.model import Finding, series_of
 from cudalock.pypi.solver import Choice, Need, combined
 from cudalock.pypi.versions import Offer
 from cudalock.rules.builds import OTHER_CUDA
@@ -41,9 +40,15 @@ def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
             others = [
                 e for e in spec.framework if e.name not in context.catalog.pytorch_index.packages
             ]
-            untried = [r for r in search.scope() if r and r.version not in search.failures]
+            # What ruled a release out would rule out another index's build for it too.
+            failed = {series_of(version) for version in search.failures}
+            locked = attempt.inventory.release
+            failed |= {s.partition(".")[0] for s in failed} - {str(locked.major if locked else "")}
+            untried = [r for r in search.scope() if r and not {r.series, str(r.major)} & failed]
             shared = [r for r in untried if all(search.ceiling(e, r) for e in others)]
-            specifier = SpecifierSet(entry.specifier)
+            # A companion's pin moves with its framework; another package's does not.
+            needs = attempt.solution.needs.get(entry.name, ())
+            specifier = combined(n for n in needs if not context.catalog.framework_of(n.by))
             yield from other_index.newer_build(context, entry.name, specifier, version, [*shared])
 
 

@@ -54,7 +54,10 @@ class Screen:
         wheels_only = bool(component) or (
             framework is not None and self._catalog.carries_build(name)
         )
-        listed, since = self.shelf.offers(name, self.release), framework and framework.since
+        listed, since = (
+            self.shelf.offers(name, self.release),
+            framework.since if framework else None,
+        )
         # The screens of all releases share this.
         offers = self.context.repository.once(
             (listed, specifier, wheels_only, since),
