@@ -55,7 +55,16 @@ def specs(catalog: Catalog, repository: Repository, index: str, name: str) -> It
 @cache
 def uv_agrees(pins: frozenset[str], python: str) -> bool:
     command = [
-        *(str(TOOLS / "uv"), "pip", "compile", "-", "--no-build", "--no-header", "--no-annotate"),
+        *(
+            str(TOOLS / "uv"),
+            "pip",
+            "compile",
+            "-",
+            "--no-build",
+            "--no-header",
+            "--no-annotate",
+            f"--python={sys.executable}",
+        ),
         *(
             f"--python-version={python}",
             f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}",

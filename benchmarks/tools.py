@@ -37,7 +37,12 @@ def pixi() -> Path:
 
 def uv_command(folder: Path, requirements: list[str]) -> list[str | Path]:
     (folder / "requirements.in").write_text("\n".join(requirements))
-    target = f"--python-version={PYTHON}", "--python-platform=x86_64-manylinux_2_28"
+    # Without --python, uv spends its time probing every Python on the machine.
+    target = (
+        f"--python={sys.executable}",
+        f"--python-version={PYTHON}",
+        "--python-platform=x86_64-manylinux_2_28",
+    )
     return [TOOLS / "uv", "pip", "compile", "-q", "--generate-hashes", *target, "requirements.in"]
 
 
