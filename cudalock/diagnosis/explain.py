@@ -42,7 +42,9 @@ def explain(log: str) -> Explanation:
         message = f"only the first {MOST_SYMPTOMS} of {len(seen)} loader errors are explained"
         findings.append(Finding("unchecked", "warning", message, "Fix these, and try again."))
     if all(finding.code == "unchecked" for finding in findings):
-        message = "no CUDA error that cudalock knows is in this text"
+        message = (
+            "no CUDA error that cudalock knows is in this text" if text else "the log is empty"
+        )
         if re.search(r"\.dll\b|DLL load failed|\.dylib\b", text):
             message += "; link checks are for Linux"
         fix = "Paste the whole error, with no line broken mid-word, or run `cudalock doctor`."

@@ -33,7 +33,7 @@ def stubs(
             path = each.location
             message = f"{why(each)} picks {path}, a stub for linking: it loads, but cannot work"
             if each.route == "LD_LIBRARY_PATH" and path.parent.name == "stubs":
-                fix = remedies.without(each.route, variables[each.route], path.parent)
+                fix = remedies.without(each.route, variables[each.route], [path.parent])
             else:
                 fix = f"mv {shlex.quote(str(path))} {shlex.quote(f'{path}.stub')}"
             yield Finding("stub-library", "error", message, fix)

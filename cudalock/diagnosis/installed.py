@@ -17,6 +17,7 @@ from cudalock.errors import BadInput
 from cudalock.host import Host
 from cudalock.linking.elf import LIBRARY_FILE
 from cudalock.model import Ecosystem, Finding, numbers
+from cudalock.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 
 _SITES = ("lib*/python3*/site-packages", "lib/python3*/dist-packages", "local/lib/*/dist-packages")
 
@@ -34,6 +35,17 @@ class Installed:
     info: Path | None = None
     build: str = ""
     depends: tuple[str, ...] = ()
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        path = self.info / "METADATA" if self.info else None
+        return parse_metadata(path.read_bytes()) if path and path.is_file() else UNKNOWN
+
+    @cached_property
+    def requires(self) -> set[str]:
+        """The names of the packages that it depends on, extras aside."""
+        texts = (text for text in (*self.depends, *self.metadata.requires) if "extra" not in text)
+        return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts}
 
     @cached_property
     def libraries(self) -> list[str]:

@@ -54,7 +54,7 @@ def launch(
     prefix: Path | None = None, *, preload: bool = True, variables: Mapping[str, str] = os.environ
 ) -> Launch:
     """The library path beats RUNPATH and the system's copies; only a preload beats RPATH."""
-    host, catalog = read_host(), Catalog(own_manifests())
+    host, catalog = read_host(with_gpus=False), Catalog(own_manifests())
     installation = read_installation(prefix, variables, host)
     prefix = installation.prefix
     if {":", ";"} & set(str(prefix)):

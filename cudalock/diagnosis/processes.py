@@ -131,6 +131,10 @@ class Processes:
     def _import(self, package: Package) -> Iterator[Step]:
         files, own_host = self.binaries[package], self.hosts.get(package)
         hosts = [host for file in files for name in file.dynamic.needed if (host := host_of(name))]
+        if any(needs_cuda(file.dynamic) for file in files):
+            # A package that depends on torch imports it before it opens its own libraries.
+            requires = self.stack.installed[package].requires
+            hosts += [host for owner, host in self.hosts.items() if owner.name in requires]
         base = (self._of_host[host.framework] for host in hosts if host.framework in self._of_host)
         process = next(base, self.python).fork()
         first = own_host.loads_first if own_host else ""

@@ -72,11 +72,12 @@ class Remedies:
             ["cudalock", "run", "--prefix", str(self._installation.prefix), "--", program]
         )
 
-    def without(self, variable: str, value: str, entry: Path) -> str:
-        """An export of a list of paths, less one of them."""
+    def without(self, variable: str, value: str, entries: Iterable[Path]) -> str:
+        """An export of a list of paths, less some of them."""
+        unwanted = {entry.resolve() for entry in entries}
         separator = " " if variable == "LD_PRELOAD" else ":"
         parts = value.replace(":", separator).split(separator)
-        kept = [part for part in parts if part and Path(part).resolve() != entry.resolve()]
+        kept = [part for part in parts if part and Path(part).resolve() not in unwanted]
         return f"export {variable}={shlex.quote(':'.join(kept))}" if kept else f"unset {variable}"
 
     def completed(self, finding: Finding) -> Finding:

@@ -15,7 +15,6 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import ANY_CUDA, Build, Framework
 from cudalock.model import CPU, Target, numbers
 from cudalock.pypi.interpreter import Interpreter
-from cudalock.pypi.metadata import UNKNOWN, parse_metadata
 from cudalock.scrape.builds import bundled_components, describe
 from cudalock.spec import values
 from cudalock.spec.table import Invalid
@@ -95,9 +94,7 @@ def _wheel_build(catalog: Catalog, target: Target, found: Installed) -> Build | 
     if not catalog.carries_build(found.name) or found.info is None:
         return None
     known = catalog.builds.get((found.name, found.version, target.platform))
-    path = found.info / "METADATA"
-    metadata = parse_metadata(path.read_bytes()) if path.is_file() else UNKNOWN
-    facts = catalog, found.name, found.version, found.info.name, metadata, Interpreter(target)
+    facts = catalog, found.name, found.version, found.info.name, found.metadata, Interpreter(target)
     # PyTorch's index has other builds under some of PyPI's versions; their pins tell them apart.
     if known and describe(*facts, None, cuda=known.cuda).requires == known.requires:
         return known
@@ -114,8 +111,7 @@ def _conda_build(catalog: Catalog, target: Target, found: Installed) -> Build | 
     framework: Framework | None = next(carriers, None)
     if framework is None:
         return None
-    names = {re.split(r"[ <>=]", text)[0] for text in found.depends}
-    has_cuda = any(catalog.conda_components(name) or name.endswith("cuda") for name in names)
+    has_cuda = any(catalog.conda_components(n) or n.endswith("cuda") for n in found.requires)
     # A conda build runs on any later series that its dependencies let in, so only the major counts.
     if (major := re.search(r"cu(?:da)?_?(1\d)", found.build)) and not framework.any_cuda:
         cuda = major[1]

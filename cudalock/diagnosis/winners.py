@@ -10,7 +10,7 @@ from cudalock.diagnosis.remedies import Remedies
 from cudalock.diagnosis.stack import Stack
 from cudalock.inventory import Package
 from cudalock.linking.loader import Loaded
-from cudalock.manifests.link_names import component_of, is_driver
+from cudalock.manifests.link_names import component_of, conventions, is_driver
 from cudalock.model import Finding, Severity
 from cudalock.rules.breaks import some
 
@@ -85,8 +85,10 @@ class Shadows:
         # A program may need that folder for its other libraries.
         if loaded.route not in self._variables or self._program:
             return run
-        entry = loaded.location if loaded.route == "LD_PRELOAD" else loaded.location.parent
-        without = self._remedies.without(loaded.route, self._variables[loaded.route], entry)
+        # All at once, since one export would undo another.
+        files = [each.location for each in self.hidden if each.route == loaded.route]
+        entries = files if loaded.route == "LD_PRELOAD" else [file.parent for file in files]
+        without = self._remedies.without(loaded.route, self._variables[loaded.route], entries)
         return f"{without}  # or: {run}"
 
 
@@ -100,7 +102,8 @@ def off_the_path(stack: Stack, steps: list[Step], remedies: Remedies) -> Iterato
         if package is None or (package in stack.providers and not package.build):
             continue
         framework = stack.inventory.catalog.framework_of(package.name)
-        if not (framework and framework.finds_wheels):
+        has_finder = not stack.installed[package].requires.isdisjoint(conventions().finders)
+        if not (has_finder or (framework and framework.finds_wheels)):
             names = (loaded.name for loaded in step.load.new if loaded.route == "fallback")
             unfound[package] += filter(component_of, names)
             if "/" not in step.opened and any(root.through for root in step.load.scope[:1]):

@@ -25,6 +25,7 @@ class Conventions(Row, frozen=True):
     source: str
     driver: str
     conda_parts: dict[str, tuple[str, ...]]
+    finders: tuple[str, ...]
     optional: tuple[str, ...]
     libraries: tuple[LibraryNames, ...]
     hosts: tuple[HostFramework, ...]

@@ -191,3 +191,25 @@ def test_a_needed_library_that_is_cut_short(prefix, cuda):
     put(prefix.site / JITLINK, b"")
     assert "file too short" in real_dlopen(prefix.site / CUSPARSE)
     assert "--force-reinstall" in the(prefix.doctor(), "damaged-library").fix
+
+
+def test_a_dependency_can_load_the_libraries_first(prefix, cuda):
+    cuda.install(prefix)
+    module = cuda.gcc.library("", needs=[cuda.cusparse])
+    first = cuda.gcc.library("", needs=[cuda.cusparse], rpath="$ORIGIN/../../nvidia/cusparse/lib")
+    files = {"torch/lib/libtorch_global_deps.so": first, "torch/lib/libc10.so": cuda.c10(NEW_ABI)}
+    prefix.wheel("torch", "2.99.0", files | {"torch/version.py": "cuda = '12.9'\n"})
+    prefix.wheel("quantize", "1.0", {"quantize/lib.so": module}, requires=["torch>=2"])
+    prefix.wheel("arrays", "1.0", {"arrays/lib.so": module}, requires=["cuda-pathfinder"])
+    assert problems(prefix.doctor()) == []
+
+
+def test_one_export_removes_every_shadowing_folder(prefix, cuda, tmp_path):
+    cuda.install(prefix)
+    runtime = cuda.gcc.cuda("libcudart.so.12")
+    prefix.wheel("nvidia-cuda-runtime-cu12", "12.9.79", {"nvidia/rt/libcudart.so.12": runtime})
+    put(tmp_path / "a/libnvJitLink.so.12", cuda.jitlink)
+    put(tmp_path / "b/libcudart.so.12", runtime)
+    found = prefix.doctor({"LD_LIBRARY_PATH": f"{tmp_path}/a:/kept:{tmp_path}/b"})
+    fixes = [f.fix.partition("  #")[0] for f in found.findings if f.code == "shadowed-library"]
+    assert fixes == ["export LD_LIBRARY_PATH=/kept"] * 2
