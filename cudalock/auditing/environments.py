@@ -72,13 +72,16 @@ def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[E
             continue
         driver = machine.driver or next((it.driver for it in group if it.driver), None)
         gpus = machine.gpus or next((it.gpus for it in group if it.gpus), ())
+        stated = [listing.is_incidental for listing in group if listing.platform]
+        is_incidental = bool(stated) and all(stated) and not machine.platform
+        if is_incidental or platform.startswith("osx"):
+            # The driver and GPUs are those of a machine of another platform.
+            driver, gpus = None, ()
         by_entries: dict[tuple[Entry, ...], list[Target]] = {}
         for python in [machine.python] if machine.python else _pythons(group):
             target = Target(python, platform, GLIBC, driver, gpus)
             found = tuple(entry for listing in group for entry in listing.entries_for(target))
             by_entries.setdefault(found, []).append(target)
-        stated = [listing.is_incidental for listing in group if listing.platform]
-        is_incidental = bool(stated) and all(stated) and not machine.platform
         for found, targets in by_entries.items():
             pythons = tuple(target.python for target in targets)
             yield Environment(group, targets[0], found, pythons, is_incidental)

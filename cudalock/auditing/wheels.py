@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from cudalock.auditing.survey import Survey
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import demands
-from cudalock.manifests.catalog import TOOLKIT_WHEEL, major_in_name
+from cudalock.manifests.catalog import TOOLKIT_WHEEL
 from cudalock.model import numbers
 from cudalock.readers.listing import Entry
 
@@ -91,7 +91,7 @@ def report_unknown(survey: Survey) -> None:
             if not entry.version:
                 message = f"{entry} is not pinned, so its version is not checked"
                 survey.report(entry, "unchecked", "warning", message, "Pin it with ==.")
-        elif major_in_name(entry.name) and not _is_known(survey, entry):
+        elif catalog.wheel_major(entry.name) and not _is_known(survey, entry):
             message = f"the manifests do not say which CUDA libraries {entry.name} brings"
             fix = "Check the output of `pip freeze` too."
             survey.report(entry, "unchecked", "note" if entry.version else "warning", message, fix)

@@ -34,6 +34,21 @@ def test_real_locks_with_and_without_their_record(project, spec):
     assert_no_errors(project, Path("lock"))
 
 
+@pytest.mark.live
+@pytest.mark.parametrize(
+    "spec",
+    [
+        'framework = "torch==2.5.1"\nexclude = ["nvidia-nccl-cu12"]\n'
+        'accept = [{ code = "missing-library", reason = "one GPU" }]',
+        'framework = "torch==2.0.1"\npackages = ["numpy"]\noverrides = ["numpy>=2"]',
+    ],
+)
+def test_what_the_spec_accepts_is_a_note(project, spec):
+    project.lock(spec)
+    assert_no_errors(project, Path("lock"))
+    assert "(accepted: " in project.run("check", "lock/requirements.txt").err
+
+
 @pytest.mark.parametrize("more", ["", 'source = "conda"'])
 def test_every_file_of_a_lock(project, world, more):
     project.lock(f'framework = "torch"\n{more}')
