@@ -90,8 +90,8 @@ def read_collect_env(document: Document) -> list[Listing]:
 
     found: dict[tuple[str, str], Entry] = {}
     for number, line in enumerate(document.lines, 1):
-        tool, text = re.fullmatch(r"\s*(\[\w+\] )?(.*?)\s*", line).groups()  # type: ignore[union-attr]
-        if tool and (row := _ROW.fullmatch(text.replace("==", " "))):
+        tool, _, text = line.strip().partition("] ")
+        if tool.startswith("[") and (row := _ROW.fullmatch(text.replace("==", " "))):
             entry = _installed(row[1], row[2], row[3] or "", row[4] or "", document.at(number))
             found.setdefault((entry.ecosystem, entry.name), entry)
     # torch.__version__ names the build, which the package's own version often does not.

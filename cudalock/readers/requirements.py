@@ -63,7 +63,8 @@ class PipInstall:
         self._open.pop()
 
     def read_line(self, line: str, place: Place, *, is_constraint: bool = False) -> None:
-        text, options = re.fullmatch(r"(?s)(.*?)((?:(?<!\S)--?[a-zA-Z].*)?)", line).groups()  # type: ignore[union-attr]
+        text = re.split(r"(?<!\S)--?[a-zA-Z]", line, maxsplit=1)[0]
+        options = line[len(text) :]
         try:
             # A backslash is part of a Windows path.
             pairs = list(_options(shlex.split(options.replace("\\", "/"))))
