@@ -1,5 +1,6 @@
 """Findings, tables, JSON and progress."""
 
+import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,20 @@ from cudalock.model import Finding
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+def _columns(*, err: bool = False) -> int:
+    """The terminal's width; a file or pipe has no limit."""
+    is_terminal = (sys.stderr if err else sys.stdout).isatty()
+    return shutil.get_terminal_size().columns if is_terminal else sys.maxsize
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """Print prose, broken between words to fit a terminal."""
+    wrapper = textwrap.TextWrapper(
+        _columns(err=err), subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+    )
+    click.echo("\n".join(map(wrapper.fill, text.split("\n"))), err=err)
 
 
 def print_json(document: Any) -> None:
@@ -33,10 +48,11 @@ def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None
         if not environ.get("NO_COLOR"):
             label = click.style(label, fg=_COLOURS[finding.severity], bold=True)
         place = "".join(f"{part}:" for part in (finding.file, finding.line) if part)
-        click.echo(f"{place} {label}: ".lstrip() + finding.message.replace("\n", "\n  "), err=True)
+        say(f"{place} {label}: ".lstrip() + finding.message.replace("\n", "\n  "), err=True)
         # Findings that share a fix show it once, after the last of them.
         later = findings[position + 1 : position + 2 if finding.file else None]
         if finding.fix and all(other.fix != finding.fix for other in later):
+            # A fix may be a command to paste, so it is never broken.
             click.echo(textwrap.indent(finding.fix, "  "), err=True)
 
 
@@ -57,7 +73,11 @@ def annotate(findings: Iterable[Finding]) -> None:
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
     for row in rows:
-        click.echo((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+        line = (indent + "  ".join(map(str.ljust, row, widths))).rstrip()
+        if len(line) > _columns() and len(row) > 1:
+            say(indent + "  ".join(row))
+        else:
+            click.echo(line)
 
 
 @contextmanager

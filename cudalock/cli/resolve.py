@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cudalock.cli.output import json_option, print_table, progress, report
+from cudalock.cli.output import json_option, print_table, progress, report, say
 from cudalock.lockfile import Environment
 from cudalock.model import DEFAULT_BUDGET_SECONDS, megabytes
 
@@ -83,8 +83,8 @@ def command(
         for environment, commands in installs:
             _print_environment(environment)
             if environment.cuda:
-                click.echo(_link_line(environment, done.link_checks[environment.name]))
-            click.echo(f"Wrote {done.folder / environment.name}. To install it:")
+                say(_link_line(environment, done.link_checks[environment.name]))
+            say(f"Wrote {done.folder / environment.name}. To install it:")
             print_table([[line] for line in commands], "  ")
     return 0
 
@@ -95,7 +95,7 @@ def _check(spec: Path, folder: Path | None, *, as_json: bool) -> int:
     findings = check(spec, folder)
     report(findings, as_json=as_json)
     if not (findings or as_json):
-        click.echo("The lock is up to date.")
+        say("The lock is up to date.")
     return 1 if findings else 0
 
 
@@ -125,7 +125,7 @@ def _print_environment(environment: Environment) -> None:
     target, support = environment.target, environment.support
     name = f"[{environment.name}] " if environment.name else ""
     cuda = f"CUDA {environment.cuda}" if environment.cuda else "No CUDA"
-    click.echo(f"{name}{cuda}, Python {target.python}, {target.platform}")
+    say(f"{name}{cuda}, Python {target.python}, {target.platform}")
     rows = [
         (
             c.title,
@@ -138,17 +138,13 @@ def _print_environment(environment: Environment) -> None:
     if rows:
         print_table([("component", "version", "provider"), *rows], "  ")
     if environment.frameworks:
-        click.echo(
-            "Frameworks: " + ", ".join(f"{n} {v}" for n, v in environment.frameworks.items())
-        )
+        say("Frameworks: " + ", ".join(f"{n} {v}" for n, v in environment.frameworks.items()))
     if support:
         by_ptx = f"; by PTX {', '.join(support.gpus_by_ptx)}" if support.gpus_by_ptx else ""
-        click.echo(f"Needs driver {support.oldest_driver or '(not known)'} or later.")
-        click.echo(f"Compute capabilities: {', '.join(support.gpus)}{by_ptx}.")
+        say(f"Needs driver {support.oldest_driver or '(not known)'} or later.")
+        say(f"Compute capabilities: {', '.join(support.gpus)}{by_ptx}.")
         if support.gpus_unchecked_for:
-            click.echo(
-                f"  Not known, and maybe fewer, for {', '.join(support.gpus_unchecked_for)}."
-            )
+            say(f"  Not known, and maybe fewer, for {', '.join(support.gpus_unchecked_for)}.")
     at_least = "" if all(package.size for package in environment.packages) else "at least "
     size = megabytes(environment.download_size)
-    click.echo(f"{len(environment.packages)} packages, {at_least}{size} to download.")
+    say(f"{len(environment.packages)} packages, {at_least}{size} to download.")

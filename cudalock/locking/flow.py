@@ -46,8 +46,8 @@ class _Locked(NamedTuple):
 
 
 def resolve(
-    spec_path: Path,
-    folder: Path | None = None,
+    spec_path: str | os.PathLike[str] = "spec.toml",
+    folder: str | os.PathLike[str] | None = None,
     *,
     upgrade: bool = False,
     upgrade_packages: Collection[str] = (),
@@ -57,7 +57,8 @@ def resolve(
     progress: Callable[[str], None] = lambda _: None,
 ) -> Resolution:
     """Write the lock, or raise a `CudalockError` and write nothing."""
-    folder, catalog = folder or default_folder(spec_path), Catalog(own_manifests())
+    spec_path, catalog = Path(spec_path), Catalog(own_manifests())
+    folder = Path(folder) if folder else default_folder(spec_path)
     specs = read_spec(spec_path, catalog)
     earlier = _earlier_lock(folder, may_be_damaged=upgrade)
     upgraded: list[str] = [canonicalize_name(name) for name in upgrade_packages]

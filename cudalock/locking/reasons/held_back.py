@@ -168,12 +168,12 @@ class _Wheel:
     def _other_cuda(self, offer: Offer, objection: Finding) -> str:
         for release in self._catalog.releases:
             there = self._search.screen(release).objection(self._name, offer, self._extras)
-            if there is None:
-                return "; ".join(
-                    filter(None, [objection.message, _why_unused(self._search, release)])
-                )
-            if there.code not in OTHER_CUDA:
+            if there and there.code in OTHER_CUDA:
+                continue
+            # Where the spec rules that CUDA out, another driver or GPU would change nothing.
+            if there and release in self._search.scope():
                 return there.message
+            return "; ".join(filter(None, [objection.message, _why_unused(self._search, release)]))
         return objection.message
 
     def _unmet_need(self, offer: Offer) -> tuple[str, str]:

@@ -125,10 +125,12 @@ class Needs:
             if is_declared and name != "cudnn":
                 continue
             reason = f"it opens {file_name or component.title} by name"
-            for need in self._supply(
-                name, build.package, build.version, "" if is_declared else reason
-            ):
-                yield replace(need, specifier=demands.accepted_range(self._catalog, build, name))
+            needs = self._supply(name, build.package, build.version, "" if is_declared else reason)
+            accepted = demands.accepted_range(self._catalog, build, name)
+            # If the spec accepts a shortfall, any version will do, and the rules still report it.
+            shortfall = Finding("missing-library", "error", "", package=build.package)
+            versions = SpecifierSet() if self._spec.acceptance(shortfall) else accepted
+            yield from (replace(need, specifier=versions) for need in needs)
 
     def _supply(self, name: str, by: str, by_version: str, reason: str) -> list[Need]:
         if self._release is None or name in self._from_conda:
