@@ -78,10 +78,13 @@ def test_a_bad_spec_names_file_key_and_remedy(world, project, text, key, suggest
     [
         (CLEAN.encode("utf-16"), "UTF-8"),
         ("python = “3.11”".encode(), "straight quotes"),
+        ("python =\u00a03.11".encode(), "no-break space"),
+        (CLEAN.replace("\n", "\r").encode(), "carriage return"),
+        (f"```toml\n{CLEAN}```".encode(), "Markdown fence"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
         (b"#" * (SIZE_LIMIT + 1), "256 KiB"),
     ],
-    ids=["utf-16", "curly quotes", "deep", "large"],
+    ids=["utf-16", "curly quotes", "no-break space", "cr", "fence", "deep", "large"],
 )
 def test_an_unreadable_spec_names_the_cause(project, content, cause):
     Path("spec.toml").write_bytes(content)

@@ -1,6 +1,8 @@
 """spec.toml to `Spec` values."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -42,8 +44,9 @@ def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spe
     try:
         document = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
-        fix = 'Put text and versions in straight quotes, as in cuda = "12.4.1".'
-        raise BadInput(f"{file}: not valid TOML: {error}", fix, "bad-spec") from None
+        raise BadInput(
+            f"{file}: not valid TOML: {error}", _remedy(text, error), "bad-spec"
+        ) from None
     top = Table(file, [("", document)]).allow((*KEYS, "environments"), _HOMES)
     environments = top.table("environments")
     specs = []
@@ -52,6 +55,20 @@ def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spe
         merged = Table(file, [("", document), *environments.layers(name)])
         specs.append(_environment(merged, catalog, name))
     return specs or [_environment(top, catalog, "")]
+
+
+def _remedy(text: str, error: Exception) -> str:
+    """The parser gives only a place, where the culprit is often invisible or pasted in."""
+    place = re.search(r"line (\d+), column (\d+)", str(error))
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if found == "\r":
+        return "Its lines end in a carriage return alone. Save it with LF or CRLF line ends."
+    if found == "`":
+        return "Remove the Markdown fence."
+    if not found.isascii():
+        name = unicodedata.name(found, ascii(found)).lower()
+        return f"There is a {name} there. Use plain spaces and straight quotes."
+    return 'Put text and versions in straight quotes, as in cuda = "12.4.1".'
 
 
 def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
