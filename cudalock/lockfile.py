@@ -154,21 +154,25 @@ def _seal(table: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(table, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def is_sealed(path: Path) -> bool:
-    """Whether a readable lock still holds the values that cudalock wrote."""
-    table = tomllib.loads(path.read_text("utf-8-sig"))
-    return bool(table.pop("seal", None) == _seal(table))
-
-
 def read_lock(path: Path) -> Lock:
     """`path` is the lock or its folder."""
+    return _read(path)[0]
+
+
+def read_with_seal(path: Path) -> tuple[Lock, bool]:
+    """The lock, and whether it still holds the values that cudalock wrote."""
+    lock, table = _read(path)
+    return lock, table.pop("seal", None) == _seal(table)
+
+
+def _read(path: Path) -> tuple[Lock, dict[str, Any]]:
     path = path / LOCK_NAME if path.is_dir() else path
     try:
         table = tomllib.loads(path.read_text("utf-8-sig"))
         if isinstance(found := table.get("format"), int) and found > FORMAT:
             message = f"{path} has format {found}; this cudalock reads up to format {FORMAT}"
             raise BadInput(message, "Upgrade cudalock.", "newer-format")
-        return msgspec.convert(table, Lock)
+        return msgspec.convert(table, Lock), table
     except FileNotFoundError:
         raise BadInput(f"{path} does not exist", "Run `cudalock resolve`.", "no-lock") from None
     except (ValueError, msgspec.ValidationError) as error:

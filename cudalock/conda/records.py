@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, InvalidVersionError
@@ -56,7 +56,7 @@ class Record:
     is_dated: bool
     depends: tuple[str, ...]
 
-    @property
+    @cached_property
     def dependencies(self) -> list[Dependency]:
         return [parse_spec(text) for text in self.depends]
 

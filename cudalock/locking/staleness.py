@@ -25,10 +25,10 @@ def check(spec_path: Path, folder: Path | None = None) -> list[Finding]:
     specs, path = read_spec(spec_path, Catalog()), folder / LOCK_NAME
     if not path.exists():
         return [Finding("stale-lock", "error", f"{path} does not exist", _FIX)]
-    lock = lockfile.read_lock(path)
+    lock, is_sealed = lockfile.read_with_seal(path)
     stale = [Finding("stale-lock", "error", text, _FIX) for text in _spec_changes(specs, lock)]
     edits = list(_file_changes(folder, lock))
-    if not lockfile.is_sealed(path):
+    if not is_sealed:
         edits.append(f"{path} was edited by hand")
     return stale + [Finding("edited-output", "error", text, _FIX) for text in edits]
 

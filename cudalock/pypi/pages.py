@@ -10,9 +10,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
+from itertools import islice
 from urllib.parse import urldefrag, urljoin
 
 import msgspec
+import zstandard
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
@@ -59,13 +61,32 @@ class _JsonPage(Struct):
     files: list[_JsonFile]
 
 
+# A version, and its packed files.
+Release = tuple[str, bytes]
+_NEWEST_RELEASES = 4
 _unpack = msgspec.msgpack.Decoder(list[_JsonFile]).decode
 
 
 class Page(Struct, frozen=True, array_like=True):
     url: str = ""
-    # Newest first: each version, and its packed files.
-    releases: tuple[tuple[str, bytes], ...] = ()
+    newest: tuple[Release, ...] = ()
+    # The other releases, compressed.
+    older: bytes = b""
+
+    @classmethod
+    def of(cls, url: str, releases: Iterable[Release]) -> "Page":
+        remaining = iter(releases)
+        newest, older = tuple(islice(remaining, _NEWEST_RELEASES)), list(remaining)
+        return cls(
+            url, newest, zstandard.compress(msgspec.msgpack.encode(older), 1) if older else b""
+        )
+
+    @property
+    def releases(self) -> Iterator[Release]:
+        """Newest first."""
+        yield from self.newest
+        if self.older:
+            yield from msgspec.msgpack.decode(zstandard.decompress(self.older), type=list[Release])
 
     def unpack(self, packed: bytes) -> tuple[File, ...]:
         return tuple(filter(_is_safe, (_file(self.url, entry) for entry in _unpack(packed))))
@@ -79,7 +100,7 @@ class Page(Struct, frozen=True, array_like=True):
             (version, [entry for entry in _unpack(packed) if keep(_file(self.url, entry))])
             for version, packed in self.releases
         )
-        return Page(self.url, tuple((v, msgspec.msgpack.encode(e)) for v, e in kept if e))
+        return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in kept if e))
 
 
 class _CachedPage(Struct, array_like=True):
@@ -155,10 +176,10 @@ def _parse(project: str, reply: Reply) -> Page:
             entries = list(_html_entries(reply))
     except (msgspec.DecodeError, ValueError) as error:
         raise NetworkError(f"{reply.url} is not a package index page: {error}") from None
-    return Page(reply.url, tuple(_by_version(project, entries)))
+    return Page.of(reply.url, _by_version(project, entries))
 
 
-def _by_version(project: str, entries: Iterable[_JsonFile]) -> Iterator[tuple[str, bytes]]:
+def _by_version(project: str, entries: Iterable[_JsonFile]) -> Iterator[Release]:
     by_text = defaultdict(list)
     by_version: dict[Version, list[_JsonFile]] = defaultdict(list)
     for entry in entries:

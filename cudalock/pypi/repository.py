@@ -75,7 +75,7 @@ class Repository:
             return local[1] == variant if local else folder == variant or "triton" in project
 
         own = self.page(f"{index}/{variant}", project, (403, 404))
-        page = own if own.releases else self.page(index, project, (403, 404))
+        page = own if own.newest else self.page(index, project, (403, 404))
         return self.once((index, project, variant), lambda: page.where(belongs))
 
     def metadata(self, project: str, file: File, may_build: Collection[str] = ()) -> Metadata:

@@ -1,6 +1,7 @@
 """Telling a framework's CUDA builds from its CPU builds on conda channels."""
 
 import re
+from functools import lru_cache
 
 from packaging.utils import canonicalize_name
 
@@ -29,6 +30,7 @@ def in_gpu_use(context: Context) -> dict[str, Framework]:
     }
 
 
+@lru_cache(maxsize=4096)
 def is_cuda_build(catalog: Catalog, record: Record) -> bool:
     """CuPy's and OpenMM's build strings do not say so; their dependencies do."""
     markers = ("__cuda", *catalog.naming.conda_series_packages)

@@ -45,13 +45,16 @@ class CondaScreen:
     def candidates(self, name: str) -> list[Record]:
         """The package's builds for the target's Python."""
         python = self._spec.target.python
+        spellings = (python, f"{series_of(python)}.0", f"{series_of(python)}.99")
 
         def suits(record: Record) -> bool:
             ranges = [d for d in record.dependencies if d.name == "python"]
-            spellings = (python, f"{series_of(python)}.0", f"{series_of(python)}.99")
             return all(any(map(dependency.admits, spellings)) for dependency in ranges)
 
-        return list(filter(suits, self._channels.records(name)))
+        channels = self._channels
+        return self._context.repository.once(
+            (channels, name), lambda: list(filter(suits, channels.records(name)))
+        )
 
     def objections(self, framework: Framework, record: Record) -> Iterator[Finding]:
         context, release = self._context, self._release
