@@ -22,7 +22,7 @@ _channel_option = click.option(
 _rescan_option = click.option("--rescan", is_flag=True, help="Read known releases again.")
 
 
-@click.group("manifests")
+@click.group("manifests", epilog="Example: cudalock manifests update")
 def command() -> None:
     """Refresh what cudalock knows of toolkits and framework builds."""
 

@@ -57,7 +57,7 @@ def doctor(
         program = Path(shutil.which(program, path=variables.get("PATH")) or program)
     try:
         steps = processes.of_program(program) if program else processes.of_python()
-        inventory, idle = _judged(processes)
+        inventory, idle = _judged(processes, variables.get("PATH", ""))
         remedies = Remedies(installation, inventory)
         driver = processes.search(impostors.DRIVER_LIBRARY)
         loaded = [*(each for step in steps for each in step.load.new), *filter(None, [driver])]
@@ -81,10 +81,9 @@ def doctor(
         *(*seen, *map(remedies.completed, ruled), *installation.findings),
         *_about_the_host(inventory, idle, host),
     ]
-    for each in locked if lock else ():
-        assert lock is not None
-        findings += locks.drift(installation, each, lock)
-        findings = list(locks.with_acceptances(each, findings))
+    if lock:
+        findings += locks.drift(installation, locked[0], lock)
+        findings = list(locks.with_acceptances(locked[0], findings))
     cuda = inventory.release.version if inventory.release else ""
     return Diagnosis(
         installation.prefix, cuda, host, winners(stack, loaded), list(dict.fromkeys(findings))
@@ -97,7 +96,7 @@ def _is_among(forecast: Finding, seen: list[Finding]) -> bool:
     return any(forecast.package in error.message.split() for error in errors)
 
 
-def _judged(processes: Processes) -> tuple[Inventory, list[Package]]:
+def _judged(processes: Processes, path: str) -> tuple[Inventory, list[Package]]:
     """The inventory with its release and the host's libraries, and the frameworks left out of it.
 
     Those run on the CPU when they find no CUDA, and nothing here has what they open.
@@ -122,7 +121,7 @@ def _judged(processes: Processes) -> tuple[Inventory, list[Package]]:
             and build.needs.keys().isdisjoint({*inventory.providers, *supplied})
         ):
             idle.append(package)
-    if shutil.which("ptxas"):
+    if shutil.which("ptxas", path=path):
         supplied["nvcc"] = ""
     packages = tuple(replace(p, build=None) if p in idle else p for p in inventory.packages)
     inventory = replace(inventory, packages=packages, release=None)
