@@ -101,8 +101,14 @@ class Shelf:
         assert framework is not None
         # A tagged wheel that declares its libraries bundles none, so there is nothing to look for.
         if not (cuda and (cuda == CPU or build.requires or framework.companion_of)):
-            with remote_zip(self._repository.http, file.url) as archive:
-                build = describe(*facts, self.interpreter, archive, index, cuda)
+
+            def look_inside() -> Build:
+                with remote_zip(self._repository.http, file.url) as archive:
+                    return describe(*facts, self.interpreter, archive, index, cuda)
+
+            # With other probes, or other metadata, the same file reads differently.
+            key = repr((file.sha256 or file.url, framework, build))
+            build = self._repository.cache.remember("builds", key, Build, look_inside)
         return build if build.cubins or not cuda else self._with_curated_arches(build, tag)
 
     def _with_curated_arches(self, build: Build, variant: str) -> Build:
