@@ -32,8 +32,8 @@ def command(lock: Path, environment: str | None, offline: bool, strict: bool, as
         counts = {"libraries": done.libraries, "symbols": done.symbols, "streamed": done.streamed}
         summaries.append({"name": done.name} | counts)
         if not as_json:
-            is_partial = any(f.code == "unchecked" and f.severity != "note" for f in own)
-            verdict = "It links." if not is_partial else "Some of it was not checked."
+            is_partial = any(finding.code == "unchecked" for finding in own)
+            verdict = "What could be checked links." if is_partial else "It links."
             verdict = "It does not link." if exit_status(done.findings) else verdict
             compared = f"{done.symbols} CUDA symbols in {done.libraries} libraries"
             click.echo(f"{where}Compared {compared}. {verdict}")
