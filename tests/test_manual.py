@@ -55,7 +55,8 @@ def test_command_lines_parse(project, line):
     command, words = cudalock, shlex.split(line)
     while isinstance(command, click.Group):
         command = command.get_command(click.Context(command), words.pop(0))
-    assert command.make_context(command.name, words).params is not None
+    with command.make_context(command.name, words) as context:
+        assert context.args == []
 
 
 def test_the_api_example_runs(world, project, capsys):

@@ -59,11 +59,17 @@ def _variants(inventory: Inventory, package: Package) -> list[str]:
     return ["", str(release.major)] if release else [""]
 
 
-def _pairs(facts: Facts) -> Iterator[tuple[Package, Library, str, Package | None, Library | None]]:
-    """Each need of a CUDA library, with the copy that meets it; a package prefers its own."""
+def _pairs(
+    inventory: Inventory, facts: Facts
+) -> Iterator[tuple[Package, Library, str, Package | None, Library | None]]:
+    """Each need of a CUDA library, with the copy that meets it: the package's own, if it has one.
+
+    A leftover of another major is a fault of its own, so it counts only where nothing else does.
+    """
+    majors = None, inventory.release and inventory.release.major
     copies: dict[str, dict[Package, Library]] = {}
-    for package, libraries in facts.items():
-        for library in libraries:
+    for package in sorted(facts, key=lambda owner: inventory.major_of(owner) not in majors):
+        for library in facts[package]:
             copies.setdefault(library.soname, {})[package] = library
     for package, libraries in facts.items():
         for library in libraries:
@@ -74,15 +80,19 @@ def _pairs(facts: Facts) -> Iterator[tuple[Package, Library, str, Package | None
 
 
 def _breaks(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[Break]:
-    for package, library, soname, owner, copy in _pairs(facts):
+    for package, library, soname, owner, copy in _pairs(inventory, facts):
         if copy:
             if missing := library.imports.get(soname, frozenset()) - copy.exports:
                 yield Break(package, library.path, soname, tuple(sorted(missing)), owner)
             continue
         component = link_names.component_of(soname) or ""
         others = [provider.package for provider in inventory.providers.get(component, ())]
-        # The rule on builds already reports what a build is known to need.
-        is_reported = package.build and package.build.needs.get(component) == soname
+        # The rules on builds already report a known need, and a build for another major.
+        build, release = package.build, inventory.release
+        is_reported = build and (
+            build.needs.get(component) == soname
+            or (release and build.major not in (None, release.major))
+        )
         if (others or complete) and all(other in facts for other in others) and not is_reported:
             yield Break(package, library.path, soname, provider=next(iter(others), None))
 
@@ -119,7 +129,9 @@ def unlinked(
 def coverage(inventory: Inventory, facts: Facts | None = None) -> Coverage:
     facts = known_facts(inventory) if facts is None else facts
     symbols = sum(
-        len(needer.imports.get(soname, ())) for _, needer, soname, _, copy in _pairs(facts) if copy
+        len(needer.imports.get(soname, ()))
+        for _, needer, soname, _, copy in _pairs(inventory, facts)
+        if copy
     )
     # A framework that only opens its libraries by name has no symbols to compare.
     unchecked = [

@@ -28,7 +28,7 @@ def test_every_wording_of_a_missing_symbol(log):
     assert (lookup.symbol, lookup.soname) == (SYMBOL, "libcublasLt.so.11")
     assert "11.2.2" in holders["cudatoolkit"].lacks and "11.8.0" in holders["cudatoolkit"].has
     assert "11.10.3.66" in holders["nvidia-cublas-cu11"].has
-    assert lookup.first_release.startswith("11.4")
+    assert lookup.first_release == "11.5.2"
 
 
 def test_a_symbol_without_a_version():
