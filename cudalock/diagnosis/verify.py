@@ -96,6 +96,7 @@ class _Verification:
         findings = [
             *libraries.duplicates(inventory),
             *libraries.mixed_majors(inventory),
+            *(f for f in builds.unfit(inventory) if f.code == "mixed-cuda-majors"),
             *builds.unmet_needs(inventory),
             *links.unlinked(inventory, facts, complete=True),
             *locked_abi.extension_mismatches(inventory, self._binaries, unread_hosts),

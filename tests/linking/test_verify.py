@@ -1,5 +1,6 @@
 import pytest
 
+from cudalock.manifests.catalog import Catalog
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_ABI, NEW_SYMBOL, OLD_ABI
 from tests.linking.prefix import content_of
 from tests.linking.toolchain import for_another_machine
@@ -172,3 +173,12 @@ def test_other_platforms_and_bad_input(empty_world, verify, project):
     result = verify('packages = ["pure"]\n[machine]\nplatform = "win-64"')
     assert (result.codes, "link checks are for Linux" in result.out) == ({"unchecked"}, True)
     assert project.run("verify", "--environment", "absent").status == 2
+
+
+def test_a_framework_of_another_major(world, project):
+    environment = project.lock('framework = "torch"\ncuda = "12.4"')
+    (torch,) = (package for package in environment.pypi if package.name == "torch")
+    known = Catalog().builds["torch", "2.6.0", "linux-64"].hashes.split()[0].ljust(64, "0")
+    lock = project.folder / "lock/cudalock.lock"
+    lock.write_text(lock.read_text().replace('"12.4.1"', '"11.8.0"').replace(torch.sha256, known))
+    assert ("error", "mixed-cuda-majors", "torch") in findings(project.run("verify", "--json"))
