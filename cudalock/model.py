@@ -1,10 +1,12 @@
 """Frozen values that every layer shares."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 Severity = Literal["error", "warning", "note"]
 Ecosystem = Literal["pypi", "conda"]
@@ -26,6 +28,13 @@ class Finding(Struct, frozen=True):
     # Only findings about an input file have these; unset ones are not written.
     file: str | UnsetType = UNSET
     line: int | UnsetType = UNSET
+
+
+def under_policy(findings: Iterable[Finding], *, strict: bool) -> list[Finding]:
+    return [
+        replace(finding, severity="error") if strict and finding.severity == "warning" else finding
+        for finding in findings
+    ]
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

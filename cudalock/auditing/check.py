@@ -14,7 +14,7 @@ from cudalock.auditing.indexes import describes
 from cudalock.auditing.judge import NOTHING_TO_CHECK, judge
 from cudalock.errors import BadInput
 from cudalock.manifests.catalog import Catalog
-from cudalock.model import PLATFORMS, Finding, numbers
+from cudalock.model import PLATFORMS, Finding, numbers, under_policy
 from cudalock.net.cache import own_manifests
 from cudalock.net.http import without_credentials
 from cudalock.readers.listing import Listing, Place
@@ -51,10 +51,7 @@ def check_files(
     found = _judge_all(catalog, list(environments(files, machine)))
     unread = (finding for file in files for listing in file for finding in listing.unread)
     findings = sorted(dict.fromkeys((*unread, *found)), key=lambda f: (f.file or "", f.line or 0))
-    return [
-        msgspec.structs.replace(f, severity="error") if strict and f.severity == "warning" else f
-        for f in map(public, findings)
-    ]
+    return under_policy(map(public, findings), strict=strict)
 
 
 def option(name: str, convert: Callable[[str], str], value: str | None) -> str:

@@ -26,8 +26,9 @@ def toolkit_names(catalog: Catalog) -> tuple[str, ...]:
 
 def conda_framework(catalog: Catalog, name: str) -> Framework | None:
     selectors = dependencies().conda_cpu | dependencies().conda_cuda
-    named = (f for f in catalog.frameworks.values() if name in (f.conda, f.conda_carrier))
-    return catalog.frameworks[selectors[name]] if name in selectors else next(named, None)
+    if name in selectors:
+        return catalog.frameworks[selectors[name]]
+    return catalog.conda_framework_of(name)
 
 
 def framework_of(catalog: Catalog, item: Entry | Package) -> Framework | None:
@@ -77,7 +78,7 @@ def _imply(survey: Survey, entry: Entry, components: list[str]) -> None:
 
 def _add_framework(survey: Survey, framework: Framework, entries: list[Entry]) -> None:
     known, names = dependencies(), {entry.name for entry in entries}
-    carrier = framework.conda_carrier or framework.conda
+    carrier = framework.conda_carrier_name
     # `cpuonly` has a version of its own; pytorch-gpu has its framework's.
     holders = [e for e in entries if e.name == carrier or e.name.startswith(f"{carrier}-")]
     if not holders:

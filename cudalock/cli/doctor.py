@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from cudalock.cli.output import json_option, print_table, report
-from cudalock.diagnosis import exit_status, under_policy
+from cudalock.cli.output import exit_status, json_option, print_table, report
+from cudalock.model import under_policy
 
 
 @click.command("doctor", epilog="Example: cudalock doctor .venv --lock lock")

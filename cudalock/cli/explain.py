@@ -5,9 +5,9 @@ from typing import IO
 
 import click
 
-from cudalock.cli.output import json_option, report
-from cudalock.diagnosis import exit_status, under_policy
+from cudalock.cli.output import exit_status, json_option, report
 from cudalock.errors import BadInput
+from cudalock.model import under_policy
 
 LOG_LIMIT = 16 << 20
 

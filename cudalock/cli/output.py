@@ -32,6 +32,10 @@ def say(text: str, *, err: bool = False) -> None:
     click.echo("\n".join(map(wrapper.fill, text.split("\n"))), err=err)
 
 
+def exit_status(findings: Iterable[Finding]) -> int:
+    return int(any(finding.severity == "error" for finding in findings))
+
+
 def print_json(document: Any) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(document)).decode())
 
@@ -40,8 +44,7 @@ def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None
     """With JSON, `fields` join the findings in one object; for people, only findings are shown."""
     findings = sorted(findings, key=lambda finding: list(_COLOURS).index(finding.severity))
     if as_json:
-        is_ok = not any(finding.severity == "error" for finding in findings)
-        print_json({"ok": is_ok, **fields, "findings": findings})
+        print_json({"ok": not exit_status(findings), **fields, "findings": findings})
         return
     for position, finding in enumerate(findings):
         label = f"{finding.severity}[{finding.code}]"

@@ -8,9 +8,9 @@ from typing import NoReturn
 
 import click
 
-from cudalock.cli.output import json_option, report
-from cudalock.diagnosis import exit_status, under_policy
+from cudalock.cli.output import exit_status, json_option, report
 from cudalock.errors import BadInput
+from cudalock.model import under_policy
 
 
 @click.command(

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
-from cudalock.cli.output import json_option, progress, report
-from cudalock.diagnosis import exit_status, under_policy
+from cudalock.cli.output import exit_status, json_option, progress, report
+from cudalock.model import under_policy
 
 
 @click.command("verify", epilog="Example: cudalock verify lock --strict")

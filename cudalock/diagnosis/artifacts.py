@@ -29,8 +29,7 @@ def as_package(
 ) -> Package:
     """With a build only if the lock counts it as a user of the GPU."""
     is_conda, name = isinstance(locked, CondaPackage), locked.name
-    carried = (f for f in catalog.frameworks.values() if name == (f.conda_carrier or f.conda))
-    framework = next(carried, None) if is_conda else catalog.framework_of(name)
+    framework = catalog.conda_framework_in(name) if is_conda else catalog.framework_of(name)
     package = Package("conda" if is_conda else "pypi", name, locked.version)
     if not (framework and environment.cuda and (is_conda or catalog.carries_build(name))):
         return package

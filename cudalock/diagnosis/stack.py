@@ -12,7 +12,7 @@ from cudalock.inventory import Inventory, Package, System
 from cudalock.linking.loader import Loaded
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.schema import ANY_CUDA, Build, Framework
+from cudalock.manifests.schema import ANY_CUDA, Build
 from cudalock.model import CPU, Target, numbers
 from cudalock.pypi.interpreter import Interpreter
 from cudalock.scrape.builds import bundled_components, describe
@@ -105,10 +105,7 @@ def _wheel_build(catalog: Catalog, target: Target, found: Installed) -> Build | 
 
 
 def _conda_build(catalog: Catalog, target: Target, found: Installed) -> Build | None:
-    carriers = (
-        f for f in catalog.frameworks.values() if found.name == (f.conda_carrier or f.conda)
-    )
-    framework: Framework | None = next(carriers, None)
+    framework = catalog.conda_framework_in(found.name)
     if framework is None:
         return None
     has_cuda = any(catalog.conda_components(n) or n.endswith("cuda") for n in found.requires)

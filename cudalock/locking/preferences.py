@@ -28,8 +28,7 @@ def _pins(environment: Environment) -> Preferences:
 
 def _family(catalog: Catalog, name: str) -> str | None:
     """The framework whose packages must move together with this one."""
-    by_conda = (f for f in catalog.frameworks.values() if name in (f.conda, f.conda_carrier))
-    framework = catalog.framework_named(name) or next(by_conda, None)
+    framework = catalog.framework_named(name) or catalog.conda_framework_of(name)
     return (framework.companion_of or framework.name) if framework else None
 
 

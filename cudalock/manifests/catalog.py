@@ -134,6 +134,15 @@ class Catalog:
     def framework_of(self, distribution: str) -> Framework | None:
         return self._by_distribution.get(distribution)
 
+    def conda_framework_of(self, name: str) -> Framework | None:
+        rows = self.frameworks.values()
+        return next((row for row in rows if name in (row.conda, row.conda_carrier)), None)
+
+    def conda_framework_in(self, name: str) -> Framework | None:
+        """The framework whose compiled CUDA code this conda package holds."""
+        framework = self.conda_framework_of(name)
+        return framework if framework and framework.conda_carrier_name == name else None
+
     def carries_build(self, distribution: str) -> bool:
         """Whether this distribution holds its framework's compiled CUDA code."""
         framework = self.framework_of(distribution)

@@ -222,6 +222,10 @@ class Framework(Row, frozen=True):
     scan: str = ""
     newest_arch_has_ptx: bool = False
 
+    @property
+    def conda_carrier_name(self) -> str:
+        return self.conda_carrier or self.conda
+
     def distribution(self, major: int) -> str:
         return self.pip.format(major=major).partition("[")[0]
 

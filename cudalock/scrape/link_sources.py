@@ -80,7 +80,7 @@ def conda_packages(catalog: Catalog, channels: Channels, platform: str) -> Itera
     """The newest build of each version and variant."""
     shared = {row.component for row in link_names.conventions().libraries}
     libraries = [n for c in catalog.components.values() if c.name in shared for n in c.conda]
-    carriers = [f.conda_carrier or f.conda for f in catalog.frameworks.values()]
+    carriers = [f.conda_carrier_name for f in catalog.frameworks.values()]
     builds: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
     for owner in (CONDA_MONOLITH, *libraries, *carriers):
         for name in (owner, *link_names.conventions().conda_parts.get(owner, ())):

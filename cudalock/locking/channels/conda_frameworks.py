@@ -12,10 +12,6 @@ from cudalock.manifests.schema import ANY_CUDA, Build, Framework, Release
 from cudalock.model import CPU
 
 
-def carrier(framework: Framework) -> str:
-    return framework.conda_carrier or framework.conda
-
-
 def in_gpu_use(context: Context) -> dict[str, Framework]:
     """By carrier: the frameworks that may only be installed as CUDA builds.
 
@@ -23,7 +19,7 @@ def in_gpu_use(context: Context) -> dict[str, Framework]:
     a dependency on such a name is no request for the GPU.
     """
     return {
-        carrier(framework): framework
+        framework.conda_carrier_name: framework
         for framework in context.catalog.frameworks.values()
         if context.listed(framework.name)
         or not (framework.optional or framework.cpu not in ("", framework.pip))

@@ -77,7 +77,7 @@ class CondaScreen:
             yield from machine.fit(self._catalog, release, self._spec.target, build, listed)
 
     def fitting(self, framework: Framework) -> list[Record]:
-        records = self.candidates(conda_frameworks.carrier(framework))
+        records = self.candidates(framework.conda_carrier_name)
         return [r for r in records if not self._context.errors(self.objections(framework, r))]
 
     def versions(self, entry: Listed) -> list[tuple[Version, str]]:
@@ -86,7 +86,7 @@ class CondaScreen:
         if release and entry.major not in (None, release.major):
             return []
         fitting = self.fitting(framework) if release or not framework.any_cuda else None
-        carrier = conda_frameworks.carrier(framework)
+        carrier = framework.conda_carrier_name
         records = fitting if carrier == framework.conda else self.candidates(framework.conda)
         found = {}
         for record in records or ():
@@ -103,7 +103,7 @@ class CondaScreen:
     def objections_to(self, entry: Listed) -> Iterator[tuple[Version, Finding]]:
         """What is wrong with each build of a listed framework."""
         framework, specifier = self._catalog.frameworks[entry.name], SpecifierSet(entry.specifier)
-        for record in self.candidates(conda_frameworks.carrier(framework)):
+        for record in self.candidates(framework.conda_carrier_name):
             with suppress(InvalidVersion):
                 version = Version(record.version)
                 if version in specifier and (

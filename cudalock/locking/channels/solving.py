@@ -138,7 +138,7 @@ class CondaSide:
 
     def _nearer_builds(self, framework: Framework, records: list[Record]) -> Iterator[str]:
         """Solvers rank by build number, though a build for a later series knows more GPUs."""
-        name = conda_frameworks.carrier(framework)
+        name = framework.conda_carrier_name
         for got in (record for record in records if record.name == name):
             if self._context.preferences.conda.get(name) == (got.version, got.build):
                 return
