@@ -53,7 +53,9 @@ def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
 
 
 def _held(name: str, version: Version, causes: list[str]) -> Finding:
-    return Finding("held-back", "note", f"{name} is {version}: {'; '.join(causes)}", package=name)
+    # One pin can be both why another CUDA failed and the limit here.
+    fresh = (cause for at, cause in enumerate(causes) if cause not in "; ".join(causes[:at]))
+    return Finding("held-back", "note", f"{name} is {version}: {'; '.join(fresh)}", package=name)
 
 
 def _headline(findings: Sequence[Finding]) -> str:
