@@ -35,11 +35,18 @@ def component_ranges(catalog: Catalog, requirements: Iterable[str]) -> dict[str,
         elif name == TOOLKIT_WHEEL:
             pin = exact_pin(requirement.specifier)
             releases = catalog.releases_within(release_label(pin)) if pin else []
-            versions = releases[0].components if releases else {}
             for extra in sorted(requirement.extras & catalog.components.keys()):
-                clause = f"=={versions[extra]}.*" if extra in versions else ""
-                ranges.setdefault(extra, SpecifierSet(clause))
+                ranges.setdefault(extra, _metapackage_range(next(iter(releases), None), extra))
     return ranges
+
+
+def _metapackage_range(release: Release | None, component: str) -> SpecifierSet:
+    if release is None or component not in release.components:
+        return SpecifierSet()
+    version = release.components[component]
+    if component in release.open_ended:
+        return SpecifierSet(f">={version},<{numbers(version)[0] + 1}")
+    return SpecifierSet(f"=={version}.*")
 
 
 def declared_ranges(catalog: Catalog, build: Build) -> dict[str, SpecifierSet]:

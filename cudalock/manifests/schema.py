@@ -69,6 +69,8 @@ class ToolkitRow(Row, frozen=True):
     release: str
     source: str
     components: dict[str, str]
+    # The components of which the source admits any later version of the same major.
+    open_ended: tuple[str, ...] = ()
 
 
 class CuratedToolkits(Row, frozen=True):
@@ -84,6 +86,7 @@ class Release(Row, frozen=True):
     sources: tuple[str, ...]
     # Component -> source -> version, where the sources differ.
     disagreements: dict[str, dict[str, str]]
+    open_ended: tuple[str, ...] = ()
 
     @property
     def major(self) -> int:

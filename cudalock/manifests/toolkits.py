@@ -42,4 +42,5 @@ def _release(version: str, rows: list[ToolkitRow]) -> Release:
         components={name: next(iter(said.values())) for name, said in sorted(claims.items())},
         sources=tuple(row.source for row in rows),
         disagreements={name: said for name, said in claims.items() if len(set(said.values())) > 1},
+        open_ended=tuple(name for row in rows for name in row.open_ended),
     )

@@ -43,7 +43,8 @@ def wheel_row(catalog: Catalog, repository: Repository, release: str, file: File
             for clause in requirement.specifier:
                 if clause.operator == ">=":
                     lowest[component.name] = str(Version(clause.version))
-    return ToolkitRow(release, toolkits.WHEEL_METAPACKAGE, lowest | exact)
+    open_ended = tuple(sorted(lowest.keys() - exact.keys()))
+    return ToolkitRow(release, toolkits.WHEEL_METAPACKAGE, lowest | exact, open_ended)
 
 
 def redist_rows(catalog: Catalog, http: Http, location: str) -> Iterator[ToolkitRow]:
