@@ -7,7 +7,7 @@ from cudalock.inventory import Inventory, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.schema import Release
-from cudalock.model import Finding, Severity, numbers, starts_with
+from cudalock.model import Finding, Severity, numbers, series_of, starts_with
 
 
 def duplicates(inventory: Inventory) -> Iterator[Finding]:
@@ -113,11 +113,19 @@ def _skew(inventory: Inventory, release: Release, provider: Provider) -> Iterato
     elif component.name == "nvcc" and version[0] != expected[0]:
         yield Finding("compiler-mismatch", "warning", message, package=owner)
     elif component.kind != "tool" or version < expected:
-        # Many such mixtures link, and the ones known not to are other rules' errors. conda's own
-        # metapackages mix the releases of one series.
-        series = inventory.catalog.releases_within(release.series)
-        is_usual = provider.package.ecosystem == "conda" and any(
-            starts_with(other.components.get(component.name, ""), provider.version)
-            for other in series
-        )
+        # Many such mixtures link, and the ones known not to are other rules' errors.
+        is_usual = _is_usual_mixture(inventory, release, provider)
         yield Finding("release-skew", "note" if is_usual else "warning", message, package=owner)
+
+
+def _is_usual_mixture(inventory: Inventory, release: Release, provider: Provider) -> bool:
+    """conda's metapackages mix the releases of a series, and NVIDIA patches cuBLAS between them."""
+    catalog, name, version = inventory.catalog, provider.component.name, provider.version
+    holders = [r for r in catalog.releases if starts_with(r.components.get(name, ""), version)]
+    if holders:
+        is_of_series = any(holder.series == release.series for holder in holders)
+        return is_of_series and provider.package.ecosystem == "conda"
+    own = release.components[name]
+    return series_of(version) == series_of(own) == release.series and numbers(version) > numbers(
+        own
+    )
