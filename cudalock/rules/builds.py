@@ -12,8 +12,13 @@ from cudalock.model import CPU, Ecosystem, Finding, Severity, numbers
 OTHER_CUDA = ("mixed-cuda-majors", "release-skew")
 
 
-def fit(catalog: Catalog, build: Build, release: Release | None) -> Iterator[Finding]:
-    """What stands between the build and the release, from the manifests alone."""
+def fit(
+    catalog: Catalog, build: Build, release: Release | None, present: Container[str] = ()
+) -> Iterator[Finding]:
+    """What stands between the build and the release, from the manifests alone.
+
+    The `present` components are judged by their own versions instead, in `unmet_needs`.
+    """
 
     def error(code: str, message: str) -> Finding:
         return Finding(code, "error", f"{build} {message}", package=build.package)
@@ -37,7 +42,8 @@ def fit(catalog: Catalog, build: Build, release: Release | None) -> Iterator[Fin
             "release-skew", f"is built for CUDA {fixed[0].version if same_series else build.cuda}"
         )
     else:
-        yield from (error("release-skew", text) for text in _range_misses(catalog, build, release))
+        for text in _range_misses(catalog, build, release, present):
+            yield error("release-skew", text)
         for name, soname in build.needs.items():
             shipped = catalog.sonames(name, release.components.get(name, "0"))
             if soname and shipped and soname not in shipped:
@@ -45,13 +51,15 @@ def fit(catalog: Catalog, build: Build, release: Release | None) -> Iterator[Fin
                 yield error("missing-library", f"loads {soname}, but {ships}")
 
 
-def _range_misses(catalog: Catalog, build: Build, release: Release) -> Iterator[str]:
+def _range_misses(
+    catalog: Catalog, build: Build, release: Release, present: Container[str]
+) -> Iterator[str]:
     for limit in catalog.limits(build.package, build.version, build.platform):
         if numbers(release.version) < numbers(limit.oldest_cuda):
             yield f"needs CUDA {limit.oldest_cuda} or later"
     for name, specifier in demands.declared_ranges(catalog, build).items():
         component, version = catalog.components[name], release.components.get(name)
-        if version is None or demands.exact_pin(specifier):
+        if version is None or name in present or demands.exact_pin(specifier):
             continue
         offered = (
             demands.tool_versions(catalog, release, name) if component.kind == "tool" else [version]
@@ -61,8 +69,11 @@ def _range_misses(catalog: Catalog, build: Build, release: Release) -> Iterator[
 
 
 def unfit(inventory: Inventory) -> Iterator[Finding]:
+    # Outside a lock, the release is only the nearest to what is there.
+    found = inventory.providers if inventory.system else {}
+    present = {name for name, providers in found.items() if providers[0].version}
     for _, build in inventory.builds:
-        yield from fit(inventory.catalog, build, inventory.release)
+        yield from fit(inventory.catalog, build, inventory.release, present)
 
 
 def _shortfall(
