@@ -68,7 +68,12 @@ INTENTS = [
         'framework = "torch==2.5.1"\npackages = "ctranslate2==4.4.0"',
         ["torch==2.5.1", "ctranslate2==4.4.0"],
     ),
-    Intent("conda pytorch", 'framework = "torch"\nsource = "conda"', conda=["pytorch"]),
+    Intent(
+        "conda pytorch, driver 570",
+        'framework = "torch"\nsource = "conda"\nmachine.driver = "570.86"',
+        conda=["pytorch"],
+        machine=["--driver=570.86"],
+    ),
     Intent(
         "pip torch on conda's toolkit",
         'framework = "torch==1.13.1"\nconda-packages = ["cudatoolkit=11.3", "cudnn"]',
@@ -125,7 +130,7 @@ def verdict(folder: Path, plan: Plan, intent: Intent) -> str:
         except subprocess.TimeoutExpired:
             return "timed out"
     if done.returncode:
-        return "no lock"
+        return "refused" if command[0] == TOOLS / "cudalock" and done.returncode == 1 else "failed"
     check = [TOOLS / "cudalock", "check", "--json", f"--python={PYTHON}", *intent.machine, result]
     findings = json.loads(subprocess.run(check, cwd=folder, capture_output=True).stdout)["findings"]
     errors = {f["code"] for f in findings if f["severity"] == "error"}

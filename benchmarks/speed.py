@@ -120,9 +120,9 @@ def conda() -> Iterator[Comparison]:
         [*create, "-c", "conda-forge", f"python={PYTHON}", "pip", *pins],
         variables={"CONDA_OVERRIDE_CUDA": "12.6"},
     )
-    lock = Job(
-        folder, [*tools.conda_lock_command(folder, pins, ["accelerate"]), "--with-cuda=12.6"]
-    )
+    # Unpinned, conda-lock gives accelerate the newest torch wheel's dependencies, and fails.
+    wheels = ["accelerate", "torch==2.5.1"]
+    lock = Job(folder, [*tools.conda_lock_command(folder, pins, wheels), "--with-cuda=12.6"])
     yield "conda torch + accelerate, cold", ours, "micromamba", mamba
     yield (
         "conda torch + accelerate, warm",
