@@ -5,6 +5,7 @@ packed until they are asked for.
 """
 
 import re
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -28,6 +29,8 @@ _SAFE_FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*", re.ASCII)
 SAFE_URL = re.compile(r"https?://[\w.~:/?@!&()*+,;=%\[\]-]+", re.ASCII)
 SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz")
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+# Threads cannot parse in parallel anyway, and taking turns holds one decoded page at a time.
+_parsing = threading.Lock()
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -161,7 +164,8 @@ def fetch_page(
             raise
         cache.put("pages", url, _CachedPage(Page()))
         return Page()
-    page = cached.page if cached and reply.status == 304 else _parse(project, reply)
+    with _parsing:
+        page = cached.page if cached and reply.status == 304 else _parse(project, reply)
     max_age = re.search(r"max-age=(\d+)", reply.headers.get("Cache-Control", ""))
     fresh_until = time.time() + int(max_age[1]) if max_age else 0.0
     cache.put("pages", url, _CachedPage(page, reply.headers.get("ETag", ""), fresh_until))
