@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import Library, links_of
-from cudalock.model import Finding
+from cudalock.model import Finding, numbers
 from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
 
 Facts = Mapping[Package, list[Library]]
@@ -79,6 +79,17 @@ def _pairs(
                 yield package, library, soname, owner, owners[owner] if owner else None
 
 
+def _is_loaded_by_framework(inventory: Inventory, companion: Package, component: str) -> bool:
+    own = inventory.catalog.framework_of(companion.name)
+    return any(
+        package.ecosystem == "pypi" and numbers(package.version) < numbers(row.before)
+        for row in link_names.conventions().renamed_copies
+        if own and own.companion_of == row.framework and component in row.components
+        for package, _ in inventory.builds
+        if package.name == row.framework
+    )
+
+
 def _breaks(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[Break]:
     for package, library, soname, owner, copy in _pairs(inventory, facts):
         if copy:
@@ -86,6 +97,8 @@ def _breaks(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[B
                 yield Break(package, library.path, soname, tuple(sorted(missing)), owner)
             continue
         component = link_names.component_of(soname) or ""
+        if _is_loaded_by_framework(inventory, package, component):
+            continue
         others = [provider.package for provider in inventory.providers.get(component, ())]
         # The rules on builds already report a known need, and a build for another major.
         build, release = package.build, inventory.release

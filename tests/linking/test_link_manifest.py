@@ -12,6 +12,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.links import read_links
 from cudalock.model import Target
 from cudalock.rules import links
+from cudalock.rules.links import unlinked
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
 from tests.support.world import LINUX
 
@@ -156,3 +157,23 @@ def test_scraping_is_incremental_and_shares_identical_files(
         "$ORIGIN/../../nvjitlink/lib",
     )
     assert [library.path for library in by_version["12.98.4"]] == ["lib/libnvfatbin.so.12"]
+
+
+@pytest.mark.parametrize(
+    ("torch", "name", "version"),
+    [("1.10.0", "torchvision", "0.11.1"), ("1.13.1", "torchaudio", "0.13.1")],
+)
+def test_a_companion_uses_the_renamed_copy_that_torch_loads(torch, name, version):
+    catalog, target = Catalog(), Target("3.10", "linux-64", "2.28")
+    framework, companion = (
+        Package("pypi", *pin, catalog.builds[*pin, "linux-64"])
+        for pin in (("torch", torch), (name, version))
+    )
+
+    def lacking(*packages):
+        found = unlinked(Inventory(catalog, target, packages, None), complete=True)
+        return [finding.message for finding in found if finding.package == name]
+
+    soname = "libcudart.so.10.2" if name == "torchvision" else "libnvToolsExt.so.1"
+    assert soname in str(lacking(companion))
+    assert soname not in str(lacking(framework, companion))
