@@ -4,7 +4,7 @@ from collections import Counter
 
 import click
 
-from cudalock.cli.output import annotate, json_option, report
+from cudalock.cli.output import annotate, exit_status, json_option, report
 from cudalock.errors import BadInput
 
 
@@ -52,4 +52,4 @@ def command(
         click.echo(
             f"{errors} error{'s' * (errors != 1)}, {warnings} warning{'s' * (warnings != 1)}"
         )
-    return 1 if counts["error"] else 0
+    return exit_status(findings)

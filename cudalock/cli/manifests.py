@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from cudalock.cli.output import json_option, progress, report
+from cudalock.cli.output import exit_status, json_option, progress, report
 from cudalock.model import Finding, megabytes
 from cudalock.net.cache import own_manifests
 
@@ -89,4 +89,4 @@ def links(
 
 
 def _status(findings: list[Finding]) -> int:
-    return 3 if any(finding.severity == "error" for finding in findings) else 0
+    return 3 if exit_status(findings) else 0

@@ -20,12 +20,6 @@ class HostFramework(Row, frozen=True):
     loads_first: str = ""
 
 
-class RenamedCopies(Row, frozen=True):
-    framework: str
-    before: str
-    components: tuple[str, ...]
-
-
 class Conventions(Row, frozen=True):
     schema: int
     source: str
@@ -33,7 +27,6 @@ class Conventions(Row, frozen=True):
     conda_parts: dict[str, tuple[str, ...]]
     finders: tuple[str, ...]
     optional: tuple[str, ...]
-    renamed_copies: tuple[RenamedCopies, ...]
     libraries: tuple[LibraryNames, ...]
     hosts: tuple[HostFramework, ...]
 

@@ -249,6 +249,8 @@ class Limit(Row, frozen=True):
     old_cxx_abi: bool = False
     platform: str = ""
     conda_build: str = ""
+    # Components of which the wheel loads a copy with a new file name and the usual soname.
+    renamed_copies: tuple[str, ...] = ()
 
     @property
     def bound(self) -> tuple[str, str]:

@@ -126,6 +126,5 @@ def _is_usual_mixture(inventory: Inventory, release: Release, provider: Provider
         is_of_series = any(holder.series == release.series for holder in holders)
         return is_of_series and provider.package.ecosystem == "conda"
     own = release.components[name]
-    return series_of(version) == series_of(own) == release.series and numbers(version) > numbers(
-        own
-    )
+    is_later = numbers(version) > numbers(own)
+    return is_later and series_of(version) == series_of(own) == release.series

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import Library, links_of
-from cudalock.model import Finding, numbers
+from cudalock.model import Finding
 from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
 
 Facts = Mapping[Package, list[Library]]
@@ -82,11 +82,10 @@ def _pairs(
 def _is_loaded_by_framework(inventory: Inventory, companion: Package, component: str) -> bool:
     own = inventory.catalog.framework_of(companion.name)
     return any(
-        package.ecosystem == "pypi" and numbers(package.version) < numbers(row.before)
-        for row in link_names.conventions().renamed_copies
-        if own and own.companion_of == row.framework and component in row.components
-        for package, _ in inventory.builds
-        if package.name == row.framework
+        component in limit.renamed_copies
+        for package, build in inventory.builds
+        if own and (package.ecosystem, package.name) == ("pypi", own.companion_of)
+        for limit in inventory.catalog.limits(package.name, package.version, build.platform)
     )
 
 

@@ -12,7 +12,6 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.links import read_links
 from cudalock.model import Target
 from cudalock.rules import links
-from cudalock.rules.links import unlinked
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
 from tests.support.world import LINUX
 
@@ -171,7 +170,7 @@ def test_a_companion_uses_the_renamed_copy_that_torch_loads(torch, name, version
     )
 
     def lacking(*packages):
-        found = unlinked(Inventory(catalog, target, packages, None), complete=True)
+        found = links.unlinked(Inventory(catalog, target, packages, None), complete=True)
         return [finding.message for finding in found if finding.package == name]
 
     soname = "libcudart.so.10.2" if name == "torchvision" else "libnvToolsExt.so.1"
