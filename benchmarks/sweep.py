@@ -16,16 +16,16 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.tools import TOOLS, VARIABLES
-from cudalock import emit
 from cudalock.errors import Unsatisfiable
+from cudalock.formats import write
+from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
 from cudalock.lockfile import Environment
-from cudalock.locking.context import Budget, Context
-from cudalock.locking.reasons import refusal
-from cudalock.locking.record.assemble import assemble
-from cudalock.locking.search import Search
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build
-from cudalock.pypi.repository import Repository, open_repository, user_index
+from cudalock.resolve.context import Budget, Context
+from cudalock.resolve.explanations import refusal
+from cudalock.resolve.record.assemble import assemble
+from cudalock.resolve.search import Search
 from cudalock.spec import parse_spec
 
 GLIBC = "2.35"
@@ -80,7 +80,7 @@ def uv_agrees(pins: frozenset[str], python: str) -> bool:
 
 
 def judged(environment: Environment) -> str:
-    emit.render(environment)
+    write.render(environment)
     if not all(package.file.endswith(".whl") for package in environment.pypi):
         return "locked, with a source release that uv would have to build"
     pins = frozenset(f"{package.name}=={package.version}" for package in environment.pypi)

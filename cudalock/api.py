@@ -1,16 +1,16 @@
 """cudalock for Python programs. Nothing here prints or exits; docs/api.md describes it."""
 
-from cudalock.auditing.check import check_files
-from cudalock.auditing.init import NewSpec, init_spec
-from cudalock.diagnosis.doctor import Diagnosis, doctor
-from cudalock.diagnosis.explain import Explanation, explain
-from cudalock.diagnosis.launch import ordered_libraries
-from cudalock.diagnosis.verify import Verified, verify
+from cudalock.check.flow import check_files
+from cudalock.doctor.flow import Diagnosis, doctor
 from cudalock.errors import BadInput, CudalockError, NetworkError, Unsatisfiable
+from cudalock.explain.flow import Explanation, explain
+from cudalock.findings.finding import Finding
+from cudalock.init.flow import NewSpec, init_spec
 from cudalock.lockfile import Environment, Lock, read_lock
-from cudalock.locking.flow import Resolution, resolve
-from cudalock.locking.staleness import check as check_lock
-from cudalock.model import Finding
+from cudalock.resolve.flow import Resolution, resolve
+from cudalock.resolve.staleness import check as check_lock
+from cudalock.run.flow import ordered_libraries
+from cudalock.verify.flow import Verified, verify
 
 __all__ = [
     "BadInput",

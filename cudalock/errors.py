@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from cudalock.model import Finding
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
 
 
 class CudalockError(Exception):
@@ -20,7 +21,7 @@ class Unsatisfiable(CudalockError):
 class BadInput(CudalockError):
     exit_status = 2
 
-    def __init__(self, message: str, fix: str = "", code: str = "bad-input") -> None:
+    def __init__(self, message: str, fix: str = "", code: Code = Code.BAD_INPUT) -> None:
         super().__init__([Finding(code, "error", message, fix)])
 
 
@@ -30,5 +31,5 @@ class NetworkError(CudalockError):
     exit_status = 3
 
     def __init__(self, message: str, fix: str = "", status: int | None = None) -> None:
-        super().__init__([Finding("network", "error", message, fix)])
+        super().__init__([Finding(Code.NETWORK, "error", message, fix)])
         self.status = status

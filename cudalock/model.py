@@ -1,40 +1,17 @@
 """Frozen values that every layer shares."""
 
 import re
-from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-from msgspec import UNSET, Struct, UnsetType
-from msgspec.structs import replace
+from msgspec import Struct
 
-Severity = Literal["error", "warning", "note"]
 Ecosystem = Literal["pypi", "conda"]
 
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64", "osx-arm64")
 CPU = "cpu"
 MACOS_VERSION = (14, 0)
 DEFAULT_BUDGET_SECONDS = 180.0
-
-
-class Finding(Struct, frozen=True):
-    """One thing worth telling the user. `package` is what a spec's `accept` can name."""
-
-    code: str
-    severity: Severity
-    message: str
-    fix: str = ""
-    package: str = ""
-    # Only findings about an input file have these; unset ones are not written.
-    file: str | UnsetType = UNSET
-    line: int | UnsetType = UNSET
-
-
-def under_policy(findings: Iterable[Finding], *, strict: bool) -> list[Finding]:
-    return [
-        replace(finding, severity="error") if strict and finding.severity == "warning" else finding
-        for finding in findings
-    ]
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

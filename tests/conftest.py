@@ -32,7 +32,7 @@ def _isolated(request, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(home / "etc"))
-    monkeypatch.setattr("cudalock.net.settings.SYSTEM_FOLDER", home / "etc")
+    monkeypatch.setattr("cudalock.indexes.settings.SYSTEM_FOLDER", home / "etc")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_INDEX_URL", f"{url}/simple")
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", url)

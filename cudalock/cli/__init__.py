@@ -10,7 +10,8 @@ import click
 
 from cudalock.cli.output import report
 from cudalock.errors import CudalockError
-from cudalock.model import Finding
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
 
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -45,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except click.ClickException as error:
         error.show()
         if as_json:
-            report([Finding("usage", "error", error.format_message())], as_json=True)
+            report([Finding(Code.USAGE, "error", error.format_message())], as_json=True)
         return 2
     except click.Abort:
         return _INTERRUPTED
@@ -55,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         report(
-            [Finding("disk", "error", message, "Check free space and permissions.")],
+            [Finding(Code.DISK, "error", message, "Check free space and permissions.")],
             as_json=as_json,
         )
         return 3

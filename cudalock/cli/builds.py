@@ -7,10 +7,12 @@ from packaging.version import Version
 from cudalock.cli.output import json_option, print_table, report
 from cudalock.cli.toolkit import cuda_version
 from cudalock.errors import BadInput, CudalockError
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.indexes.cache import own_manifests
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build
-from cudalock.model import CPU, PLATFORMS, Finding
-from cudalock.net.cache import own_manifests
+from cudalock.model import CPU, PLATFORMS
 
 
 @click.command("builds", epilog="Example: cudalock builds torch --cuda 12.4")
@@ -39,7 +41,9 @@ def command(framework: str, cuda: str | None, platform: str, as_json: bool) -> N
     if not builds:
         where = f"CUDA {wanted} on {platform}" if wanted else platform
         message = f"the manifests have no {known.name} for {where}"
-        raise CudalockError([Finding("no-build", "error", message, "Leave --cuda out to see all.")])
+        raise CudalockError(
+            [Finding(Code.NO_BUILD, "error", message, "Leave --cuda out to see all.")]
+        )
     if as_json:
         report([], as_json=True, builds=builds)
         return

@@ -33,7 +33,7 @@ def command(
     explicit files, conda-lock.yml, uv.lock, poetry.lock, pixi.lock, pylock.toml, cudalock.lock, and
     the output of pip freeze, pip list, conda list and PyTorch's collect_env. - is standard input.
     """
-    from cudalock.auditing.check import check_files
+    from cudalock.check.flow import check_files
 
     if github and as_json:
         raise click.UsageError("--github and --json both write to standard output; give one.")

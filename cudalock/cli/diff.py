@@ -5,8 +5,7 @@ from pathlib import Path
 import click
 
 from cudalock.cli.output import json_option, report
-from cudalock.lockfile import read_lock
-from cudalock.locking import reading
+from cudalock.lockfile import queries, read_lock
 
 
 @click.command("diff", epilog="Example: cudalock diff <(git show main:lock/cudalock.lock) lock")
@@ -15,7 +14,7 @@ from cudalock.locking import reading
 @json_option
 def command(old: Path, new: Path, as_json: bool) -> None:
     """Compare two locks, each given as its file or its folder."""
-    changes = list(reading.changes(read_lock(old), read_lock(new)))
+    changes = list(queries.changes(read_lock(old), read_lock(new)))
     if as_json:
         report([], as_json=True, changes=changes)
         return

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from cudalock.cli.output import exit_status, json_option, print_table, report
-from cudalock.model import under_policy
+from cudalock.rules.policy import Policy
 
 
 @click.command("doctor", epilog="Example: cudalock doctor .venv --lock lock")
@@ -36,12 +36,12 @@ def command(
 
     Nothing in it is imported or run. Linux only.
     """
-    from cudalock.diagnosis.doctor import doctor
+    from cudalock.doctor.flow import doctor
 
     if environment and not lock:
         raise click.UsageError("--environment goes with --lock")
     done = doctor(prefix, program=program, lock=lock, environment=environment, rehash=rehash)
-    findings = under_policy(done.findings, strict=strict)
+    findings = Policy(strict=strict).applied(done.findings)
     if not as_json:
         driver = f"driver {done.host.driver}" if done.host.driver else "no driver"
         click.echo(f"{done.prefix}: {f'CUDA {done.cuda}' if done.cuda else 'no CUDA'}, {driver}")

@@ -7,7 +7,7 @@ import click
 
 from cudalock.cli.output import exit_status, json_option, report
 from cudalock.errors import BadInput
-from cudalock.model import under_policy
+from cudalock.rules.policy import Policy
 
 LOG_LIMIT = 16 << 20
 
@@ -18,7 +18,7 @@ LOG_LIMIT = 16 << 20
 @json_option
 def command(file: IO[bytes], strict: bool, as_json: bool) -> int:
     """Name the cause of the CUDA error in FILE (default: standard input)."""
-    from cudalock.diagnosis.explain import explain
+    from cudalock.explain.flow import explain
 
     if file.isatty():
         click.echo("Paste the error, then press Ctrl-D.", err=True)
@@ -27,7 +27,7 @@ def command(file: IO[bytes], strict: bool, as_json: bool) -> int:
         fix = "Pass its end: `tail -n 1000 FILE | cudalock explain`."
         raise BadInput(f"the log is larger than the limit of {LOG_LIMIT >> 20} MiB", fix)
     done = explain(log.decode("utf-8-sig", errors="replace"))
-    findings = under_policy(done.findings, strict=strict)
+    findings = Policy(strict=strict).applied(done.findings)
     if b"\0" in log and exit_status(done.findings):
         raise BadInput("the log is UTF-16 or binary, not UTF-8 text", "Save it as UTF-8.")
     # The causes are the command's answer, so they go to standard output.

@@ -16,7 +16,7 @@ _DEFAULT = "spec.toml"
 @json_option
 def command(from_file: str | None, output: str, python: str | None, as_json: bool) -> None:
     """Write a first spec, for this machine or from a file. It never replaces one."""
-    from cudalock.auditing.init import init_spec
+    from cudalock.init.flow import init_spec
 
     spec = init_spec(output, from_file=from_file, python=python)
     report(spec.findings, as_json=as_json, spec=str(spec.path))

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from cudalock.cli.output import exit_status, json_option, progress, report
-from cudalock.model import Finding, megabytes
-from cudalock.net.cache import own_manifests
+from cudalock.findings.finding import Finding
+from cudalock.indexes.cache import own_manifests
+from cudalock.model import megabytes
 
 _output_option = click.option(
     "-o",
@@ -37,8 +38,8 @@ def update(
     folder: Path | None, channel: str, redist: str | None, rescan: bool, as_json: bool
 ) -> int:
     """Scrape the releases that the manifests lack. A source that fails keeps its rows."""
-    from cudalock.pypi.repository import open_repository, user_index
-    from cudalock.scrape.update import Update
+    from cudalock.indexes.pypi.repository import open_repository, user_index
+    from cudalock.manifests.scrape.update import Update
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:
@@ -70,8 +71,8 @@ def links(
 
     This can read many gigabytes. Stop it at any time; the next run goes on from there.
     """
-    from cudalock.pypi.repository import open_repository, user_index
-    from cudalock.scrape.links import LinkUpdate
+    from cudalock.indexes.pypi.repository import open_repository, user_index
+    from cudalock.manifests.scrape.links import LinkUpdate
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:

@@ -60,8 +60,8 @@ def command(
         if upgrade or upgraded:
             raise click.UsageError("--check changes nothing, so it cannot upgrade")
         return _check(spec, folder, as_json=as_json)
-    from cudalock.emit.shell import install_commands
-    from cudalock.locking.flow import resolve
+    from cudalock.formats.write.shell import install_commands
+    from cudalock.resolve.flow import resolve
 
     with progress() as show:
         done = resolve(
@@ -90,7 +90,7 @@ def command(
 
 
 def _check(spec: Path, folder: Path | None, *, as_json: bool) -> int:
-    from cudalock.locking.staleness import check
+    from cudalock.resolve.staleness import check
 
     findings = check(spec, folder)
     report(findings, as_json=as_json)

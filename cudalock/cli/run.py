@@ -10,7 +10,7 @@ import click
 
 from cudalock.cli.output import exit_status, json_option, report
 from cudalock.errors import BadInput
-from cudalock.model import under_policy
+from cudalock.rules.policy import Policy
 
 
 @click.command(
@@ -35,12 +35,12 @@ def command(
     as_json: bool,
 ) -> int:
     """Run COMMAND so that the environment's own CUDA libraries win. Linux only."""
-    from cudalock.diagnosis.launch import launch
+    from cudalock.run.flow import launch
 
     if bool(arguments) == (prints or as_json):
         raise click.UsageError("give either a command after --, or --print or --json")
     plan = launch(prefix, preload=not no_preload)
-    findings = under_policy(plan.findings, strict=strict)
+    findings = Policy(strict=strict).applied(plan.findings)
     about = {"libraries": list(map(str, plan.libraries)), "prepend": plan.prepends}
     report(findings, as_json=as_json, prefix=str(plan.prefix), **about)
     if as_json or exit_status(findings):

@@ -14,7 +14,7 @@ from cudalock.lockfile import read_lock
 @click.option("-e", "--environment", "name", help="Which one, if the lock has several.")
 def command(lock: Path, name: str | None) -> None:
     """Print a CycloneDX bill of materials for LOCK (default: lock/)."""
-    from cudalock.emit.sbom import cyclonedx
+    from cudalock.formats.write.sbom import cyclonedx
 
     environments = read_lock(lock).environments
     chosen = [environment for environment in environments if name in (None, environment.name)]

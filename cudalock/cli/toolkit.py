@@ -4,9 +4,9 @@ import click
 
 from cudalock.cli.output import json_option, print_table, report
 from cudalock.errors import BadInput
+from cudalock.indexes.cache import own_manifests
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU
-from cudalock.net.cache import own_manifests
 
 
 def cuda_version(text: str) -> str:

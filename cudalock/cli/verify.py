@@ -6,7 +6,8 @@ import click
 from msgspec.structs import replace
 
 from cudalock.cli.output import exit_status, json_option, progress, report
-from cudalock.model import under_policy
+from cudalock.findings.codes import Code
+from cudalock.rules.policy import Policy
 
 
 @click.command("verify", epilog="Example: cudalock verify lock --strict")
@@ -20,19 +21,19 @@ def command(lock: Path, environment: str | None, offline: bool, strict: bool, as
 
     Binaries that the manifests do not describe are streamed once, and their facts cached.
     """
-    from cudalock.diagnosis.verify import verify
+    from cudalock.verify.flow import verify
 
     with progress() as show:
         results = verify(lock, environment=environment, offline=offline, progress=show)
     findings, summaries = [], []
     for done in results:
         where = f"[{done.name}] " if done.name else ""
-        own = under_policy(done.findings, strict=strict)
+        own = Policy(strict=strict).applied(done.findings)
         findings += [replace(finding, message=where + finding.message) for finding in own]
         counts = {"libraries": done.libraries, "symbols": done.symbols, "streamed": done.streamed}
         summaries.append({"name": done.name} | counts)
         if not as_json:
-            is_partial = any(finding.code == "unchecked" for finding in own)
+            is_partial = any(finding.code == Code.UNCHECKED for finding in own)
             verdict = "What could be checked links." if is_partial else "It links."
             verdict = "It does not link." if exit_status(done.findings) else verdict
             compared = f"{done.symbols} CUDA symbols in {done.libraries} libraries"

@@ -7,9 +7,9 @@ import click
 
 from cudalock.cli.output import json_option, report
 from cudalock.errors import CudalockError
-from cudalock.lockfile import read_lock
-from cudalock.locking import reading
-from cudalock.model import Finding
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.lockfile import queries, read_lock
 
 
 @click.command("why", epilog="Example: cudalock why cublas")
@@ -19,16 +19,16 @@ from cudalock.model import Finding
 def command(name: str, lock: Path, as_json: bool) -> None:
     """Show what brings a package or a CUDA component into LOCK (default: lock/)."""
     environments = read_lock(lock).environments
-    found = [(e, package) for e in environments for package in reading.named(e, name)]
+    found = [(e, package) for e in environments for package in queries.named(e, name)]
     if not found:
         names = sorted({package.name for e in environments for package in e.packages})
         fix = "".join(
             f"Did you mean {close}?" for close in difflib.get_close_matches(name, names, 1)
         )
-        raise CudalockError([Finding("not-in-lock", "error", f"{lock} has no {name}", fix)])
+        raise CudalockError([Finding(Code.NOT_IN_LOCK, "error", f"{lock} has no {name}", fix)])
     answers = []
     for environment, package in found:
-        chains = reading.chains(environment, package)
+        chains = queries.chains(environment, package)
         notes = [c.note for c in environment.components if c.provider == package.name and c.note]
         about = {"environment": environment.name, "name": package.name, "version": package.version}
         answers.append(about | {"chains": chains, "notes": notes})

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
 from cudalock.manifests import store, toolkits
 from cudalock.manifests.schema import (
     Build,
@@ -20,10 +22,10 @@ from cudalock.manifests.schema import (
     Hardware,
     Limit,
     ProviderRow,
-    Release,
+    ToolkitRelease,
     ToolkitRow,
 )
-from cudalock.model import Finding, numbers, starts_with
+from cudalock.model import numbers, starts_with
 
 TOOLKIT_WHEEL = "cuda-toolkit"
 CONDA_MONOLITH = "cudatoolkit"
@@ -42,7 +44,7 @@ class Catalog:
 
     def __init__(self, own_folder: Path | None = None) -> None:
         self.own_folder = own_folder
-        self._within: dict[str, list[Release]] = {}
+        self._within: dict[str, list[ToolkitRelease]] = {}
 
     @cached_property
     def naming(self) -> Components:
@@ -66,7 +68,7 @@ class Catalog:
         return [*scraped, *store.read_curated("toolkits", CuratedToolkits).toolkit]
 
     @cached_property
-    def releases(self) -> tuple[Release, ...]:
+    def releases(self) -> tuple[ToolkitRelease, ...]:
         return toolkits.merge(self.toolkit_rows)
 
     def add_toolkit_rows(self, rows: Iterable[ToolkitRow]) -> None:
@@ -75,17 +77,17 @@ class Catalog:
         self.releases = toolkits.merge(self.toolkit_rows)
         self._within.clear()
 
-    def releases_within(self, prefix: str) -> list[Release]:
+    def releases_within(self, prefix: str) -> list[ToolkitRelease]:
         if prefix not in self._within:
             self._within[prefix] = [r for r in self.releases if starts_with(r.version, prefix)]
         return [*self._within[prefix]]
 
-    def disagreements(self, releases: Iterable[Release]) -> Iterator[Finding]:
+    def disagreements(self, releases: Iterable[ToolkitRelease]) -> Iterator[Finding]:
         for release in releases:
             for name, said in release.disagreements.items():
                 claims = "; ".join(f"{version} ({source})" for source, version in said.items())
                 message = f"CUDA {release.version}, {self.components[name].title}: {claims}"
-                yield Finding("sources-disagree", "note", message)
+                yield Finding(Code.SOURCES_DISAGREE, "note", message)
 
     @cached_property
     def components(self) -> dict[str, Component]:

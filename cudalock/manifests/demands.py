@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
-from cudalock.manifests.schema import Build, Release
+from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.manifests.toolkits import release_label
 from cudalock.model import Ecosystem, numbers, series_of
 
@@ -40,7 +40,7 @@ def component_ranges(catalog: Catalog, requirements: Iterable[str]) -> dict[str,
     return ranges
 
 
-def _metapackage_range(release: Release | None, component: str) -> SpecifierSet:
+def _metapackage_range(release: ToolkitRelease | None, component: str) -> SpecifierSet:
     if release is None or component not in release.components:
         return SpecifierSet()
     version = release.components[component]
@@ -62,7 +62,7 @@ def toolkit_pins(catalog: Catalog, build: Build) -> dict[str, str]:
     }
 
 
-def fixed_releases(catalog: Catalog, build: Build) -> list[Release] | None:
+def fixed_releases(catalog: Catalog, build: Build) -> list[ToolkitRelease] | None:
     """The releases that a build is tied to, or None if it can use any of its major."""
     pins = toolkit_pins(catalog, build)
     framework = catalog.framework_of(build.package)
@@ -88,7 +88,7 @@ def accepted_range(
     return accepted
 
 
-def tool_versions(catalog: Catalog, release: Release, component: str) -> list[str]:
+def tool_versions(catalog: Catalog, release: ToolkitRelease, component: str) -> list[str]:
     """The release's version of a tool, then the later ones of its major."""
     later = catalog.releases_within(str(release.major))
     versions = {

@@ -78,7 +78,7 @@ class CuratedToolkits(Row, frozen=True):
     toolkit: tuple[ToolkitRow, ...]
 
 
-class Release(Row, frozen=True):
+class ToolkitRelease(Row, frozen=True):
     """A toolkit release, merged from all sources."""
 
     version: str

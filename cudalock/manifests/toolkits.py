@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from cudalock.manifests.schema import Release, ToolkitRow
+from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import numbers
 
 REDIST = "NVIDIA redistrib JSON"
@@ -19,7 +19,7 @@ def release_label(version: str) -> str:
     return ".".join(map(str, numbers(version)[:3]))
 
 
-def merge(rows: Iterable[ToolkitRow]) -> tuple[Release, ...]:
+def merge(rows: Iterable[ToolkitRow]) -> tuple[ToolkitRelease, ...]:
     """Releases, newest first."""
     by_release = defaultdict(list)
     for row in sorted(rows, key=_trust):
@@ -32,12 +32,12 @@ def _trust(row: ToolkitRow) -> int:
     return _TRUST.index(row.source) if row.source in _TRUST else len(_TRUST)
 
 
-def _release(version: str, rows: list[ToolkitRow]) -> Release:
+def _release(version: str, rows: list[ToolkitRow]) -> ToolkitRelease:
     claims: dict[str, dict[str, str]] = defaultdict(dict)
     for row in rows:
         for component, claimed in row.components.items():
             claims[component][row.source] = claimed
-    return Release(
+    return ToolkitRelease(
         version,
         components={name: next(iter(said.values())) for name, said in sorted(claims.items())},
         sources=tuple(row.source for row in rows),

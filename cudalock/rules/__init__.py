@@ -1,7 +1,7 @@
 """Inventory to findings. Pure: no I/O beyond reading the manifests."""
 
+from cudalock.findings.finding import Finding
 from cudalock.inventory import Inventory
-from cudalock.model import Finding
 from cudalock.rules import builds, libraries, links, machine
 
 

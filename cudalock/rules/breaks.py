@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from cudalock.findings.finding import Severity
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import links_of
-from cudalock.model import Severity, numbers
+from cudalock.model import numbers
 
 # The loader names only one, in an order of its own, and users look for that one.
 SYMBOLS_SHOWN = 24

@@ -2,25 +2,27 @@
 
 from collections.abc import Container, Iterator
 
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding, Severity
 from cudalock.inventory import Inventory, Package, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.schema import ANY_CUDA, UNKNOWN_CUDA, Build, Release
-from cudalock.model import CPU, Ecosystem, Finding, Severity, numbers
+from cudalock.manifests.schema import ANY_CUDA, UNKNOWN_CUDA, Build, ToolkitRelease
+from cudalock.model import CPU, Ecosystem, numbers
 
 # Codes that only say "this build is for another CUDA".
-OTHER_CUDA = ("mixed-cuda-majors", "release-skew")
+OTHER_CUDA = (Code.MIXED_CUDA_MAJORS, Code.RELEASE_SKEW)
 
 
 def fit(
-    catalog: Catalog, build: Build, release: Release | None, present: Container[str] = ()
+    catalog: Catalog, build: Build, release: ToolkitRelease | None, present: Container[str] = ()
 ) -> Iterator[Finding]:
     """What stands between the build and the release, from the manifests alone.
 
     The `present` components are judged by their own versions instead, in `unmet_needs`.
     """
 
-    def error(code: str, message: str) -> Finding:
+    def error(code: Code, message: str) -> Finding:
         return Finding(code, "error", f"{build} {message}", package=build.package)
 
     framework = catalog.framework_of(build.package)
@@ -28,31 +30,32 @@ def fit(
         return
     if build.cuda == UNKNOWN_CUDA:
         message = f"{build} does not say which CUDA it was built for"
-        yield Finding("unchecked", "warning", message, package=build.package)
+        yield Finding(Code.UNCHECKED, "warning", message, package=build.package)
     elif release is None:
         if build.major and not (framework and framework.runs_without_cuda):
-            yield error("cuda-build", f'is a CUDA {build.cuda} build, and cuda = "cpu"')
+            yield error(Code.CUDA_BUILD, f'is a CUDA {build.cuda} build, and cuda = "cpu"')
     elif build.cuda == CPU:
-        yield error("cpu-build", f"for {build.platform} is a CPU build")
+        yield error(Code.CPU_BUILD, f"for {build.platform} is a CPU build")
     elif build.major != release.major:
-        yield error("mixed-cuda-majors", f"is built for CUDA {build.cuda}")
+        yield error(Code.MIXED_CUDA_MAJORS, f"is built for CUDA {build.cuda}")
     elif (fixed := demands.fixed_releases(catalog, build)) is not None and release not in fixed:
         same_series = fixed and fixed[0].series == release.series
         yield error(
-            "release-skew", f"is built for CUDA {fixed[0].version if same_series else build.cuda}"
+            Code.RELEASE_SKEW,
+            f"is built for CUDA {fixed[0].version if same_series else build.cuda}",
         )
     else:
         for text in _range_misses(catalog, build, release, present):
-            yield error("release-skew", text)
+            yield error(Code.RELEASE_SKEW, text)
         for name, soname in build.needs.items():
             shipped = catalog.sonames(name, release.components.get(name, "0"))
             if soname and shipped and soname not in shipped:
                 ships = f"CUDA {release.version} ships {', '.join(sorted(shipped))}"
-                yield error("missing-library", f"loads {soname}, but {ships}")
+                yield error(Code.MISSING_LIBRARY, f"loads {soname}, but {ships}")
 
 
 def _range_misses(
-    catalog: Catalog, build: Build, release: Release, present: Container[str]
+    catalog: Catalog, build: Build, release: ToolkitRelease, present: Container[str]
 ) -> Iterator[str]:
     for limit in catalog.limits(build.package, build.version, build.platform):
         if numbers(release.version) < numbers(limit.oldest_cuda):
@@ -96,7 +99,7 @@ def _shortfall(
         problem = f"needs {catalog.components[name].title} {asked}, but {holder} has {version}"
     else:
         return
-    yield Finding("missing-library", "error", f"{build} {problem}", package=build.package)
+    yield Finding(Code.MISSING_LIBRARY, "error", f"{build} {problem}", package=build.package)
 
 
 def shortfalls(catalog: Catalog, build: Build, provider: Provider) -> Iterator[Finding]:
@@ -126,7 +129,7 @@ def unmet_needs(inventory: Inventory) -> Iterator[Finding]:
             message = f"{package} needs ptxas and libdevice for XLA, and no package here has them"
             fix = "Use CUDA 11.7 or later, or put a toolkit's ptxas on PATH."
             severity: Severity = "note" if system else "warning"
-            yield Finding("missing-library", severity, message, fix, package.name)
+            yield Finding(Code.MISSING_LIBRARY, severity, message, fix, package.name)
 
 
 def _absences(
@@ -143,7 +146,7 @@ def _absences(
         if group:
             titles = (build.needs.get(n) or inventory.catalog.components[n].title for n in group)
             message = f"{package} needs {', '.join(titles)}, which {verdict}"
-            yield Finding("missing-library", severity, message, package=package.name)
+            yield Finding(Code.MISSING_LIBRARY, severity, message, package=package.name)
 
 
 def companions(inventory: Inventory) -> Iterator[Finding]:
@@ -164,5 +167,5 @@ def companions(inventory: Inventory) -> Iterator[Finding]:
             message += f", whose C++ ABI differs from {parent}" if breaks else f", not {parent}"
             fix = "Take both from the same source."
             yield Finding(
-                "abi-mismatch", "error" if breaks else "warning", message, fix, package.name
+                Code.ABI_MISMATCH, "error" if breaks else "warning", message, fix, package.name
             )

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from itertools import combinations
 
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding, Severity
 from cudalock.inventory import Inventory, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
-from cudalock.manifests.schema import Release
-from cudalock.model import Finding, Severity, numbers, series_of, starts_with
+from cudalock.manifests.schema import ToolkitRelease
+from cudalock.model import numbers, series_of, starts_with
 
 
 def duplicates(inventory: Inventory) -> Iterator[Finding]:
@@ -22,7 +24,7 @@ def duplicates(inventory: Inventory) -> Iterator[Finding]:
         fix = "Take the packages that use CUDA all from conda or all from pip."
         if first.package.ecosystem == other.package.ecosystem:
             fix = "Keep one, and use builds of the same CUDA throughout."
-        yield Finding("duplicate-library", "error", message, fix, other.package.name)
+        yield Finding(Code.DUPLICATE_LIBRARY, "error", message, fix, other.package.name)
 
 
 def collisions(inventory: Inventory) -> Iterator[Finding]:
@@ -45,7 +47,7 @@ def collisions(inventory: Inventory) -> Iterator[Finding]:
 
 def _collision(names: list[str], fix: str) -> Finding:
     message = f"{' and '.join(names)} install the same files and overwrite each other"
-    return Finding("file-collision", "error", message, fix, names[0])
+    return Finding(Code.FILE_COLLISION, "error", message, fix, names[0])
 
 
 def _share_files(catalog: Catalog, first: Provider, second: Provider) -> bool:
@@ -67,7 +69,7 @@ def mixed_majors(inventory: Inventory) -> Iterator[Finding]:
         if release and major not in (None, release.major):
             message = f"{package} is for CUDA {major}, and the rest is CUDA {release.series}"
             severity: Severity = "warning" if package.name in labels else "error"
-            yield Finding("mixed-cuda-majors", severity, message, package=package.name)
+            yield Finding(Code.MIXED_CUDA_MAJORS, severity, message, package=package.name)
 
 
 def release_skew(inventory: Inventory) -> Iterator[Finding]:
@@ -97,28 +99,28 @@ def release_skew(inventory: Inventory) -> Iterator[Finding]:
             # Before it had a wheel, a tool was a part of nvcc with no version of its own.
             elif release.major in component.majors or component.kind != "tool":
                 message = f"no source gives the {component.title} version of CUDA {release.version}"
-                yield Finding("unchecked", "warning", message, package=provider.package.name)
+                yield Finding(Code.UNCHECKED, "warning", message, package=provider.package.name)
 
 
-def _skew(inventory: Inventory, release: Release, provider: Provider) -> Iterator[Finding]:
+def _skew(inventory: Inventory, release: ToolkitRelease, provider: Provider) -> Iterator[Finding]:
     component, owner = provider.component, provider.package.name
     own = release.components[component.name]
     version, expected = numbers(provider.version), numbers(own)
     message = f"{provider} is not from CUDA {release.version}, whose {component.title} is {own}"
     if inventory.system is None:
         if component.kind != "tool" or version < expected:
-            yield Finding("release-skew", "error", message, package=owner)
+            yield Finding(Code.RELEASE_SKEW, "error", message, package=owner)
     elif version[0] != expected[0] and component.library:
-        yield Finding("mixed-cuda-majors", "error", message, package=owner)
+        yield Finding(Code.MIXED_CUDA_MAJORS, "error", message, package=owner)
     elif component.name == "nvcc" and version[0] != expected[0]:
-        yield Finding("compiler-mismatch", "warning", message, package=owner)
+        yield Finding(Code.COMPILER_MISMATCH, "warning", message, package=owner)
     elif component.kind != "tool" or version < expected:
         # Many such mixtures link, and the ones known not to are other rules' errors.
         is_usual = _is_usual_mixture(inventory, release, provider)
-        yield Finding("release-skew", "note" if is_usual else "warning", message, package=owner)
+        yield Finding(Code.RELEASE_SKEW, "note" if is_usual else "warning", message, package=owner)
 
 
-def _is_usual_mixture(inventory: Inventory, release: Release, provider: Provider) -> bool:
+def _is_usual_mixture(inventory: Inventory, release: ToolkitRelease, provider: Provider) -> bool:
     """conda's metapackages mix the releases of a series, and NVIDIA patches cuBLAS between them."""
     catalog, name, version = inventory.catalog, provider.component.name, provider.version
     holders = [r for r in catalog.releases if starts_with(r.components.get(name, ""), version)]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import Library, links_of
-from cudalock.model import Finding
 from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
 
 Facts = Mapping[Package, list[Library]]
@@ -121,12 +122,12 @@ def unlinked(
         provider = found.provider
         if found.symbols:
             code, lack = (
-                "missing-symbol",
+                Code.MISSING_SYMBOL,
                 f"{some(found.symbols, SYMBOLS_SHOWN)}, which {found.soname} of",
             )
             lack += f" {provider} lacks"
         else:
-            code = "missing-library"
+            code = Code.MISSING_LIBRARY
             lack = f"{found.soname}, which " + (f"{provider} lacks" if provider else "nothing has")
         if provider and (version := first_with(inventory, found)):
             fix = f"Use {provider.name} {version} or later, or an older {found.package.name}."

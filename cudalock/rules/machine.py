@@ -6,14 +6,16 @@ from typing import Literal
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import Support
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.schema import Build, Driver, Release
-from cudalock.model import Finding, Target, numbers, series_of
+from cudalock.manifests.schema import Build, Driver, ToolkitRelease
+from cudalock.model import Target, numbers, series_of
 
-PTX_ONLY = "ptx-only"
+PTX_ONLY = Code.PTX_ONLY
 
 
 def coverage(gpu: str, cubins: Iterable[str], ptx: Iterable[str]) -> Literal["cubin", "ptx", None]:
@@ -35,13 +37,13 @@ def _driver(rows: Iterable[Driver], cuda: str, target: Target) -> str:
     return next(found, "")
 
 
-def _toolkit_arches(catalog: Catalog, release: Release) -> tuple[str, ...]:
+def _toolkit_arches(catalog: Catalog, release: ToolkitRelease) -> tuple[str, ...]:
     rows = [row for row in catalog.hardware.arches if numbers(row.cuda) <= numbers(release.version)]
     return rows[-1].targets if rows else ()
 
 
 def _driver_needs(
-    catalog: Catalog, release: Release, target: Target, build: Build | None, listed: bool
+    catalog: Catalog, release: ToolkitRelease, target: Target, build: Build | None, listed: bool
 ) -> Iterator[tuple[str, str]]:
     """Pairs of the oldest driver ("" if unknown) and what needs it."""
     hardware = catalog.hardware
@@ -62,7 +64,11 @@ def _driver_needs(
 
 
 def fit(
-    catalog: Catalog, release: Release, target: Target, build: Build | None, listed: bool = False
+    catalog: Catalog,
+    release: ToolkitRelease,
+    target: Target,
+    build: Build | None,
+    listed: bool = False,
 ) -> Iterator[Finding]:
     """Of the release alone if there is no build."""
     who, package = (f"{build}: ", build.package) if build else ("", "")
@@ -70,25 +76,25 @@ def fit(
         have = numbers(target.driver)
         for oldest, what in _driver_needs(catalog, release, target, build, listed):
             if not oldest:
-                yield Finding("unchecked", "warning", f"{what} needs a driver that is not known")
+                yield Finding(Code.UNCHECKED, "warning", f"{what} needs a driver that is not known")
             # A bare branch such as "525" is taken at its word.
             elif have < numbers(oldest)[: len(have)]:
                 message = (
                     f"{who}{what} needs driver {oldest} or later; the machine has {target.driver}"
                 )
                 fix = f"Upgrade the driver to {oldest}, or use an older CUDA."
-                yield Finding("driver-too-old", "error", message, fix, package)
+                yield Finding(Code.DRIVER_TOO_OLD, "error", message, fix, package)
     for gpu in target.gpus:
         yield from _gpu_fit(catalog, release, gpu, build)
 
 
 def _gpu_fit(
-    catalog: Catalog, release: Release, gpu: str, build: Build | None
+    catalog: Catalog, release: ToolkitRelease, gpu: str, build: Build | None
 ) -> Iterator[Finding]:
     package = build.package if build else ""
 
     def unsupported(message: str) -> Finding:
-        return Finding("gpu-unsupported", "error", message, package=package)
+        return Finding(Code.GPU_UNSUPPORTED, "error", message, package=package)
 
     def by_ptx(who: object) -> Finding:
         message = f"{who} has only PTX for compute capability {gpu}, so first runs compile for long"
@@ -136,7 +142,7 @@ def library_caps(catalog: Catalog, target: Target) -> dict[str, str]:
     }
 
 
-def _judge(inventory: Inventory, release: Release, target: Target) -> Iterator[Finding]:
+def _judge(inventory: Inventory, release: ToolkitRelease, target: Target) -> Iterator[Finding]:
     catalog = inventory.catalog
     yield from fit(catalog, release, target, None)
     for package, build in inventory.builds:
@@ -146,7 +152,7 @@ def _judge(inventory: Inventory, release: Release, target: Target) -> Iterator[F
         for provider in inventory.providers.get(name, ()):
             if numbers(provider.version) >= numbers(since):
                 message = f"{provider} has dropped compute capability {target.gpus[0]}"
-                yield Finding("gpu-unsupported", "error", message, package=provider.package.name)
+                yield Finding(Code.GPU_UNSUPPORTED, "error", message, package=provider.package.name)
 
 
 def unfit(inventory: Inventory) -> Iterator[Finding]:
@@ -155,7 +161,7 @@ def unfit(inventory: Inventory) -> Iterator[Finding]:
     yield from _judge(inventory, inventory.release, inventory.target)
     for package in _of_unknown_arches(inventory) if inventory.target.gpus else ():
         message = f"the GPUs that {package} has code for are not known; only CUDA's were checked"
-        yield Finding("unchecked", "warning", message, package=package.name)
+        yield Finding(Code.UNCHECKED, "warning", message, package=package.name)
 
 
 def _of_unknown_arches(inventory: Inventory) -> Iterator[Package]:
@@ -168,7 +174,7 @@ def _of_unknown_arches(inventory: Inventory) -> Iterator[Package]:
             yield package
 
 
-def support(inventory: Inventory, release: Release) -> Support:
+def support(inventory: Inventory, release: ToolkitRelease) -> Support:
     catalog, target = inventory.catalog, inventory.target
     users = [(None, False), *((b, p.listed) for p, b in inventory.builds if b.uses_cuda)]
     drivers = [

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudalock.inventory import Inventory
 from cudalock.manifests import demands
-from cudalock.manifests.schema import Release
+from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers, series_of, starts_with
 from cudalock.rules import builds, machine
 
@@ -19,7 +19,7 @@ def with_likeliest_release(inventory: Inventory) -> Inventory:
     return min((replace(inventory, release=r) for r in tied), key=_misfit, default=inventory)
 
 
-def _candidates(inventory: Inventory) -> list[Release]:
+def _candidates(inventory: Inventory) -> list[ToolkitRelease]:
     catalog = inventory.catalog
 
     def is_companion(package: str) -> bool:
@@ -38,7 +38,7 @@ def _candidates(inventory: Inventory) -> list[Release]:
     return [r for r in catalog.releases if inventory.providers and _agreement(inventory, r)[1]]
 
 
-def _agreement(inventory: Inventory, release: Release) -> tuple[int, int]:
+def _agreement(inventory: Inventory, release: ToolkitRelease) -> tuple[int, int]:
     """Higher is better: versions that it contradicts count first, then those that it confirms."""
     naming = inventory.catalog.naming
     toolkits = (*naming.conda_release_packages, *naming.conda_series_packages)

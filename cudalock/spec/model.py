@@ -7,8 +7,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from cudalock.model import Finding, Target
-from cudalock.net.http import without_credentials
+from cudalock.findings.finding import Finding
+from cudalock.indexes.http import without_credentials
+from cudalock.model import Target
 
 DEFAULT_CHANNELS = ("conda-forge",)
 

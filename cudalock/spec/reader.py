@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cudalock.errors import BadInput
+from cudalock.findings.codes import Code
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU, Target, numbers
 from cudalock.spec import values
@@ -29,14 +30,14 @@ def read_spec(path: Path, catalog: Catalog) -> list[Spec]:
             data = file.read(SIZE_LIMIT + 1)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         fix = 'Give the path of a spec. The smallest is: python = "3.12", framework = "torch".'
-        raise BadInput(f"{path}: {error.strerror}", fix, "bad-spec") from None
+        raise BadInput(f"{path}: {error.strerror}", fix, Code.BAD_SPEC) from None
     if len(data) > SIZE_LIMIT:
-        raise BadInput(f"{path}: a spec may be at most {SIZE_LIMIT >> 10} KiB", code="bad-spec")
+        raise BadInput(f"{path}: a spec may be at most {SIZE_LIMIT >> 10} KiB", code=Code.BAD_SPEC)
     try:
         return parse_spec(data.decode("utf-8-sig"), catalog, str(path))
     except UnicodeDecodeError:
         fix = "Save it with the UTF-8 encoding (PowerShell's > writes UTF-16)."
-        raise BadInput(f"{path}: the encoding is not UTF-8", fix, "bad-spec") from None
+        raise BadInput(f"{path}: the encoding is not UTF-8", fix, Code.BAD_SPEC) from None
 
 
 def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spec]:
@@ -45,7 +46,7 @@ def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spe
         document = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         raise BadInput(
-            f"{file}: not valid TOML: {error}", _remedy(text, error), "bad-spec"
+            f"{file}: not valid TOML: {error}", _remedy(text, error), Code.BAD_SPEC
         ) from None
     top = Table(file, [("", document)]).allow((*KEYS, "environments"), _HOMES)
     environments = top.table("environments")
@@ -152,7 +153,7 @@ def _declared(parent: Table, key: str) -> DeclaredMetadata:
 def _accepted(value: Any) -> Accepted:
     fields = set(value) if isinstance(value, Mapping) else set()
     if not {"code", "reason"} <= fields <= {"code", "reason", "package"}:
-        fix = 'Write { code = "missing-library", package = "name", reason = "why it is safe" }.'
+        fix = 'Write { code = Code.MISSING_LIBRARY, package = "name", reason = "why it is safe" }.'
         raise Invalid("each entry needs a code and a reason, and may name a package", fix)
     package = values.package_name(value["package"]) if "package" in value else ""
     return Accepted(values.text(value["code"]).lower(), values.text(value["reason"]), package)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from cudalock.errors import BadInput
-from cudalock.net.http import without_credentials
+from cudalock.findings.codes import Code
+from cudalock.indexes.http import without_credentials
 
 T = TypeVar("T")
 
@@ -88,4 +89,4 @@ class Table:
         return self._error(path, problem, fix)
 
     def _error(self, path: str, problem: str, fix: str) -> BadInput:
-        return BadInput(without_credentials(f"{self._file}: {path}: {problem}"), fix, "bad-spec")
+        return BadInput(without_credentials(f"{self._file}: {path}: {problem}"), fix, Code.BAD_SPEC)

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cudalock.auditing.check import check_files
+from cudalock.check.flow import check_files
 from cudalock.errors import BadInput
 
 CASES = {

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.readers import documents, requirements
+from cudalock.formats.read import documents, requirements
 
 MISMATCH = "torch==2.4.0\ntorchvision==0.20.1\n"
 DUPLICATE = "dependencies:\n  - cudatoolkit=11.7\n  - pip:\n      - torch==2.0.1\n"

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.auditing import init
 from cudalock.host import Host
+from cudalock.init import flow
 
 
 def written():
@@ -40,7 +40,7 @@ def test_without_a_gpu_it_resolves(project, world, nvidia_smi):
     [("osx-arm64", "cuda", "cpu"), ("win-64", "index", {"pytorch": True})],
 )
 def test_other_platforms(project, monkeypatch, platform, key, value):
-    monkeypatch.setattr(init, "read_host", lambda: Host(platform, None))
+    monkeypatch.setattr(flow, "read_host", lambda: Host(platform, None))
     project.run("init")
     assert written()[key] == value
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from cudalock.linking import search
+from cudalock.binaries import search
 from tests.linking.miniature import Miniature
 from tests.linking.prefix import Prefix
 from tests.linking.toolchain import Toolchain

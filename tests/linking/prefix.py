@@ -6,7 +6,7 @@ import json
 import sys
 from pathlib import Path
 
-from cudalock.diagnosis.doctor import doctor
+from cudalock.doctor.flow import doctor
 from cudalock.host import Host
 from tests.support.archives import metadata
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.linking import search
-from cudalock.linking.files import Files
-from cudalock.linking.loader import Process
-from cudalock.linking.search import host_settings
+from cudalock.binaries import search
+from cudalock.binaries.files import Files
+from cudalock.binaries.loader import Process
+from cudalock.binaries.search import host_settings
 from tests.linking.toolchain import for_another_machine
 
 LAYOUTS = 600

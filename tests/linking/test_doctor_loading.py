@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from cudalock.linking import search
+from cudalock.binaries import search
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_ABI, NEW_SYMBOL, OLD_ABI
 from tests.linking.prefix import problems, put, the
 from tests.linking.toolchain import real_dlopen

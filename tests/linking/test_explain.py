@@ -1,7 +1,7 @@
 import pytest
 
 from cudalock.cli import explain as command
-from cudalock.diagnosis.explain import explain
+from cudalock.explain.flow import explain
 
 SYMBOL = "cublasLtGetStatusString"
 NEW = f"OSError: /e/libcublas.so.11: undefined symbol: {SYMBOL}, version libcublasLt.so.11"

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.conda.channels import Channels
-from cudalock.conda.contents import open_section
+from cudalock.indexes.conda.channels import Channels
+from cudalock.indexes.conda.contents import open_section
+from cudalock.indexes.pypi.repository import open_repository, user_index
+from cudalock.indexes.remote_zip import remote_zip
 from cudalock.model import Target
-from cudalock.net.remote_zip import remote_zip
-from cudalock.pypi.repository import open_repository, user_index
 from tests.linking.miniature import CUSPARSE, JITLINK
 from tests.linking.prefix import Prefix, problems, put
 from tests.linking.toolchain import real_dlopen

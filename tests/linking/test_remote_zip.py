@@ -1,7 +1,7 @@
 import random
 
-from cudalock.net import remote_zip
-from cudalock.net.http import Http
+from cudalock.indexes import remote_zip
+from cudalock.indexes.http import Http
 from tests.support.archives import zipped
 
 

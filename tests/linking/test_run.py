@@ -2,7 +2,7 @@ import os
 import subprocess
 import sys
 
-from cudalock.diagnosis.launch import launch, ordered_libraries
+from cudalock.run.flow import launch, ordered_libraries
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
 from tests.linking.prefix import Prefix, put
 from tests.linking.toolchain import real_dlopen

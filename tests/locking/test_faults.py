@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cudalock.net import http
+from cudalock.indexes import http
 from tests.support.project import versions
 
 SPEC = 'framework = "torch"\npackages = ["tqdm"]'

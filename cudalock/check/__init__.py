@@ -1,0 +1,1 @@
+"""`cudalock check` audits environment files without using the network."""

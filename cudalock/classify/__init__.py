@@ -1,0 +1,1 @@
+"""This package tells what an artifact is. No other package makes a `Build`."""

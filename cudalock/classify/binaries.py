@@ -1,0 +1,152 @@
+"""The shared libraries inside a wheel or a conda package, streamed one at a time."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+from msgspec import Struct
+
+from cudalock.binaries.elf import (
+    LIBRARY_FILE,
+    Dynamic,
+    Elf,
+    Exports,
+    Foreign,
+    LinkerScript,
+    Symbols,
+    Unreadable,
+)
+from cudalock.indexes.cache import Cache
+from cudalock.indexes.conda import contents
+from cudalock.indexes.http import Http
+from cudalock.indexes.remote_zip import remote_zip
+from cudalock.manifests import link_names
+from cudalock.manifests.links import Library
+
+LIBRARY_LIMIT = 4 << 30
+_CHUNK = 1 << 20
+
+
+class Binary(Struct, frozen=True):
+    path: str
+    dynamic: Dynamic
+    imports: Symbols
+    exports: Exports
+
+    @property
+    def soname(self) -> str:
+        return self.dynamic.soname or self.name
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_cuda(self) -> bool:
+        """A private copy can keep its soname, but its file has another name."""
+        return all(map(link_names.component_of, (self.name, self.soname)))
+
+
+class Contents(Struct, frozen=True):
+    binaries: list[Binary]
+    # Path -> why it could not be read.
+    damaged: dict[str, str]
+    foreign: list[str]
+
+
+def read_binaries(http: Http, cache: Cache, url: str, sha256: str) -> Contents:
+    def read() -> Contents:
+        found = Contents([], {}, [])
+        for path, size, stream in _libraries(http, url):
+            try:
+                found.binaries.append(_binary(path, size, stream))
+            except LinkerScript:
+                continue
+            except Foreign:
+                found.foreign.append(path)
+            except Unreadable as error:
+                found.damaged[path] = str(error)
+        return found
+
+    # Without a hash, nothing says that the address still holds the same file.
+    return cache.remember("binaries", sha256, Contents, read) if sha256 else read()
+
+
+def cuda_libraries(binaries: list[Binary]) -> Iterator[Library]:
+    """Those that are CUDA libraries or need one. Stubs are for building, and do not count."""
+    # Some builds link a CUDA library statically, and their other binaries call that copy.
+    static = [b.exports for b in binaries if not b.is_cuda]
+    for binary in binaries:
+        dynamic, is_cuda = binary.dynamic, binary.is_cuda
+        needs = [soname for soname in dynamic.needed if link_names.component_of(soname)]
+        if "/stubs/" in binary.path or not (is_cuda or needs):
+            continue
+        loose = frozenset(filter(link_names.symbols_of().match, binary.imports.get("", ())))
+        for exports in static:
+            loose = exports.lacking(loose, "")
+        imports = {soname: _taken_from(soname, binary, loose) for soname in needs}
+        offered = frozenset().union(*binary.exports.by_version.values()) if is_cuda else frozenset()
+        yield Library(
+            *(binary.path, binary.soname if is_cuda else "", dynamic.needed),
+            {soname: names for soname, names in imports.items() if names},
+            frozenset(name for name in offered if _is_c_name(name)),
+            *(dynamic.rpath, dynamic.runpath),
+        )
+
+
+def _is_c_name(symbol: str) -> bool:
+    """C++ symbols pass only between the libraries of one package; versions are symbols too."""
+    return not symbol.startswith("_Z") and "." not in symbol
+
+
+def _taken_from(soname: str, binary: Binary, loose: frozenset[str]) -> frozenset[str]:
+    """An import with a version names its library; one without is known by its first letters."""
+    versions = binary.dynamic.needed_versions.get(soname, ())
+    names = [name for version in versions for name in binary.imports.get(version, ())]
+    for name in loose:
+        owner = link_names.owner_of(name)
+        if owner and owner.files == link_names.stem(soname):
+            names.append(name)
+    return frozenset(filter(_is_c_name, names))
+
+
+def _libraries(http: Http, url: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+    if url.endswith(".whl"):
+        with remote_zip(http, url) as archive:
+            for entry in archive.infolist():
+                if LIBRARY_FILE.search(entry.filename):
+                    with archive.open(entry) as member:
+                        yield from _spooled(entry.filename, entry.file_size, member)
+        return
+    with contents.open_section(http, url, "pkg") as tar:
+        for item in tar:
+            if item.isfile() and LIBRARY_FILE.search(item.name) and (file := tar.extractfile(item)):
+                yield from _spooled(item.name, item.size, file)
+
+
+def _spooled(path: str, size: int, stream: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """The tables lie anywhere in the file: patchelf moves them to its end."""
+    with tempfile.TemporaryFile() as spool:
+        if size <= LIBRARY_LIMIT:
+            shutil.copyfileobj(stream, spool, _CHUNK)
+        yield path, size, spool
+
+
+def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
+    if size > LIBRARY_LIMIT:
+        raise Unreadable(f"is larger than the limit of {LIBRARY_LIMIT >> 30} GiB")
+    elf = Elf(file)
+    exports = elf.exports()
+    return Binary(
+        *(path, elf.dynamic(), _of_interest(elf.imports())),
+        Exports(_of_interest(exports.by_version), _of_interest(exports.retired)),
+    )
+
+
+def _of_interest(symbols: Symbols) -> Symbols:
+    """C names, and the C++ names of frameworks. TensorFlow alone exports 700,000 others."""
+    hosts = link_names.conventions().hosts
+    keep = re.compile("|".join(["(?!_Z)", *(host.symbols for host in hosts)])).match
+    return {version: frozenset(filter(keep, names)) for version, names in symbols.items()}

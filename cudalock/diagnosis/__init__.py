@@ -1,1 +1,0 @@
-"""The flows that look at binaries: verify, doctor, run and explain."""

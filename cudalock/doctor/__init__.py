@@ -1,0 +1,1 @@
+"""`cudalock doctor` audits an installed environment as this host would load it."""

@@ -1,0 +1,124 @@
+"""Commands that a user can paste. Names and paths in them come from files, so all are quoted."""
+
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.inventory import Inventory, Package
+from cudalock.inventory.prefix.installed import Installation
+
+RELOCK = "cudalock init && cudalock resolve  # then install that lock into a new environment"
+
+
+class Remedies:
+    def __init__(self, installation: Installation, inventory: Inventory) -> None:
+        self._installation, self._inventory = installation, inventory
+        names = {found.name for found in installation.packages}
+        self._has_pip = "pip" in names or "python" in names
+
+    def pip(self, action: str, *arguments: str) -> str:
+        python = str(self._installation.interpreter)
+        if self._has_pip:
+            return shlex.join([python, "-m", "pip", action, *arguments])
+        return shlex.join(["uv", "pip", action, "--python", python, *arguments])
+
+    def install(self, package: Package, version: str = "", *, again: bool = False) -> str:
+        """`again` restores its files and leaves other packages alone."""
+        options = ["--force-reinstall", "--no-deps"] if again else []
+        pin = f"{package.name}=={version or package.version}"
+        if package.ecosystem == "pypi":
+            return self.pip("install", *options, pin)
+        return self._conda("install", *options, pin)
+
+    def remove(self, package: Package) -> str:
+        if package.ecosystem == "pypi":
+            return self.pip("uninstall", package.name)
+        return self._conda("remove", package.name)
+
+    def add(self, name: str, needer: Package) -> str:
+        """The release's version of a component, from where the package that needs it came."""
+        release, component = self._inventory.release, self._inventory.catalog.components[name]
+        if release is None or name not in release.components:
+            return RELOCK
+        names = {"pypi": component.wheel_name(release.major), "conda": component.conda[-1]}
+        return self.install(
+            Package(needer.ecosystem, names[needer.ecosystem], release.components[name])
+        )
+
+    def rebuild(self, package: Package) -> str:
+        """Against the framework that is installed."""
+        if package.build or package.ecosystem == "conda":
+            return RELOCK
+        options = "--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir"
+        return self.pip("install", *options, "--no-binary", package.name, package.name)
+
+    def keep_one(self, packages: Iterable[Package]) -> str:
+        """Removing a package deletes the files that it shares, so the other is restored."""
+        release = self._inventory.release
+        major = release.major if release else None
+
+        def fitness(package: Package) -> tuple[bool, bool]:
+            uses_gpu = bool(package.build and package.build.uses_cuda)
+            return self._inventory.major_of(package) == major, uses_gpu
+
+        *others, kept = sorted(packages, key=fitness)
+        return " && ".join([*map(self.remove, others), self.install(kept, again=True)])
+
+    def run(self, program: str = "python") -> str:
+        return shlex.join(
+            ["cudalock", "run", "--prefix", str(self._installation.prefix), "--", program]
+        )
+
+    def without(self, variable: str, value: str, entries: Iterable[Path]) -> str:
+        """An export of a list of paths, less some of them."""
+        unwanted = {entry.resolve() for entry in entries}
+        separator = " " if variable == "LD_PRELOAD" else ":"
+        parts = value.replace(":", separator).split(separator)
+        kept = [part for part in parts if part and Path(part).resolve() not in unwanted]
+        return f"export {variable}={shlex.quote(':'.join(kept))}" if kept else f"unset {variable}"
+
+    def completed(self, finding: Finding) -> Finding:
+        """A rule's finding, with a fix for an installed environment in place of one for a spec."""
+        inventory = self._inventory
+        package = next((p for p in inventory.packages if p.name == finding.package), None)
+        rivals = [
+            [provider.package for provider in providers]
+            for providers in inventory.providers.values()
+            if any(provider.package == package for provider in providers)
+        ]
+        if finding.code == Code.UNCHECKED and package and not package.build:
+            # That a manifest lacks a version says nothing against files that were read.
+            return replace(finding, severity="note", fix="cudalock manifests update")
+        if finding.code in (Code.DRIVER_TOO_OLD, Code.UNCHECKED) and finding.fix:
+            return finding
+        if package is None or finding.code not in _PACKAGE_FIXES:
+            return replace(finding, fix=RELOCK)
+        if finding.code in (Code.DUPLICATE_LIBRARY, Code.FILE_COLLISION):
+            alike = {p for group in rivals for p in group}
+            is_simple = len(alike) > 1 and all(p.ecosystem == "pypi" and not p.build for p in alike)
+            return replace(
+                finding, fix=self.keep_one(sorted(alike, key=str)) if is_simple else RELOCK
+            )
+        if package.build:
+            # Installing it again brings back the libraries that it pins.
+            has_pins = package.build.requires and finding.code == Code.MISSING_LIBRARY
+            return replace(finding, fix=self.install(package) if has_pins else RELOCK)
+        if finding.code == Code.RELEASE_SKEW and inventory.release:
+            own = (n for n, each in inventory.providers.items() if each[0].package == package)
+            version = inventory.release.components.get(next(own, ""))
+            return replace(finding, fix=self.install(package, version) if version else RELOCK)
+        has_rival = any(len(group) > 1 for group in rivals)
+        return replace(finding, fix=self.keep_one(rivals[0]) if has_rival else RELOCK)
+
+    def _conda(self, action: str, *arguments: str) -> str:
+        return shlex.join(["conda", action, "--prefix", str(self._installation.prefix), *arguments])
+
+
+_PACKAGE_FIXES = (
+    *(Code.DUPLICATE_LIBRARY, Code.FILE_COLLISION, Code.MISSING_LIBRARY, Code.MIXED_CUDA_MAJORS),
+    Code.RELEASE_SKEW,
+)

@@ -1,0 +1,1 @@
+"""`cudalock explain` names the cause of a pasted error."""

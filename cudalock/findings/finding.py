@@ -1,0 +1,31 @@
+"""This module defines the value that every command reports."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType, field
+
+from cudalock.findings.codes import Code
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Finding(Struct, frozen=True, omit_defaults=True, rename="kebab"):
+    """A finding says one thing to the user. A field that does not apply to it is empty."""
+
+    code: Code
+    severity: Severity
+    message: str
+    # JSON and locks always have `fix` and `package`: a value from a factory is never omitted.
+    fix: str = field(default_factory=str)
+    # The package that the finding is about, which a spec's `accept` can name.
+    package: str = field(default_factory=str)
+    # Only findings about an input file have these two; unset ones are not written.
+    file: str | UnsetType = UNSET
+    line: int | UnsetType = UNSET
+    # A CUDA component such as "cublas", or a part of the machine: "driver", "gpu" or "glibc".
+    component: str = ""
+    # A version, range, soname or symbol that is needed, and what is there in its place.
+    required: str = ""
+    found: str = ""
+    # The packages that have the need, or that bring in the one that has it.
+    required_by: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""This package reads other tools' environment files and writes the files of a lock."""

@@ -1,0 +1,121 @@
+"""Dockerfiles: the last stage's base image, and its plain pip and conda install lines."""
+
+import re
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
+
+from cudalock.formats.read import docker_syntax
+from cudalock.formats.read.docker_stage import Stage, names_an_installer
+from cudalock.formats.read.docker_syntax import Instruction, expand
+from cudalock.formats.read.documents import Document, bad_file
+from cudalock.formats.read.listing import Image, Listing, Place
+
+_OTHER_INSTALLS = re.compile(r"\b(uv sync|uv add|(poetry|pdm|pipenv|pixi) (install|sync|add))\b")
+_SYSTEM_CUDA = re.compile(
+    r"(?i)\b(apt|apt-get|yum|dnf|dpkg|wget|curl|tar)\b.*(cuda|cudnn|libcu[bfrs])"
+)
+_CONTROL_WORDS = ("if", "then", "else", "elif", "case", "for", "do")
+_HOLDS_PACKAGES = re.compile(r"env|conda|mamba|-packages|\.local|^/usr(/local)?/?$|^/install")
+
+
+def is_dockerfile(document: Document) -> bool:
+    first = next(docker_syntax.instructions(document.lines), None)
+    if first and first.word in ("FROM", "ARG") and first.text and " import " not in first.text:
+        return True
+    is_named = re.search(r"(?i)(docker|container)file", document.path.name)
+    return bool(is_named) and document.path.suffix not in (".txt", ".yml", ".yaml")
+
+
+def read(document: Document, read_conda_file: Callable[[Document], list[Listing]]) -> list[Listing]:
+    return [_Reader(document, read_conda_file).last_stage()]
+
+
+class _Reader:
+    def __init__(self, document: Document, read_file: Callable[[Document], list[Listing]]) -> None:
+        self._document = document
+        self._stages: dict[str, Stage] = {}
+        self._stage = self._globals = Stage(Listing(document.name), document.path.parent, read_file)
+
+    def last_stage(self) -> Listing:
+        steps = {"FROM": self._from, "ARG": self._set, "ENV": self._set}
+        steps |= {"COPY": self._copy, "ADD": self._copy, "RUN": self._run}
+        for step in docker_syntax.instructions(self._document.lines):
+            scope = self._globals if step.word == "FROM" else self._stage
+            try:
+                if step.word in steps:
+                    steps[step.word](replace(step, text=expand(step.text, scope.variables)))
+            except (ValueError, RecursionError) as error:
+                if "install" in step.text or step.word == "FROM":
+                    self._skip(step, f"this {step.word} cannot be read: {error}", "Simplify it.")
+        if self._stage is self._globals:
+            raise bad_file(self._document.at(), "a Dockerfile needs a FROM line", "Add one.")
+        return self._stage.listing
+
+    def _skip(self, step: Instruction, message: str, fix: str) -> None:
+        self._stage.listing.skip(self._document.at(step.line), message, fix)
+
+    def _from(self, step: Instruction) -> None:
+        name, *rest = [w for w in docker_syntax.words(step.text) if not w.startswith("--")]
+        if parent := self._stages.get(name.lower()):
+            self._stage = parent.child()
+        else:
+            python = re.search(r"(?:^|/)python:(3\.\d+)", name)
+            image = Image(name, self._document.at(step.line))
+            listing = Listing(self._document.name, image=image, python=python[1] if python else "")
+            self._stage = replace(self._globals, listing=listing, variables={}, copied={})
+        if "--platform=linux/arm64" in step.text:
+            self._stage.listing.platform = "linux-aarch64"
+        self._stages[rest[-1].lower() if rest else str(len(self._stages))] = self._stage
+
+    def _set(self, step: Instruction) -> None:
+        words = docker_syntax.words(step.text)
+        if step.word == "ENV" and words and "=" not in words[0]:
+            words = [f"{words[0]}={' '.join(words[1:])}"]
+        for name, equals, value in (word.partition("=") for word in words):
+            if equals or name in self._globals.variables:
+                self._stage.variables[name] = value if equals else self._globals.variables[name]
+
+    def _copy(self, step: Instruction) -> None:
+        *paths, target = docker_syntax.words(re.sub(r"^(--\S+\s+)+", "", step.text))
+        origin = re.search(r"--from=(\S+)", step.text)
+        if origin is None:
+            self._stage.copied |= {PurePosixPath(path).name: path for path in paths}
+            self._stage.copied |= {PurePosixPath(target).name: path for path in paths[:1]}
+        elif any("cuda" in path for path in paths):
+            self._alter_image()
+        elif (stage := self._stages.get(origin[1].lower())) and stage is not self._stage:
+            if any(map(_HOLDS_PACKAGES.search, paths)):
+                self._stage.install(stage.listing.entries, upgrades=True)
+                self._stage.listing.unread += stage.listing.unread
+                self._stage.listing.channels = stage.listing.channels
+            elif stage.listing.entries:
+                message = f"what stage {origin[1]} installs is not counted, as this may not copy it"
+                self._skip(step, message, "Check that stage's requirements by themselves.")
+
+    def _alter_image(self) -> None:
+        listing = self._stage.listing
+        listing.image = listing.image and replace(listing.image, is_altered=True)
+
+    def _run(self, step: Instruction) -> None:
+        for words in docker_syntax.commands(step.text):
+            text = " ".join(words)
+            if _SYSTEM_CUDA.search(text):
+                self._alter_image()
+            if setting := re.search(r"pip3? config set \w+\.([\w-]+) (.*)", text):
+                self._stage.variables[f"PIP_{setting[1].upper().replace('-', '_')}"] = setting[2]
+            elif words[0] == "export":
+                self._set(replace(step, text=shlex.join(words[1:])))
+            elif other := _OTHER_INSTALLS.search(text):
+                self._skip(step, f"`{other[0]}` is not followed", "Give its lock to `check` too.")
+            elif words[0] in _CONTROL_WORDS and names_an_installer(words):
+                message = "an install inside a condition or loop is not followed"
+                self._skip(step, message, "Check a requirements file with the same packages.")
+            else:
+                self._stage.run(words, partial(self._place, step))
+
+    def _place(self, step: Instruction, word: str) -> Place:
+        name = re.escape(re.split(r"[<>=!~\[ ]", word)[0])
+        return self._document.find(rf"""(^|[\s"']){name}($|[\s<>=!~\["'])""", step.line)

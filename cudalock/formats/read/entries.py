@@ -1,0 +1,101 @@
+"""One package, from the ways in which files spell it."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from urllib.parse import unquote
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from cudalock.formats.read.listing import Entry, Place
+from cudalock.indexes.pypi.interpreter import wheel_platforms
+from cudalock.model import PLATFORMS
+
+_TRUE, _FALSE = "os_name != ''", "os_name == ''"
+_EXTRA = re.compile(r"""extra\s*([=!])=\s*['"]([^'"]*)['"]""")
+_MEMBER = re.compile(r"""['"]([^'"]*)['"]\s+(not\s+)?in\s+(?:extras|dependency_groups)""")
+_CONDA_FILE = re.compile(r"(?:(.*)/[^/]+/)?([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#.*)?")
+
+
+def file_name(url: str) -> str:
+    return unquote(re.split(r"[#?]", url)[0]).replace("\\", "/").rpartition("/")[2]
+
+
+def requirement(text: str, place: Place) -> Entry:
+    """A requirement, or the path or URL of a wheel. Raises ValueError for anything else."""
+    if file_name(text).endswith(".whl") and not re.match(r"[\w.\[\], -]+@", text):
+        text = f"{parse_wheel_filename(file_name(text))[0]} @ {text}"
+    elif egg := re.fullmatch(r"[\w+]+:\S+[#&]egg=([\w.-]+)\S*", text):
+        text = f"{egg[1]} @ {text}"
+    parsed = Requirement(text)
+    url = parsed.url or ""
+    pins = [c.version for c in parsed.specifier if c.operator in ("==", "===")]
+    if file_name(url).endswith(".whl"):
+        pins = [str(parse_wheel_filename(file_name(url))[1])]
+    version = next((str(Version(pin)) for pin in pins if "*" not in pin), "")
+    return Entry(
+        *("pypi", canonicalize_name(parsed.name), place, version),
+        specifier=f"=={version}" if version else str(parsed.specifier),
+        marker=str(parsed.marker or ""),
+        extras=frozenset(map(canonicalize_name, parsed.extras)),
+        url=url,
+    )
+
+
+def pinned(name: str, version: str, place: Place) -> Entry:
+    """A Python distribution in a lock or a report. An unusable version counts as unknown."""
+    entry = Entry("pypi", canonicalize_name(name), place, coverage="complete")
+    try:
+        return replace(entry, version=str(Version(version)), specifier=f"=={Version(version)}")
+    except ValueError:
+        return entry
+
+
+def conda_spec(text: str, place: Place) -> Entry:
+    """Raises ValueError for what is not a match spec."""
+    from cudalock.indexes.conda.match_specs import parse_match_spec
+
+    spec = parse_match_spec(text)
+    pin = re.fullmatch(r"(?:==)?(\d[\w.+]*?)(?:\.\*)?", spec.version)
+    version = pin[1] if pin else ""
+    return Entry(
+        "conda", spec.name, place, version, spec.version, build=spec.build, channel=spec.channel
+    )
+
+
+def conda_package(name: str, version: str, build: str, channel: str, place: Place) -> Entry:
+    return Entry(
+        *("conda", name.lower(), place, str(version), f"=={version}", "complete"),
+        build=build,
+        channel=channel,
+    )
+
+
+def conda_url(url: str, place: Place) -> Entry:
+    match = _CONDA_FILE.fullmatch(unquote(url))
+    if match is None:
+        raise ValueError("it is not the address of a conda package")
+    return conda_package(match[2], match[3], match[4], match[1] or "", place)
+
+
+def digests(hashes: Iterable[str]) -> frozenset[str]:
+    return frozenset(text.rpartition(":")[2].lower() for text in hashes)
+
+
+def with_extras(marker: str, active: Collection[str]) -> str:
+    """The marker with its tests of extras and groups decided: packaging takes one extra only."""
+
+    def decided(name: str, is_negated: bool) -> str:
+        return _TRUE if (canonicalize_name(name) in active) != is_negated else _FALSE
+
+    marker = _EXTRA.sub(lambda match: decided(match[2], match[1] == "!"), marker)
+    return _MEMBER.sub(lambda match: decided(match[1], bool(match[2])), marker)
+
+
+def installable_on(files: Collection[str]) -> set[str]:
+    """The platforms that a locked package has a file for."""
+    if not files or not all(name.endswith(".whl") for name in files):
+        return set(PLATFORMS)
+    return {platform for name in files for platform in wheel_platforms(name)}

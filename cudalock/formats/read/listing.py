@@ -1,0 +1,149 @@
+"""What a file declares, whatever its format."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Literal
+
+from msgspec import UNSET
+from packaging.requirements import Requirement
+
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding, Severity
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.model import Ecosystem, Target
+from cudalock.spec import Accepted
+
+# What a file does about a package's own dependencies, weakest first:
+# open      leaves them to the installer;
+# loose     should list them, but they may come another way (`pip list` in a conda environment);
+# complete  lists them all, and nothing else is installed.
+Coverage = Literal["open", "loose", "complete"]
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def finding(
+        self, code: Code, severity: Severity, message: str, fix: str = "", package: str = ""
+    ) -> Finding:
+        return Finding(code, severity, message, fix, package, self.file, self.line or UNSET)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where pip looks. An empty `index` is the default one."""
+
+    index: str = ""
+    extra_indexes: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+
+    def __or__(self, later: "Sources") -> "Sources":
+        return Sources(
+            later.index or self.index,
+            tuple(dict.fromkeys((*self.extra_indexes, *later.extra_indexes))),
+            tuple(dict.fromkeys((*self.links, *later.links))),
+        )
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.index, *self.extra_indexes, *self.links)))
+
+
+@dataclass(frozen=True)
+class Entry:
+    ecosystem: Ecosystem
+    name: str
+    place: Place
+    # Empty unless it is pinned. conda's `name=11.2` gives the partial "11.2".
+    version: str = ""
+    # In its ecosystem's syntax.
+    specifier: str = ""
+    coverage: Coverage = "open"
+    is_constraint: bool = False
+    # The file reports what is installed, so where it came from no longer matters.
+    is_installed: bool = False
+    marker: str = ""
+    extras: frozenset[str] = frozenset()
+    url: str = ""
+    hashes: frozenset[str] = frozenset()
+    # None: those of the whole environment.
+    sources: Sources | None = None
+    build: str = ""
+    channel: str = ""
+
+    def __str__(self) -> str:
+        if self.ecosystem == "conda":
+            return f"conda {self.name} {self.version or self.specifier}".strip()
+        return self.name + self.specifier
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    place: Place
+    # Later steps may add CUDA libraries to it.
+    is_altered: bool = False
+
+
+@dataclass
+class Listing:
+    """One environment of a file. A lock gives one for each platform and variant."""
+
+    file: str
+    entries: list[Entry] = field(default_factory=list)
+    variant: str = ""
+    sources: Sources = field(default_factory=Sources)
+    channels: list[str] = field(default_factory=list)
+    # Requirements that replace what any package declares.
+    overrides: tuple[str, ...] = ()
+    # Where each index and channel is named.
+    mentions: dict[str, Place] = field(default_factory=dict)
+    image: Image | None = None
+    # The parts that could not be read.
+    unread: list[Finding] = field(default_factory=list)
+    # The machine, as far as the file tells.
+    platform: str = ""
+    python: str = ""
+    requires_python: str = ""
+    driver: str = ""
+    gpus: tuple[str, ...] = ()
+    # A universal lock covers this platform without asking for it, so only errors matter.
+    is_incidental: bool = False
+    # Only cudalock.lock has these: its release ("cpu" if none), `framework` and `accept`.
+    release: str = ""
+    frameworks: tuple[str, ...] = ()
+    accepted: tuple[Accepted, ...] = ()
+
+    def entries_for(self, target: Target) -> Iterator[Entry]:
+        return (entry for entry in self.entries if holds(entry.marker, target))
+
+    def markers(self) -> set[str]:
+        return {entry.marker for entry in self.entries}
+
+    def skip(self, place: Place, message: str, fix: str, severity: Severity = "warning") -> None:
+        self.unread.append(place.finding(Code.UNCHECKED, severity, message, fix))
+
+
+interpreter = cache(Interpreter)
+
+
+@cache
+def holds(marker: str, target: Target) -> bool:
+    return not marker or interpreter(target).applies(parse_marker(marker))
+
+
+@cache
+def parse_marker(marker: str) -> Requirement:
+    """As the marker of a requirement. Raises ValueError for what is not one."""
+    return Requirement(f"name; {marker}")
+
+
+def all_of(markers: Iterable[str]) -> str:
+    present = [marker for marker in markers if marker]
+    return present[0] if len(present) == 1 else " and ".join(f"({m})" for m in present)

@@ -1,0 +1,168 @@
+"""pyproject.toml, with uv's, Poetry's and PDM's tables. Each extra and group is one variant."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from cudalock.formats.read import entries
+from cudalock.formats.read.documents import Document
+from cudalock.formats.read.listing import Entry, Listing, Sources, all_of
+from cudalock.formats.read.poetry_versions import to_specifier
+from cudalock.formats.read.pyproject_tables import Index, Origin, PoetryNeeds, Pyproject
+from cudalock.formats.read.requirements import PipInstall
+
+
+def read(document: Document, table: dict[str, Any]) -> list[Listing]:
+    return _Reader(document, document.shaped(table, Pyproject, "pyproject.toml")).listings()
+
+
+class _Reader:
+    def __init__(self, document: Document, file: Pyproject) -> None:
+        self._document, self._file = document, file
+        self._uv, self._poetry = file.tool.uv, file.tool.poetry
+        self._indexes: list[Index] = [*self._uv.index, *self._poetry.source, *file.tool.pdm.source]
+        python = self._poetry.dependencies.get("python")
+        self._base = Listing(
+            document.name,
+            sources=self._shared_sources(),
+            overrides=tuple(self._uv.override_dependencies),
+            requires_python=file.project.requires_python
+            or (to_specifier(python) if isinstance(python, str) else ""),
+        )
+
+    def listings(self) -> list[Listing]:
+        file, poetry = self._file, self._poetry
+        extras = [*file.project.optional_dependencies, *poetry.extras]
+        groups = [
+            *file.dependency_groups,
+            *poetry.group,
+            *(["dev"] * bool(self._uv.dev_dependencies)),
+        ]
+        choices = [("", ""), *(("extra", n) for n in extras), *(("group", n) for n in groups)]
+        self._base.entries += self._dynamic()
+        if file.tool.pixi:
+            place = self._document.find(r"tool\.pixi")
+            self._base.skip(place, "pixi's tables are not read", "Check pixi.lock instead.")
+        return [self._variant(kind, name) for kind, name in dict.fromkeys(choices)]
+
+    def _variant(self, kind: str, name: str) -> Listing:
+        extra, group = (name if kind == wanted else "" for wanted in ("extra", "group"))
+        texts = [(text, "dependencies") for text in self._file.project.dependencies]
+        texts += self._members(kind, name, set())
+        found = [*self._base.entries, *self._requirements(texts)]
+        wanted = [canonicalize_name(text) for text in self._poetry.extras.get(extra, ())]
+        found += self._from_poetry(self._poetry.dependencies, wanted)
+        if group in self._poetry.group:
+            found += self._from_poetry(self._poetry.group[group].dependencies, wanted)
+        found = [placed for entry in found for placed in self._with_origins(entry, extra, group)]
+        limits = [(text, "constraint-dependencies") for text in self._uv.constraint_dependencies]
+        found += [replace(entry, is_constraint=True) for entry in self._requirements(limits)]
+        overrides = list(
+            self._requirements(
+                [(t, "override-dependencies") for t in self._uv.override_dependencies]
+            )
+        )
+        for override in overrides:
+            found = [
+                replace(override, marker=all_of([e.marker, override.marker]), sources=e.sources)
+                if e.name == override.name
+                else e
+                for e in found
+            ]
+        active = [canonicalize_name(extra)]
+        found = [replace(e, marker=entries.with_extras(e.marker, active)) for e in found]
+        return replace(self._base, entries=found, variant=f"{kind} {name}".strip())
+
+    def _members(self, kind: str, name: str, seen: set[str]) -> Iterator[tuple[str, str]]:
+        """The requirements of an extra or group, each with the key that it is under."""
+        if f"{kind} {name}" in seen:
+            return
+        seen.add(f"{kind} {name}")
+        project = self._file.project
+        items: list[Any] = [*project.optional_dependencies.get(name, ())] if kind == "extra" else []
+        if kind == "group":
+            items += self._file.dependency_groups.get(name, ())
+            items += self._uv.dev_dependencies if name == "dev" else ()
+        for item in items:
+            if isinstance(item, dict):
+                yield from self._members("group", item.get("include-group", ""), seen)
+            elif (own := re.fullmatch(r"([\w.-]+)\s*\[(.*)\]", item)) and canonicalize_name(
+                own[1]
+            ) == canonicalize_name(project.name):
+                for extra in own[2].split(","):
+                    yield from self._members("extra", extra.strip(), seen)
+            else:
+                yield item, name
+
+    def _requirements(self, texts: list[tuple[str, str]]) -> Iterator[Entry]:
+        for text, key in texts:
+            start = self._document.find(rf"""^\s*["']?{re.escape(key)}["']?\s*=""").line
+            # Quotes inside a marker may be escaped in the file.
+            place = self._document.find(rf"""["']{re.escape(text.partition(";")[0])}["';]""", start)
+            try:
+                yield entries.requirement(text, place)
+            except ValueError:
+                fix = 'Write one requirement, like "name==1.2".'
+                self._base.skip(place, f"{text!r} is not a requirement", fix)
+
+    def _from_poetry(self, needs: PoetryNeeds, wanted: list[Any]) -> Iterator[Entry]:
+        for name, value in needs.items():
+            place = self._document.find(rf"""^\s*["']?{re.escape(name)}["']?\s*=""")
+            for origin in _origins(value) if name != "python" else ():
+                if origin.optional and canonicalize_name(name) not in wanted:
+                    continue
+                address = origin.url or (origin.git and f"git+{origin.git}") or origin.path
+                wants = f" @ {address}" if address else to_specifier(origin.version)
+                entry = entries.requirement(f"{name}[{','.join(origin.extras)}]{wants}", place)
+                pythons = re.findall(r"([<>=!~]+)([^,]+)", to_specifier(origin.python))
+                markers = [f"python_version {sign} '{version}'" for sign, version in pythons]
+                markers += [f"sys_platform == '{origin.platform}'"] if origin.platform else []
+                marker = all_of([origin.markers, *markers])
+                yield replace(entry, marker=marker, sources=self._named(origin.source))
+
+    def _with_origins(self, entry: Entry, extra: str, group: str) -> Iterator[Entry]:
+        """uv's sources: one entry for each that may apply, and one for where none does."""
+        rest: list[Entry] = [entry]
+        for name, value in self._uv.sources.items():
+            for origin in _origins(value) if canonicalize_name(name) == entry.name else ():
+                if origin.extra not in ("", extra) or origin.group not in ("", group):
+                    continue
+                address = origin.url or origin.path or (origin.git and f"git+{origin.git}")
+                base = entries.requirement(f"{name} @ {address}", entry.place) if address else entry
+                marker = all_of([entry.marker, origin.marker])
+                yield replace(base, marker=marker, sources=self._named(origin.index))
+                rest = rest if origin.marker else []
+        yield from rest
+
+    def _named(self, name: str) -> Sources | None:
+        urls = (index.url for index in self._indexes if name and index.name == name)
+        return next((Sources(index=url) for url in urls), None)
+
+    def _shared_sources(self) -> Sources:
+        uv = self._uv
+        shared = [i for i in self._indexes if not i.explicit and i.priority != "explicit" and i.url]
+        extra = (*uv.extra_index_url, *(index.url for index in shared if not index.default))
+        default = next((index.url for index in shared if index.default), uv.index_url)
+        return Sources(default, extra, tuple(uv.find_links))
+
+    def _dynamic(self) -> list[Entry]:
+        if "dependencies" not in self._file.project.dynamic or self._poetry.dependencies:
+            return []
+        place = self._document.find(r"^\s*dynamic\s*=")
+        files = self._file.tool.setuptools.dynamic.dependencies.file
+        if not files:
+            fix = "Check the file that holds them."
+            self._base.skip(place, "the dependencies are dynamic, and are not read", fix)
+        install = PipInstall(self._base, self._document.path.parent.joinpath)
+        for name in [files] if isinstance(files, str) else files:
+            install.read_arguments(["-r", name], lambda _: place)
+        return install.entries
+
+
+def _origins(value: str | Origin | list[Origin]) -> list[Origin]:
+    if isinstance(value, str):
+        return [Origin(version=value)]
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,100 @@
+"""environment.yml, explicit.txt and conda-lock.yml."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+from cudalock.formats.write import pip_files, shell
+from cudalock.lockfile import CondaPackage, Environment, PypiPackage
+
+
+def _dump(document: dict[str, Any]) -> str:
+    return yaml.safe_dump(document, sort_keys=False, width=1 << 20)
+
+
+def _dependencies(package: CondaPackage) -> dict[str, str]:
+    parts = (re.split(r"(?=[\s<>=!~\[])", text, maxsplit=1) for text in package.depends)
+    return {name: "".join(rest).strip() for name, *rest in parts}
+
+
+def environment_yml(environment: Environment) -> str:
+    dependencies: list[Any] = [
+        f"{p.channel}::{p.name}=={p.version}={p.build}" for p in environment.conda
+    ]
+    dependencies = dependencies or [f"python={environment.target.python}", "pip"]
+    if environment.pypi:
+        pins = [_pip_pin(package) for package in environment.pypi]
+        dependencies.append({"pip": [*pip_files.index_option(environment), *pins]})
+    advice = [f"# Create it with {setting} set." for setting in shell.solver_settings(environment)]
+    if environment.variables:
+        advice.append(f"# After activating it, source {shell.SCRIPT}.")
+    document = {"channels": list(environment.channels), "dependencies": dependencies}
+    return pip_files.lines(advice) + _dump(document)
+
+
+def _pip_pin(package: PypiPackage) -> str:
+    is_hashed = package.by_url and package.sha256
+    return pip_files.pin(package) + (f"#sha256={package.sha256}" if is_hashed else "")
+
+
+def in_install_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
+    """Dependencies first. Of the cycle between python and pip, python goes first."""
+    waiting = {package.name: package for package in packages}
+    ordered = []
+
+    def add(name: str) -> None:
+        if package := waiting.pop(name, None):
+            for dependency in sorted(_dependencies(package)):
+                if (name, dependency) != ("python", "pip"):
+                    add(dependency)
+            ordered.append(package)
+
+    for name in ("python", *sorted(waiting)):
+        add(name)
+    return ordered
+
+
+def explicit_list(environment: Environment, packages: Iterable[CondaPackage]) -> str:
+    urls = (f"{p.url}#{p.sha256 or p.md5}".rstrip("#") for p in in_install_order(packages))
+    return pip_files.lines((f"# platform: {environment.target.platform}", "@EXPLICIT", *urls))
+
+
+def explicit(environment: Environment) -> str | None:
+    return explicit_list(environment, environment.conda) if environment.conda else None
+
+
+def conda_lock(environment: Environment) -> str | None:
+    """The format has no place for a commit that installers agree on, so git rules it out."""
+    if not environment.conda or any(package.is_git for package in environment.pypi):
+        return None
+    platform = environment.target.platform
+
+    def entry(package: CondaPackage | PypiPackage) -> dict[str, Any]:
+        is_conda = isinstance(package, CondaPackage)
+        hashes = {"md5": package.md5} if isinstance(package, CondaPackage) else {}
+        return {
+            "name": package.name,
+            "version": package.version,
+            "manager": "conda" if is_conda else "pip",
+            "platform": platform,
+            "dependencies": _dependencies(package) if isinstance(package, CondaPackage) else {},
+            "url": package.url,
+            "hash": {k: v for k, v in (hashes | {"sha256": package.sha256}).items() if v},
+            "category": "main",
+            "optional": False,
+        }
+
+    inputs = json.dumps(environment.inputs, sort_keys=True).encode()
+    metadata = {
+        "content_hash": {platform: hashlib.sha256(inputs).hexdigest()},
+        "channels": [{"url": name, "used_env_vars": []} for name in environment.channels],
+        "platforms": [platform],
+        "sources": ["environment.yml"],
+    }
+    return _dump(
+        {"version": 1, "metadata": metadata, "package": list(map(entry, environment.packages))}
+    )

@@ -1,0 +1,85 @@
+"""Core metadata of a wheel: from its sidecar if there is one, else by Range request."""
+
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from cudalock.errors import NetworkError
+from cudalock.indexes.http import Http
+from cudalock.indexes.pypi.interpreter import parse_requirement
+from cudalock.indexes.pypi.pages import File
+from cudalock.indexes.remote_zip import MEMBER_LIMIT, read_member, remote_zip
+
+_FOR_AN_EXTRA = re.compile(r"""(?:;|\band)\s*extra\s*==\s*['"]([^'"]+)['"]\s*$""")
+
+
+class Metadata(Struct, frozen=True, array_like=True):
+    version: str = ""
+    requires: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    requires_python: str = ""
+    # False where a file does not state its dependencies, which differs from having none.
+    known: bool = True
+    # A requirement that does not parse.
+    malformed: str = ""
+
+    def requirements(self, extras: Collection[str]) -> Iterator[Requirement]:
+        """Leaves out, unparsed, those that are plainly for other extras: usually most of them."""
+        for text in self.requires:
+            extra = _FOR_AN_EXTRA.search(text)
+            if not extra or " or " in text or canonicalize_name(extra[1]) in extras:
+                yield parse_requirement(text)
+
+
+UNKNOWN = Metadata(known=False)
+
+
+def checked(metadata: Metadata) -> Metadata:
+    for text in metadata.requires:
+        try:
+            parse_requirement(text)
+        except InvalidRequirement:
+            return replace(metadata, malformed=text)
+    return metadata
+
+
+def parse_metadata(text: bytes) -> Metadata:
+    from packaging.metadata import parse_email
+
+    fields, _ = parse_email(text.partition(b"\n\n")[0].decode(errors="replace"))
+    if "version" not in fields:
+        return UNKNOWN
+    requires = tuple(fields.get("requires_dist", ()))
+    # Old tools left out Provides-Extra; the markers still name the extras.
+    named = re.findall(r"""extra\s*==\s*['"]([^'"]+)""", " ".join(requires))
+    extras = sorted(
+        {canonicalize_name(name) for name in (*fields.get("provides_extra", ()), *named)}
+    )
+    return Metadata(fields["version"], requires, tuple(extras), fields.get("requires_python", ""))
+
+
+def archive_metadata(archive: zipfile.ZipFile) -> Metadata:
+    for name in archive.namelist():
+        if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
+            return parse_metadata(read_member(archive, name))
+    return UNKNOWN
+
+
+def wheel_metadata(http: Http, file: File) -> Metadata:
+    if file.has_sidecar:
+        try:
+            metadata = parse_metadata(http.get(f"{file.url}.metadata", limit=MEMBER_LIMIT).body)
+        except NetworkError as error:
+            # Mirrors copy the page's flag without always copying the sidecar.
+            if error.status not in (403, 404):
+                raise
+        else:
+            if metadata.known:
+                return metadata
+    with remote_zip(http, file.url) as archive:
+        return archive_metadata(archive)

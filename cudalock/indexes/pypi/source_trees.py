@@ -1,0 +1,153 @@
+"""Metadata of source releases. Package code runs only in `built_metadata`."""
+
+import re
+import subprocess
+import tarfile
+import tempfile
+import tomllib
+import zipfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO
+
+from msgspec.structs import replace
+from packaging.metadata import parse_email
+from packaging.utils import canonicalize_name
+
+from cudalock.errors import NetworkError, Unsatisfiable
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.indexes.http import Http
+from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
+from cudalock.indexes.pypi.pages import File
+from cudalock.indexes.remote_zip import MEMBER_LIMIT
+from cudalock.model import numbers
+
+_METADATA_FILE = re.compile(
+    r"PKG-INFO|pyproject\.toml|([^/]+/){0,2}[^/]+\.egg-info/(PKG-INFO|requires\.txt)"
+)
+
+
+def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> Metadata:
+    with tempfile.TemporaryFile() as download:
+        http.download(file.url, download, file.sha256)
+        try:
+            metadata = static_metadata(project, dict(_metadata_files(download, file.name)))
+            if metadata.known or not may_build:
+                return metadata
+            with tempfile.TemporaryDirectory() as folder:
+                _unpack(download, file.name, folder)
+                return built_metadata(project, next(Path(folder).iterdir()))
+        except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+            raise NetworkError(f"{file.url} is not a sound archive: {error}") from None
+
+
+def tree_metadata(project: str, tree: Path, *, may_build: bool) -> Metadata:
+    paths = (tree / name for name in ("PKG-INFO", "pyproject.toml"))
+    metadata = static_metadata(project, {p.name: p.read_bytes() for p in paths if p.is_file()})
+    return built_metadata(project, tree) if may_build and not metadata.version else metadata
+
+
+def _metadata_files(download: IO[bytes], file_name: str) -> Iterator[tuple[str, bytes]]:
+    def wanted(name: str, size: int) -> bool:
+        return size <= MEMBER_LIMIT and bool(_METADATA_FILE.fullmatch(inner(name)))
+
+    def inner(name: str) -> str:
+        return name.removeprefix("./").partition("/")[2]
+
+    if file_name.endswith(".zip"):
+        with zipfile.ZipFile(download) as zipped:
+            for entry in zipped.infolist():
+                if wanted(entry.filename, entry.file_size):
+                    yield inner(entry.filename), zipped.read(entry)
+        return
+    with tarfile.open(fileobj=download) as tar:
+        for member in tar:
+            is_wanted = member.isfile() and wanted(member.name, member.size)
+            if is_wanted and (content := tar.extractfile(member)):
+                yield inner(member.name), content.read()
+
+
+def _unpack(download: IO[bytes], file_name: str, folder: str) -> None:
+    download.seek(0)
+    if file_name.endswith(".zip"):
+        with zipfile.ZipFile(download) as zipped:
+            zipped.extractall(folder)
+    else:
+        with tarfile.open(fileobj=download) as tar:
+            tar.extractall(folder, filter="data")
+
+
+def static_metadata(project: str, files: Mapping[str, bytes]) -> Metadata:
+    """From the most binding file that states the dependencies."""
+    pkg_info = parse_metadata(files.get("PKG-INFO", b""))
+    fields, _ = parse_email(files.get("PKG-INFO", b""))
+    dynamic = {name.lower() for name in fields.get("dynamic", ())}
+    if numbers(fields.get("metadata_version", "")) >= (2, 2) and "requires-dist" not in dynamic:
+        return pkg_info
+    declared = _pyproject_metadata(files.get("pyproject.toml", b""))
+    if declared.known:
+        return replace(declared, version=declared.version or pkg_info.version)
+    if pkg_info.requires:
+        return pkg_info
+    for path in sorted(files, key=len):
+        folder = path.rpartition("/")[0]
+        if canonicalize_name(folder.rpartition("/")[2]) == f"{project}-egg-info":
+            requires, extras = _egg_requires(files.get(f"{folder}/requires.txt", b""))
+            return Metadata(pkg_info.version, requires, extras, pkg_info.requires_python)
+    return UNKNOWN
+
+
+def _pyproject_metadata(text: bytes) -> Metadata:
+    try:
+        project = tomllib.loads(text.decode("utf-8-sig")).get("project")
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError):
+        return UNKNOWN
+    if not project or {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
+        return UNKNOWN
+    requires = list(project.get("dependencies", ()))
+    optional = project.get("optional-dependencies", {})
+    requires += [_under(line, extra, "") for extra in optional for line in optional[extra]]
+    extras = tuple(map(canonicalize_name, optional))
+    version, python = project.get("version", ""), project.get("requires-python", "")
+    return Metadata(version, tuple(requires), extras, python)
+
+
+def _egg_requires(text: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    requires, extras = [], []
+    extra = marker = ""
+    for line in map(str.strip, text.decode(errors="replace").splitlines()):
+        if line.startswith("["):
+            extra, _, marker = line.strip("[]").partition(":")
+            extras += [canonicalize_name(extra)] if extra else []
+        elif line and not line.startswith("#"):
+            requires.append(_under(line, extra, marker))
+    return tuple(requires), tuple(extras)
+
+
+def _under(requirement: str, extra: str, marker: str) -> str:
+    """The requirement, made conditional on an extra and a marker besides its own."""
+    base, _, own = requirement.partition(";")
+    conditions = [f"({part})" for part in (own, marker) if part.strip()]
+    conditions += [f'extra == "{extra}"'] if extra else []
+    return f"{base} ; {' and '.join(conditions)}" if conditions else base
+
+
+def built_metadata(project: str, tree: Path) -> Metadata:
+    """Ask the package's build backend, in a throw-away environment on this host."""
+    import build
+    from build.env import DefaultIsolatedEnv
+    from pyproject_hooks import quiet_subprocess_runner
+
+    try:
+        with DefaultIsolatedEnv() as env, tempfile.TemporaryDirectory() as output:
+            builder = build.ProjectBuilder.from_isolated_env(
+                env, tree, runner=quiet_subprocess_runner
+            )
+            env.install(builder.build_system_requires)
+            env.install(builder.get_requires_for_build("wheel"))
+            return parse_metadata(Path(builder.metadata_path(output), "METADATA").read_bytes())
+    except (build.BuildException, build.BuildBackendException, subprocess.SubprocessError) as error:
+        fix = f"State its version and dependencies under [metadata.{project}] instead."
+        message = f"{project} failed to build its metadata: {error}"
+        raise Unsatisfiable([Finding(Code.UNKNOWN_METADATA, "error", message, fix)]) from None

@@ -1,0 +1,107 @@
+"""A project's files, grouped into the versions that one target can install."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import takewhile
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.lazy import Lazy
+from cudalock.indexes.pypi.pages import File, Page, name_version
+
+
+class ProjectRelease:
+    """One version. Its files are read on first use."""
+
+    def __init__(
+        self, version: Version, read: Callable[[], Iterable[File]], interpreter: Interpreter
+    ) -> None:
+        self.version, self._read, self._interpreter = version, read, interpreter
+        self._contents: tuple[tuple[File, ...], File | None] | None = None
+
+    def _load(self) -> tuple[tuple[File, ...], File | None]:
+        if self._contents is None:
+            files = tuple(self._read())
+            self._contents = files, _best_file(files, self._interpreter)
+        return self._contents
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return self._load()[0]
+
+    @property
+    def file(self) -> File | None:
+        """Its best wheel for the target, else its sdist."""
+        return self._load()[1]
+
+    @property
+    def has_wheel(self) -> bool:
+        return self.file is not None and self.file.is_wheel
+
+    @property
+    def is_compiled(self) -> bool:
+        return any(file.is_wheel and not file.name.endswith("-any.whl") for file in self.files)
+
+
+def file_version(project: str, file: File) -> Version | None:
+    return name_version(project, file.name)
+
+
+def releases_on(page: Page, interpreter: Interpreter, cutoff: float | None) -> Lazy[ProjectRelease]:
+    """Newest first. A version from after the cutoff has no files."""
+
+    def in_time(packed: bytes) -> Iterator[File]:
+        for file in page.unpack(packed):
+            if cutoff is None or file.uploaded is None or file.uploaded <= cutoff:
+                yield file
+
+    return Lazy(
+        ProjectRelease(Version(text), partial(in_time, packed), interpreter)
+        for text, packed in page.releases
+    )
+
+
+def _best_file(files: Iterable[File], interpreter: Interpreter) -> File | None:
+    best, best_rank = None, None
+    for file in files:
+        tag_rank = interpreter.wheel_rank(file.name) if file.is_wheel else 0
+        if tag_rank is None or not interpreter.accepts(file.requires_python):
+            continue
+        # The name comes last so that the higher build tag wins, whatever the page's order.
+        rank = (not file.yanked, file.is_wheel, -tag_rank, file.name.endswith(".gz"), file.name)
+        if best_rank is None or rank > best_rank:
+            best, best_rank = file, rank
+    return best
+
+
+def select(
+    offers: Iterable[ProjectRelease], specifier: SpecifierSet, *, wheels_only: bool
+) -> Iterator[ProjectRelease]:
+    """The offers that a requirement may take, by the rules for yanks and pre-releases.
+
+    A compiled project is built from source only when none of its wheels will do.
+    """
+    pinned = any(c.operator in ("==", "===") and "*" not in c.version for c in specifier)
+    # By (is an unasked pre-release, must be compiled).
+    fallbacks: dict[tuple[bool, bool], list[ProjectRelease]] = {}
+    found = False
+    for offer in offers:
+        if not specifier.contains(offer.version, True) or offer.file is None:
+            continue
+        if (offer.file.yanked and not pinned) or (wheels_only and not offer.has_wheel):
+            continue
+        is_unasked = offer.version.is_prerelease and not specifier.prereleases
+        drawbacks = is_unasked, not offer.has_wheel and _has_been_compiled(offers, offer.version)
+        if any(drawbacks):
+            fallbacks.setdefault(drawbacks, []).append(offer)
+        else:
+            found = True
+            yield offer
+    if fallbacks and not found:
+        yield from fallbacks[min(fallbacks)]
+
+
+def _has_been_compiled(offers: Iterable[ProjectRelease], since: Version) -> bool:
+    return any(offer.is_compiled for offer in takewhile(lambda o: o.version >= since, offers))

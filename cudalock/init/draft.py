@@ -1,0 +1,86 @@
+"""A new spec's values, and its commented text."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.formats.read.listing import Place
+
+_WIDTH = 80
+
+
+@dataclass
+class Draft:
+    python: str
+    framework: list[str] = field(default_factory=list)
+    cuda: str = ""
+    source: str = "pip"
+    packages: list[str] = field(default_factory=list)
+    conda_packages: list[str] = field(default_factory=list)
+    channels: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    compiler: bool = False
+    platform: str = "linux-64"
+    glibc: str = ""
+    driver: str = ""
+    gpus: list[str] = field(default_factory=list)
+    index_url: str = ""
+    pytorch_index: str | bool = False
+    package_indexes: dict[str, str] = field(default_factory=dict)
+    # What was guessed, dropped or could not be carried over.
+    findings: list[Finding] = field(default_factory=list)
+
+    def drop(self, place: Place, message: str) -> None:
+        self.findings.append(place.finding(Code.DROPPED, "note", message))
+
+    def lose(self, place: Place, message: str, fix: str) -> None:
+        self.findings.append(place.finding(Code.NOT_CARRIED, "warning", message, fix))
+
+    def text(self) -> str:
+        return "".join(f"{line}\n" for line in self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        yield "# What the environment needs. `cudalock resolve` locks it."
+        yield _line("python", self.python)
+        yield from _optional(
+            "framework", self.framework, ["torch"], "GPU builds; first has priority"
+        )
+        yield from _optional("cuda", self.cuda, "12.8", "without this, the newest that fits")
+        yield _line("source", self.source, '"pip" or "conda": where frameworks and CUDA come from')
+        yield from _optional("packages", self.packages, ["transformers"], "from PyPI")
+        yield from _optional("conda-packages", self.conda_packages, ["ffmpeg"], "from conda")
+        yield from _optional("channels", self.channels)
+        yield from _optional("overrides", self.overrides)
+        yield from _optional("compiler", self.compiler, None, "nvcc and headers")
+        yield "\n# The machine that will run it, which need not be this one.\n[machine]"
+        yield _line("platform", self.platform)
+        yield from _optional("glibc", self.glibc)
+        yield from _optional("driver", self.driver, "535.161.08", "as nvidia-smi prints it")
+        yield from _optional("gpus", self.gpus, ["A100"], "names or compute capabilities")
+        if self.index_url or self.pytorch_index or self.package_indexes:
+            yield "\n[index]"
+            yield from _optional("url", self.index_url)
+            yield from _optional("pytorch", self.pytorch_index, None, "for builds that PyPI lacks")
+            for name, url in self.package_indexes.items():
+                yield _line(f"packages.{_literal(name)}", url)
+
+
+def _optional(key: str, value: object, example: object = None, comment: str = "") -> Iterator[str]:
+    if value:
+        yield _line(key, value, comment)
+    elif example:
+        yield f"# {_line(key, example, comment)}"
+
+
+def _line(key: str, value: object, comment: str = "") -> str:
+    line, remark = f"{key} = {_literal(value)}", f"  # {comment}" if comment else ""
+    if len(line) > _WIDTH and isinstance(value, Sequence) and not isinstance(value, str):
+        return "\n".join((f"{key} = [{remark}", *(f"  {_literal(v)}," for v in value), "]"))
+    return line + remark
+
+
+def _literal(value: object) -> str:
+    """JSON spells strings, booleans and lists as TOML does."""
+    return json.dumps(value, ensure_ascii=False)

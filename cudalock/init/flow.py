@@ -1,0 +1,98 @@
+"""`init`: a first spec, from this host or from an existing file."""
+
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from cudalock.check.flow import option, public, read_all
+from cudalock.errors import BadInput
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.host import Gpu, Host, read_host
+from cudalock.indexes.cache import own_manifests
+from cudalock.init.conversion import convert
+from cudalock.init.draft import Draft
+from cudalock.manifests.catalog import Catalog
+from cudalock.model import CPU
+from cudalock.spec import parse_spec, values
+from cudalock.spec.table import Invalid
+
+_FIRST_FRAMEWORK = "torch"
+
+
+@dataclass(frozen=True)
+class NewSpec:
+    path: Path
+    text: str
+    # What was guessed, dropped or could not be carried over.
+    findings: tuple[Finding, ...]
+
+
+def init_spec(
+    path: str | PathLike[str] = "spec.toml",
+    *,
+    from_file: str | PathLike[str] | None = None,
+    python: str | None = None,
+) -> NewSpec:
+    """Write a spec from an environment file, or else for this host.
+
+    Raises BadInput if `path` exists or `from_file` cannot be converted.
+    """
+    path, catalog = Path(path), Catalog(own_manifests())
+    version = option("python", values.python, python)
+    if from_file is None:
+        draft = _for_host(catalog, read_host(), version)
+    else:
+        draft = convert(catalog, read_all(catalog, [Path(from_file)])[0], version)
+    text = draft.text()
+    parse_spec(text, catalog, f"the spec made from {from_file or 'this host'}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        file = path.open("x", encoding="utf-8", newline="\n")
+    except FileExistsError:
+        fix = "Move it away, or choose another name with -o."
+        raise BadInput(f"{path} already exists", fix, Code.FILE_IN_THE_WAY) from None
+    try:
+        with file:
+            file.write(text)
+    except OSError:
+        path.unlink()
+        raise
+    return NewSpec(path, text, tuple(map(public, draft.findings)))
+
+
+def _for_host(catalog: Catalog, host: Host, python: str) -> Draft:
+    draft = Draft(python or "{}.{}".format(*sys.version_info), [_FIRST_FRAMEWORK])
+    if host.platform is None:
+        message = (
+            f"cudalock does not lock for this host's platform; the spec is for {draft.platform}"
+        )
+        draft.findings.append(Finding(Code.UNCHECKED, "note", message, "Edit [machine]."))
+        return draft
+    draft.platform, draft.glibc = host.platform, host.glibc or ""
+    if host.platform.startswith("osx"):
+        draft.cuda = CPU
+        return draft
+    builds = [b for b in catalog.builds.values() if b.package == _FIRST_FRAMEWORK and b.major]
+    draft.pytorch_index = all(build.platform != host.platform for build in builds)
+    with suppress(Invalid):
+        draft.driver = values.driver(host.driver or "")
+    names = {gpu: _spelling(catalog, gpu) for gpu in host.gpus}
+    draft.gpus = list(dict.fromkeys(filter(None, names.values())))
+    problems = [f"{gpu.name} is not a GPU that cudalock knows" for gpu in names if not names[gpu]]
+    for problem in [host.problem] if host.problem else problems:
+        fix = "Give the driver and GPUs of the machine that will run it, under [machine]."
+        draft.findings.append(
+            Finding(Code.UNCHECKED, "note", f"{problem}, so no limit is set", fix)
+        )
+    return draft
+
+
+def _spelling(catalog: Catalog, gpu: Gpu) -> str:
+    """Its name reads better, unless cudalock would take that for another capability."""
+    with suppress(Invalid):
+        if gpu.capability in ("", values.gpu(catalog, gpu.name)):
+            return gpu.name
+    return gpu.capability

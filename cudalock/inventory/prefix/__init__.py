@@ -1,0 +1,1 @@
+"""This package reads which packages a venv or conda prefix holds."""

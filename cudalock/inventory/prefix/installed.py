@@ -1,0 +1,205 @@
+"""What a venv or conda prefix holds, from its installers' records. Nothing in it is run."""
+
+import csv
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+from packaging.utils import canonicalize_name
+
+from cudalock.binaries.elf import LIBRARY_FILE
+from cudalock.errors import BadInput
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.host import Host
+from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
+from cudalock.model import Ecosystem, numbers
+from cudalock.rules.collisions import Claim
+
+_SITES = ("lib*/python3*/site-packages", "lib/python3*/dist-packages", "local/lib/*/dist-packages")
+
+
+@dataclass(eq=False)
+class Installed:
+    ecosystem: Ecosystem
+    name: str
+    version: str
+    # By absolute path.
+    files: dict[str, Claim]
+    # The folder that its own list of files starts from.
+    root: Path
+    # A wheel's .dist-info.
+    info: Path | None = None
+    build: str = ""
+    depends: tuple[str, ...] = ()
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        path = self.info / "METADATA" if self.info else None
+        return parse_metadata(path.read_bytes()) if path and path.is_file() else UNKNOWN
+
+    @cached_property
+    def requires(self) -> set[str]:
+        """The names of the packages that it depends on, extras aside."""
+        texts = (text for text in (*self.depends, *self.metadata.requires) if "extra" not in text)
+        return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts}
+
+    @cached_property
+    def libraries(self) -> list[str]:
+        return [path for path in self.files if ".so" in path and LIBRARY_FILE.search(path)]
+
+
+@dataclass
+class Installation:
+    prefix: Path
+    # Such as "3.11"; empty for a conda prefix with no Python.
+    python: str
+    packages: list[Installed] = field(default_factory=list)
+    # Each is hidden by the one beside it, which comes earlier on sys.path.
+    hidden: list[tuple[Installed, Installed]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def interpreter(self) -> Path:
+        paths = [self.prefix / "bin" / name for name in ("python", "python3")]
+        return next(filter(Path.exists, paths), paths[0])
+
+
+class _CondaPath(msgspec.Struct):
+    path: str = msgspec.field(name="_path")
+    sha256: str | None = None
+    size_in_bytes: int | None = None
+    path_type: str = ""
+    prefix_placeholder: str | None = None
+
+
+class _CondaPaths(msgspec.Struct):
+    paths: list[_CondaPath] = []
+
+
+class _CondaRecord(msgspec.Struct):
+    name: str
+    version: str
+    build: str = ""
+    depends: tuple[str, ...] = ()
+    files: list[str] = []
+    paths_data: _CondaPaths | None = None
+
+
+def active_prefix(variables: Mapping[str, str]) -> Path:
+    """That of the python on PATH, which is the innermost of the active environments."""
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        if variables.get(name):
+            return Path(variables[name])
+    if python := shutil.which("python3", path=variables.get("PATH")):
+        return Path(python).parent.parent
+    raise BadInput("no environment is active", "Activate one, or name its folder.")
+
+
+def read_installation(
+    prefix: Path | None, variables: Mapping[str, str], host: Host
+) -> Installation:
+    if not (host.platform and host.platform.startswith("linux") and host.glibc):
+        message = "link checks are for Linux with glibc, on x86-64 or ARM64, and this is not that"
+        raise BadInput(
+            message, "`cudalock check` audits environment files anywhere.", Code.UNCHECKED
+        )
+    prefix = (prefix or active_prefix(variables)).expanduser()
+    if prefix.is_file() and prefix.name.startswith("python"):
+        prefix = prefix.absolute().parent.parent
+    prefix = prefix.resolve()
+    sites = _sites(prefix)
+    if not sites and not (prefix / "conda-meta").is_dir():
+        problem = "is not a Linux venv or conda prefix" if prefix.exists() else "does not exist"
+        raise BadInput(f"{prefix} {problem}", "Name the folder that holds bin/python.")
+    versions = (found for site in sites for found in re.findall(r"3\.\d+", site.parent.name))
+    installation = Installation(prefix, max(versions, key=numbers, default=""))
+    for path in sorted(prefix.glob("conda-meta/*.json")):
+        try:
+            installation.packages.append(_conda_package(prefix, path))
+        except msgspec.DecodeError as error:
+            installation.findings.append(_unread(path, error))
+    _add_wheels(installation, list(_search_path(installation, sites, variables)))
+    return installation
+
+
+def _sites(prefix: Path) -> list[Path]:
+    return sorted({site.resolve() for pattern in _SITES for site in prefix.glob(pattern)})
+
+
+def _search_path(
+    installation: Installation, sites: list[Path], variables: Mapping[str, str]
+) -> Iterator[Path]:
+    """In Python's order. Outside a venv, `pip install --user` comes before the prefix."""
+    config = installation.prefix / "pyvenv.cfg"
+    text = config.read_text(errors="replace") if config.is_file() else None
+    home = Path(variables.get("PYTHONUSERBASE") or Path(variables.get("HOME", "/"), ".local"))
+    user = [home / f"lib/python{installation.python}/site-packages"]
+    user = [] if variables.get("PYTHONNOUSERSITE") else user
+    yield from (Path(p).resolve() for p in variables.get("PYTHONPATH", "").split(":") if p)
+    yield from (*user, *sites) if text is None else sites
+    if text and re.search(r"(?mi)^include-system-site-packages *= *true", text):
+        yield from user
+        for base in re.findall(r"(?m)^home *= *(.+)", text):
+            yield from (s for s in _sites(Path(base).parent) if installation.python in str(s))
+
+
+def _add_wheels(installation: Installation, sites: list[Path]) -> None:
+    of_conda = {path: claim for p in installation.packages for path, claim in p.files.items()}
+    first: dict[str, Installed] = {}
+    for info in (i for site in dict.fromkeys(sites) for i in sorted(site.glob("*-*.dist-info"))):
+        name, _, version = info.stem.rpartition("-")
+        wheel = Installed("pypi", canonicalize_name(name), version, {}, info.parent, info)
+        earlier = first.setdefault(wheel.name, wheel)
+        if earlier.root != wheel.root:
+            installation.hidden.append((wheel, earlier))
+        elif not _is_condas(info, of_conda):
+            try:
+                wheel.files = _record(info)
+            except (OSError, ValueError, csv.Error) as error:
+                installation.findings.append(_unread(info / "RECORD", error))
+            installation.packages.append(wheel)
+
+
+def _is_condas(info: Path, of_conda: dict[str, Claim]) -> bool:
+    """Unless pip has since installed the same version over it."""
+    if f"{info}/METADATA" not in of_conda:
+        return False
+    record, installer = info / "RECORD", info / "INSTALLER"
+    by_pip = installer.is_file() and installer.read_bytes().strip() in (b"pip", b"uv")
+    size = of_conda.get(str(record), Claim()).size
+    return not (by_pip and size and record.is_file() and record.stat().st_size != size)
+
+
+def _record(info: Path) -> dict[str, Claim]:
+    files, site = {}, str(info.parent)
+    with (info / "RECORD").open(encoding="utf-8-sig", newline="") as lines:
+        for name, digest, size in filter(None, csv.reader(lines)):
+            # Strings, since a framework lists tens of thousands of files.
+            path = os.path.normpath(name if name.startswith("/") else f"{site}/{name}")
+            kind, _, value = digest.partition("=")
+            files[path] = Claim(int(size) if size else None, kind, value)
+    return files
+
+
+def _conda_package(prefix: Path, path: Path) -> Installed:
+    record = msgspec.json.decode(path.read_bytes(), type=_CondaRecord)
+    files = {f"{prefix}/{name}": Claim() for name in record.files}
+    for entry in record.paths_data.paths if record.paths_data else ():
+        if entry.path_type != "softlink" and not entry.prefix_placeholder:
+            kind = "sha256" if entry.sha256 else ""
+            files[f"{prefix}/{entry.path}"] = Claim(entry.size_in_bytes, kind, entry.sha256 or "")
+    return Installed(
+        "conda", record.name, record.version, files, prefix, None, record.build, record.depends
+    )
+
+
+def _unread(path: Path, error: Exception) -> Finding:
+    why = error.strerror if isinstance(error, OSError) else error
+    message = f"{path} cannot be read ({why}), so that package's files were not checked"
+    return Finding(Code.UNCHECKED, "warning", message, "Reinstall the package.")

@@ -1,0 +1,105 @@
+"""Questions that a lock can answer alone: why a package is there, and what changed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+from cudalock.lockfile import THE_SPEC, CondaPackage, Environment, Lock, PypiPackage
+from cudalock.model import megabytes
+
+LockedPackage = CondaPackage | PypiPackage
+
+
+@dataclass(frozen=True)
+class Change:
+    environment: str
+    subject: str
+    # Empty where the subject is absent.
+    old: str
+    new: str
+
+
+def _label(package: LockedPackage) -> str:
+    return f"{'conda ' if isinstance(package, CondaPackage) else ''}{package.name}"
+
+
+def named(environment: Environment, name: str) -> list[LockedPackage]:
+    """The packages of that name, or that provide the distribution or component of that name."""
+    key = canonicalize_name(name)
+    providers = [
+        c.provider for c in environment.components if key in (c.name, canonicalize_name(c.title))
+    ]
+    return [
+        package
+        for package in environment.packages
+        if canonicalize_name(package.name) == key
+        or package.name in providers
+        or (isinstance(package, CondaPackage) and key in package.provides)
+    ]
+
+
+def chains(environment: Environment, package: LockedPackage) -> list[list[str]]:
+    """For each package that needs this one, the shortest way to it from the spec."""
+    by_name = {name: p for p in environment.conda for name in (*p.provides, p.name)}
+    packages: dict[str, LockedPackage] = {**by_name, **{p.name: p for p in environment.pypi}}
+
+    def from_spec(start: str) -> list[str]:
+        trails = {start: [start]}
+        for name in (queue := [start]):
+            for parent in packages[name].needed_by if name in packages else ():
+                if parent not in trails and parent != package.name:
+                    trails[parent] = [parent, *trails[name]]
+                    queue.append(parent)
+        return trails.get(THE_SPEC, [start])
+
+    found = [[*from_spec(parent), package.name] for parent in package.needed_by]
+    return sorted(found, key=len)
+
+
+def _facts(environment: Environment | None) -> dict[str, str]:
+    """What a reviewer must see comes first."""
+    if environment is None:
+        return {}
+    support, target = environment.support, environment.target
+    return {
+        "CUDA": environment.cuda,
+        "oldest driver": support.oldest_driver if support else "",
+        "GPUs": " ".join(support.gpus) if support else "",
+        "GPUs by PTX": " ".join(support.gpus_by_ptx) if support else "",
+        "download": megabytes(environment.download_size),
+        "Python": target.python,
+        "platform": target.platform,
+        "glibc": target.glibc,
+    }
+
+
+def _package_changes(
+    old: Environment | None, new: Environment | None
+) -> Iterator[tuple[str, str, str]]:
+    before, after = ({_label(p): p for p in e.packages} if e else {} for e in (old, new))
+
+    def version(package: LockedPackage | None) -> str:
+        build = f" {package.build}" if isinstance(package, CondaPackage) else ""
+        return package.version + build if package else ""
+
+    def position(label: str) -> tuple[bool, str]:
+        return not (before | after)[label].in_stack, label
+
+    for label in sorted(before | after, key=position):
+        was, now = before.get(label), after.get(label)
+        if version(was) != version(now):
+            yield label, version(was), version(now)
+        elif was and now and (was.sha256 or was.url) != (now.sha256 or now.url):
+            yield f"{label} (another file)", was.sha256[:12] or was.url, now.sha256[:12] or now.url
+
+
+def changes(old: Lock, new: Lock) -> Iterator[Change]:
+    before, after = ({e.name: e for e in lock.environments} for lock in (old, new))
+    for name in before | after:
+        was, now = _facts(before.get(name)), _facts(after.get(name))
+        for subject in was | now:
+            if was.get(subject, "") != now.get(subject, ""):
+                yield Change(name, subject, was.get(subject, ""), now.get(subject, ""))
+        for change in _package_changes(before.get(name), after.get(name)):
+            yield Change(name, *change)

@@ -1,0 +1,108 @@
+"""Refreshing links.json. It is saved as it grows, so a stopped run loses little."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from cudalock.classify.binaries import Contents, cuda_libraries, read_binaries
+from cudalock.errors import CudalockError
+from cudalock.files import write_atomically
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.indexes.conda.channels import Channels
+from cudalock.indexes.pypi.repository import Repository
+from cudalock.manifests import links
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.scrape import link_sources
+from cudalock.manifests.scrape.link_rows import LinkRows
+from cudalock.manifests.scrape.link_sources import LINUX, Artifact
+from cudalock.model import Target
+
+_WORKERS = 4
+_SAVE_EVERY_SECONDS = 20
+
+
+class LinkUpdate:
+    def __init__(
+        self, folder: Path, repository: Repository, progress: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._folder, self._repository, self._progress = folder, repository, progress
+        self._catalog = Catalog(folder)
+        self._old = links.read_links(folder)
+        self._rows = LinkRows(self._old.manifest)
+        self.findings: list[Finding] = []
+
+    def due(
+        self, index: str, channel: str, *, only: Collection[str] = (), rescan: bool = False
+    ) -> list[Artifact]:
+        """What locks choose comes first, and within that the cheapest to read."""
+        catalog, repository = self._catalog, self._repository
+        pins = link_sources.pinned_versions(catalog)
+        found: list[Artifact] = []
+        for name in link_sources.wheel_names(catalog):
+            if not only or name in only:
+                wheels = partial(link_sources.wheels, catalog, repository, index, name, pins)
+                found += self._listed(f"PyPI {name}", wheels)
+        for platform in LINUX:
+            found += self._listed(f"conda {platform}", partial(self._conda, channel, platform))
+        found = [a for a in found if not only or a.row.package in only]
+        found = [a for a in found if rescan or a.row.key not in self._rows.rows]
+        return sorted(found, key=lambda a: (LINUX.index(a.row.platform), not a.is_common, a.size))
+
+    def run(self, artifacts: list[Artifact]) -> int:
+        """Returns how many rows are new or changed."""
+        pool, saved_at = ThreadPoolExecutor(_WORKERS), time.monotonic()
+        try:
+            for done, (artifact, read) in enumerate(pool.map(self._read, artifacts), 1):
+                self._progress(f"Read the binaries of {done} of {len(artifacts)} packages")
+                if read:
+                    self._rows.add(artifact.row, cuda_libraries(read.binaries))
+                if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
+                    self._save()
+                    saved_at = time.monotonic()
+        finally:
+            changed = self._save()
+            pool.shutdown(cancel_futures=True)
+        return changed
+
+    def _conda(self, channel: str, platform: str) -> Iterator[Artifact]:
+        http, cache = self._repository.http, self._repository.cache
+        channels = Channels([channel], Target("3.11", platform, "2.28"), None, http, cache)
+        return link_sources.conda_packages(self._catalog, channels, platform)
+
+    def _listed(self, source: str, artifacts: Callable[[], Iterable[Artifact]]) -> list[Artifact]:
+        self._progress(f"Listing {source}")
+        try:
+            return list(artifacts())
+        except CudalockError as error:
+            self._fail(source, error)
+            return []
+
+    def _read(self, artifact: Artifact) -> tuple[Artifact, Contents | None]:
+        """A package that cannot be read in full gets no row, and so stays unchecked."""
+        http, cache, row = self._repository.http, self._repository.cache, artifact.row
+        label = f"{row.package} {row.version} for {row.platform}"
+        try:
+            read = read_binaries(http, cache, artifact.url, artifact.sha256)
+        except CudalockError as error:
+            self._fail(label, error)
+            return artifact, None
+        for path, why in read.damaged.items():
+            self.findings.append(Finding(Code.UNCHECKED, "warning", f"{path} of {label} {why}"))
+            return artifact, None
+        native = [binary for binary in read.binaries if binary.dynamic.platform == row.platform]
+        return artifact, Contents(native, {}, [])
+
+    def _fail(self, source: str, error: CudalockError) -> None:
+        message = f"{source} failed, and its old rows are kept: {error}"
+        self.findings.append(Finding(Code.SOURCE_FAILED, "error", message))
+
+    def _save(self) -> int:
+        changed = sum(self._old.rows.get(key) != row for key, row in self._rows.rows.items())
+        date = datetime.now(UTC).date().isoformat() if changed else self._old.manifest.date
+        content = links.encode(self._rows.manifest(date))
+        write_atomically({self._folder / links.FILE_NAME: content})
+        return changed

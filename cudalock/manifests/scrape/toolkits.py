@@ -1,0 +1,78 @@
+"""Toolkit releases from NVIDIA's metapackages and redistrib JSON."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from cudalock.errors import BadInput, NetworkError
+from cudalock.indexes.http import Http
+from cudalock.indexes.pypi.interpreter import parse_requirement
+from cudalock.indexes.pypi.pages import File
+from cudalock.indexes.pypi.repository import Repository
+from cudalock.indexes.pypi.versions import file_version
+from cudalock.manifests import toolkits
+from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
+from cudalock.manifests.demands import exact_pin
+from cudalock.manifests.schema import ToolkitRow
+
+_REDIST_FILE = re.compile(r"redistrib_(\d+\.\d+\.\d+)\.json")
+
+
+def metapackage_wheels(repository: Repository, index: str) -> dict[str, File]:
+    """The cuda-toolkit wheel of each final release."""
+    return {
+        toolkits.release_label(str(version)): file
+        for file in sorted(repository.files(index, TOOLKIT_WHEEL), key=lambda file: file.name)
+        if file.is_wheel
+        and (version := file_version(TOOLKIT_WHEEL, file))
+        and not version.is_prerelease
+    }
+
+
+def wheel_row(catalog: Catalog, repository: Repository, release: str, file: File) -> ToolkitRow:
+    exact, lowest = {}, {}
+    for requirement in map(parse_requirement, repository.metadata(TOOLKIT_WHEEL, file).requires):
+        if component := catalog.wheel_component(canonicalize_name(requirement.name)):
+            if pin := exact_pin(requirement.specifier):
+                exact[component.name] = pin
+            # nvJitLink may be newer, so its release's version appears as a lower bound.
+            for clause in requirement.specifier:
+                if clause.operator == ">=":
+                    lowest[component.name] = str(Version(clause.version))
+    open_ended = tuple(sorted(lowest.keys() - exact.keys()))
+    return ToolkitRow(release, toolkits.WHEEL_METAPACKAGE, lowest | exact, open_ended)
+
+
+def redist_rows(catalog: Catalog, http: Http, location: str) -> Iterator[ToolkitRow]:
+    """`location` is a folder, or the URL of a folder listing or of one file."""
+    names = {key: c.name for c in catalog.components.values() for key in c.redist}
+    for name, text in _redist_files(http, location):
+        try:
+            entries = json.loads(text)
+            versions = {names[key]: entries[key]["version"] for key in entries if key in names}
+        except (ValueError, KeyError, TypeError):
+            raise BadInput(f"{name} is not a redistrib manifest") from None
+        # Before 12.2 only the file's name gives the release. Other products list no runtime.
+        if "cudart" in versions:
+            yield ToolkitRow(_REDIST_FILE.findall(name)[0], toolkits.REDIST, versions)
+
+
+def _redist_files(http: Http, location: str) -> list[tuple[str, bytes]]:
+    if "://" not in location:
+        paths = [Path(location), *sorted(Path(location).rglob("redistrib_*.json"))]
+        found = [(p.name, p.read_bytes()) for p in paths if _REDIST_FILE.fullmatch(p.name)]
+        if not found:
+            raise BadInput(f"{location} holds no redistrib_X.Y.Z.json")
+        return found
+    url = http.register(location)
+    if _REDIST_FILE.search(url):
+        return [(url, http.get(url).body)]
+    listing = http.get(url).body.decode(errors="replace")
+    names = sorted({match[0] for match in _REDIST_FILE.finditer(listing)})
+    if not names:
+        raise NetworkError(f"{url} lists no redistrib_X.Y.Z.json")
+    return [(name, http.get(f"{url.rstrip('/')}/{name}").body) for name in names]

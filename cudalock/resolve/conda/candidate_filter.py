@@ -1,0 +1,124 @@
+"""Which conda builds of a framework may join a stack built on one toolkit release."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.indexes.conda.records import Record, parse_spec
+from cudalock.manifests.catalog import CONDA_MONOLITH
+from cudalock.manifests.schema import Framework, ToolkitRelease
+from cudalock.model import CPU, numbers, series_of
+from cudalock.resolve.conda import conda_frameworks
+from cudalock.resolve.conda.pins import Pins
+from cudalock.resolve.context import Context
+from cudalock.rules import machine
+from cudalock.spec import Listed
+
+_VERSIONS_SHOWN = 7
+
+
+class CondaScreen:
+    def __init__(self, context: Context, release: ToolkitRelease | None) -> None:
+        self._context, self._release = context, release
+        self._spec, self._catalog, self._channels = context.spec, context.catalog, context.channels
+        self.pins = Pins(context.catalog, release, context.spec.target) if release else None
+
+    def listed_misfits(self) -> list[str]:
+        """The entries of conda-packages that rule the release out."""
+        pins = self.pins
+        return [t for t in self._spec.conda_packages if pins and not pins.admit(parse_spec(t))]
+
+    def is_carried(self) -> bool:
+        """Whether the channels have the release at all."""
+        release = self._release
+        return release is None or any(
+            record.version == version
+            for name, version in (
+                (CONDA_MONOLITH, release.version),
+                (self._catalog.components["cudart"].conda[0], release.components.get("cudart")),
+            )
+            for record in self._channels.records(name)
+        )
+
+    def candidates(self, name: str) -> list[Record]:
+        """The package's builds for the target's Python."""
+        python = self._spec.target.python
+        spellings = (python, f"{series_of(python)}.0", f"{series_of(python)}.99")
+
+        def suits(record: Record) -> bool:
+            ranges = [d for d in record.dependencies if d.name == "python"]
+            return all(any(map(dependency.admits, spellings)) for dependency in ranges)
+
+        channels = self._channels
+        return self._context.repository.once(
+            (channels, name), lambda: list(filter(suits, channels.records(name)))
+        )
+
+    def objections(self, framework: Framework, record: Record) -> Iterator[Finding]:
+        context, release = self._context, self._release
+        build = conda_frameworks.build_of(context, framework, record, release)
+        who = f"conda {record.name} {record.version}"
+        if release is None or self.pins is None:
+            builds = self.candidates(record.name)
+            has_cpu_build = not all(
+                conda_frameworks.is_cuda_build(self._catalog, r) for r in builds
+            )
+            if build.cuda != CPU and (has_cpu_build or not framework.cpu):
+                yield Finding(Code.CUDA_BUILD, "error", f'{who} is a CUDA build, and cuda = "cpu"')
+        elif build.cuda == CPU:
+            message = f"{who} has only a CPU build that fits"
+            yield Finding(Code.CPU_BUILD, "error", message, package=build.package)
+        elif misfits := [text for text in record.depends if not self.pins.admit(parse_spec(text))]:
+            yield Finding(Code.RELEASE_SKEW, "error", f"{who} needs {misfits[0]}")
+        else:
+            listed = context.listed(framework.name) is not None
+            yield from machine.fit(self._catalog, release, self._spec.target, build, listed)
+
+    def fitting(self, framework: Framework) -> list[Record]:
+        records = self.candidates(framework.conda_carrier_name)
+        return [r for r in records if not self._context.errors(self.objections(framework, r))]
+
+    def versions(self, entry: Listed) -> list[tuple[Version, str]]:
+        """Of a listed framework: those that may fit, newest first."""
+        framework, release = self._catalog.frameworks[entry.name], self._release
+        if release and entry.major not in (None, release.major):
+            return []
+        fitting = self.fitting(framework) if release or not framework.any_cuda else None
+        carrier = framework.conda_carrier_name
+        records = fitting if carrier == framework.conda else self.candidates(framework.conda)
+        found = {}
+        for record in records or ():
+            ranges = [d for d in record.dependencies if d.name == carrier]
+            if fitting is None or any(all(d.admits(r.version) for d in ranges) for r in fitting):
+                with suppress(InvalidVersion):
+                    found[Version(record.version)] = record.version
+        matching = list(SpecifierSet(entry.specifier).filter(found))
+        recent = [version for version in matching if version >= Version(framework.since)]
+        if not recent and not entry.specifier:
+            return []
+        return [(version, found[version]) for version in sorted(recent or matching, reverse=True)]
+
+    def objections_to(self, entry: Listed) -> Iterator[tuple[Version, Finding]]:
+        """What is wrong with each build of a listed framework."""
+        framework, specifier = self._catalog.frameworks[entry.name], SpecifierSet(entry.specifier)
+        for record in self.candidates(framework.conda_carrier_name):
+            with suppress(InvalidVersion):
+                version = Version(record.version)
+                if version in specifier and (
+                    entry.specifier or version >= Version(framework.since)
+                ):
+                    for finding in self._context.errors(self.objections(framework, record)):
+                        yield version, finding
+
+    def absence(self, entry: Listed) -> Finding:
+        name, target = self._catalog.frameworks[entry.name].conda, self._spec.target
+        versions = sorted({record.version for record in self.candidates(name)}, key=numbers)
+        has = f"; they have {', '.join(versions[-_VERSIONS_SHOWN:])}" if versions else ""
+        wanted = f"{name}{entry.specifier} for Python {target.python} on {target.platform}"
+        return Finding(
+            Code.NO_BUILD, "error", f"the channels have no {wanted}{has}", package=entry.name
+        )

@@ -1,0 +1,66 @@
+"""Putting a lock's files in their folder, and harming nothing else there."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from cudalock import lockfile
+from cudalock.errors import BadInput
+from cudalock.files import STAGING_SUFFIX, write_atomically
+from cudalock.findings.codes import Code
+from cudalock.formats.write import FILE_NAMES
+from cudalock.formats.write import render as render_environment
+from cudalock.lockfile import LOCK_NAME, Environment, Lock
+
+_HEAD_BYTES = 2048
+
+
+def is_generated(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
+    return re.search(rf"(?m)^# {lockfile.MARK}\.", head) is not None
+
+
+def refuse_if_in_the_way(folder: Path, name: str) -> None:
+    path = folder / name
+    blockers = [parent for parent in path.parents if parent.exists() and not parent.is_dir()]
+    if (path.exists() or path.is_symlink()) and not is_generated(path):
+        blockers.append(path)
+    if blockers:
+        message = f"{blockers[0]} is in the way, and cudalock did not write it"
+        raise BadInput(message, "Move it, or choose another folder with -o.", Code.FILE_IN_THE_WAY)
+
+
+def render(environments: tuple[Environment, ...]) -> tuple[Lock, dict[str, str]]:
+    """The lock and the text of every file, by its path within the folder."""
+    texts = {
+        f"{environment.name}/{name}".lstrip("/"): text
+        for environment in environments
+        for name, text in render_environment(environment).items()
+    }
+    digests = {name: lockfile.digest(text.encode()) for name, text in sorted(texts.items())}
+    lock = Lock(lockfile.FORMAT, environments, digests)
+    # The lock goes last: until it is replaced, --check sees that a run did not finish.
+    return lock, texts | {LOCK_NAME: lockfile.dumps(lock)}
+
+
+def write(folder: Path, texts: Mapping[str, str], earlier: Lock | None) -> None:
+    for name in texts:
+        refuse_if_in_the_way(folder, name)
+    contents = {folder / name: text.encode() for name, text in texts.items()}
+    changed = {p: data for p, data in contents.items() if not p.exists() or p.read_bytes() != data}
+    write_atomically(changed)
+    homes = {path.parent for path in contents}
+    homes |= {
+        folder / environment.name for environment in (earlier.environments if earlier else ())
+    }
+    for home in homes:
+        for path in home.glob(f".*{STAGING_SUFFIX}"):
+            path.unlink(missing_ok=True)
+        for path in (home / name for name in FILE_NAMES):
+            if path not in contents and is_generated(path):
+                path.unlink()
+        if home != folder and home.is_dir() and not any(home.iterdir()):
+            home.rmdir()

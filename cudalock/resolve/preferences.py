@@ -1,0 +1,110 @@
+"""Which earlier choices a resolve tries to keep."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+from packaging.version import Version
+
+from cudalock.indexes.pypi.git import split_revision
+from cudalock.lockfile import Environment, PypiPackage
+from cudalock.manifests.catalog import Catalog
+from cudalock.model import numbers
+from cudalock.resolve.context import Preferences
+
+
+def _commits(packages: Iterable[PypiPackage]) -> dict[str, str]:
+    return {p.requested: split_revision(p.url)[1] for p in packages if p.is_git}
+
+
+def _pins(environment: Environment) -> Preferences:
+    conda = (*environment.conda, *filter(None, [environment.installer]))
+    return Preferences(
+        environment.cuda,
+        {package.name: package.version for package in environment.pypi},
+        {package.name: (package.version, package.build) for package in conda},
+        _commits(environment.pypi),
+    )
+
+
+def _family(catalog: Catalog, name: str) -> str | None:
+    """The framework whose packages must move together with this one."""
+    framework = catalog.framework_named(name) or catalog.conda_framework_of(name)
+    return (framework.companion_of or framework.name) if framework else None
+
+
+def _is_cuda(catalog: Catalog, name: str) -> bool:
+    naming = catalog.naming
+    toolkits = (*naming.conda_release_packages, *naming.conda_series_packages, *naming.follow_major)
+    is_provider = catalog.wheel_component(name) or catalog.conda_components(name)
+    return bool(is_provider) or name in toolkits or name in catalog.components
+
+
+def upgrades_something(catalog: Catalog, environment: Environment, name: str) -> bool:
+    return kept(catalog, environment, [name]) != _pins(environment)
+
+
+def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -> Preferences:
+    """The environment's pins, less the upgraded ones and those that must move with them."""
+    pins = _pins(environment)
+    families = {_family(catalog, name) for name in upgrade} - {None}
+    moves_cuda = bool(families) or any(_is_cuda(catalog, name) for name in upgrade)
+
+    def stays(name: str) -> bool:
+        moves = name in upgrade or _family(catalog, name) in families
+        return not moves and not (moves_cuda and _is_cuda(catalog, name))
+
+    return Preferences(
+        "" if moves_cuda else pins.release,
+        {name: pin for name, pin in pins.pypi.items() if stays(name)},
+        {name: pin for name, pin in pins.conda.items() if stays(name)},
+        _commits(package for package in environment.pypi if stays(package.name)),
+    )
+
+
+def shared(
+    catalog: Catalog, environments: Sequence[Environment], own: Sequence[Preferences]
+) -> list[Preferences]:
+    """Each environment's own pins, then a common version of every other ordinary package.
+
+    The common version is one that some environment keeps, or else the oldest that any got: the
+    others were free to take it, and that one could take nothing newer.
+    """
+
+    def common(pins: Iterable[Preferences]) -> tuple[dict[str, str], dict[str, str]]:
+        pypi, conda = defaultdict(list), defaultdict(list)
+        for one in pins:
+            for name, version in one.pypi.items():
+                pypi[name].append(version)
+            for name, (version, _) in one.conda.items():
+                conda[name].append(version)
+        return (
+            {name: min(found, key=Version) for name, found in pypi.items() if is_ordinary(name)},
+            {name: min(found, key=numbers) for name, found in conda.items() if is_ordinary(name)},
+        )
+
+    def is_ordinary(name: str) -> bool:
+        return name != "python" and not _family(catalog, name) and not _is_cuda(catalog, name)
+
+    (got_pypi, got_conda), (kept_pypi, kept_conda) = common(map(_pins, environments)), common(own)
+    pypi, conda = got_pypi | kept_pypi, got_conda | kept_conda
+    result = []
+    for environment, mine in zip(environments, own, strict=True):
+        now = _pins(environment)
+        moved = {n: (conda[n], "") for n, (v, _) in now.conda.items() if conda.get(n, v) != v}
+        aligned = {name: pypi.get(name, version) for name, version in now.pypi.items()}
+        result.append(
+            Preferences(
+                now.release,
+                {**aligned, **mine.pypi},
+                {**now.conda, **moved, **mine.conda},
+                now.commits,
+            )
+        )
+    return result
+
+
+def already_meets(environment: Environment, preferences: Preferences) -> bool:
+    now = _pins(environment)
+    return all(preferences.pypi.get(name) == pin for name, pin in now.pypi.items()) and all(
+        preferences.conda.get(name) == pin for name, pin in now.conda.items()
+    )

@@ -1,0 +1,96 @@
+"""A successful attempt as one environment of a lock."""
+
+from collections.abc import Iterator
+
+from packaging.version import Version
+
+from cudalock.indexes.http import without_credentials
+from cudalock.inventory import Inventory, Provider
+from cudalock.lockfile import Environment, LockedComponent
+from cudalock.model import numbers
+from cudalock.resolve.attempt import Attempt
+from cudalock.resolve.context import Context
+from cudalock.resolve.explanations.conflicts import describe_need
+from cudalock.resolve.record import constraints, entries, warnings
+from cudalock.resolve.record.variables import variables
+from cudalock.resolve.search import framework_versions
+from cudalock.rules import machine
+
+
+def assemble(context: Context, attempt: Attempt) -> Environment:
+    spec, inventory = context.spec, attempt.inventory
+    release = inventory.release if inventory.uses_cuda else None
+    pypi, conda = entries.pypi_packages(context, attempt), entries.conda_packages(attempt)
+    installed = {p.name for p in pypi} | {name for package in conda for name in package.provides}
+    from_source = any(not package.file.endswith(".whl") for package in pypi)
+    channels = (*spec.channels, *(package.channel for package in conda))
+    versions = zip(spec.framework, framework_versions(context, attempt), strict=True)
+    return Environment(
+        target=spec.target,
+        inputs=spec.inputs(),
+        name=spec.name,
+        cuda=release.version if release else "",
+        frameworks={entry.name: str(version) for entry, version in versions},
+        support=machine.support(inventory, release) if release else None,
+        index_url=context.default_index if spec.index_url else "",
+        channels=tuple(dict.fromkeys(map(without_credentials, channels))),
+        base_image=spec.base_image or "",
+        no_deps=bool(warnings.unmet_declarations(attempt)) or any(p.is_git for p in pypi),
+        # triton compiles a small launcher the first time that it runs.
+        needs_c_compiler=spec.compiler or from_source or any("triton" in n for n in installed),
+        bans=tuple(constraints.bans(inventory, release, installed)),
+        bounds=tuple(constraints.bounds(inventory, release, installed)),
+        import_checks=tuple(_import_checks(context, inventory)),
+        variables=tuple(variables(inventory, release, compiler=spec.compiler)) if release else (),
+        findings=tuple(warnings.cautions(context, attempt)),
+        components=tuple(
+            _component(attempt, p) for found in inventory.providers.values() for p in found
+        ),
+        installer=entries.installer(context),
+        conda=conda,
+        pypi=pypi,
+    )
+
+
+def _component(attempt: Attempt, provider: Provider) -> LockedComponent:
+    component, package = provider.component, provider.package
+    return LockedComponent(
+        *(component.name, component.title, package.ecosystem, package.name, provider.version),
+        note="bundled" if provider.is_bundled else _why_off_release(attempt, provider),
+    )
+
+
+def _why_off_release(attempt: Attempt, provider: Provider) -> str:
+    release, package = attempt.inventory.release, provider.package
+    own = release.components.get(provider.component.name) if release else None
+    if not own or not provider.version or numbers(own) == numbers(provider.version):
+        return ""
+    if package.ecosystem == "pypi":
+        needs = attempt.solution.needs[package.name]
+        causes = [
+            describe_need(n) for n in needs if not n.specifier.contains(own, prereleases=True)
+        ]
+    else:
+        assert attempt.source.prefix is not None
+        causes = [
+            f"{record.name} {record.version} needs {text}"
+            for record in attempt.source.prefix.records
+            for text, dependency in zip(record.depends, record.dependencies, strict=True)
+            if dependency.name == package.name and not dependency.admits(own)
+        ]
+    return f"the release has {own}; {causes[0] if causes else 'the index has no such file'}"
+
+
+def _import_checks(context: Context, inventory: Inventory) -> Iterator[str]:
+    if inventory.release is None:
+        modules = (
+            context.catalog.frameworks[entry.name].module for entry in context.spec.framework
+        )
+        yield from (f"import {module}" for module in modules)
+        return
+    for _, build in inventory.builds:
+        framework = context.catalog.framework_of(build.package)
+        assert framework is not None
+        if Version(build.version) >= Version(framework.imports_without_driver_since):
+            assertion = framework.is_cuda_build if build.uses_cuda else ""
+            yield f"import {framework.module}" + (f"; assert {assertion}" if assertion else "")

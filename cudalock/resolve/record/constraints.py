@@ -1,0 +1,81 @@
+"""What a later `pip install` must not add to a locked environment."""
+
+from collections.abc import Collection, Iterator
+
+from packaging.version import Version
+
+from cudalock.inventory import Inventory
+from cudalock.manifests.schema import ToolkitRelease
+from cudalock.model import numbers
+from cudalock.rules import machine
+
+
+def bans(
+    inventory: Inventory, release: ToolkitRelease | None, installed: Collection[str]
+) -> list[str]:
+    """Wheels that would bring a second copy, another major, or overwrite what is there."""
+    catalog = inventory.catalog
+    names = {
+        name
+        for group in catalog.naming.overwrite_each_other
+        if any(member in installed for member in group)
+        for name in group
+    }
+    if release:
+        names |= {
+            component.wheel_name(major)
+            for component in catalog.components.values()
+            for major in component.majors
+            if major != release.major or component.name in inventory.providers
+        }
+        names |= {
+            framework.carrier_name(major)
+            for framework in catalog.frameworks.values()
+            for major in framework.majors
+            if major != release.major
+        }
+    return sorted(names - set(installed))
+
+
+def bounds(
+    inventory: Inventory, release: ToolkitRelease | None, installed: Collection[str]
+) -> list[str]:
+    """Ranges for what is absent now, so that it fits if it is added."""
+    found = [*_limits(inventory), *(_stack_bounds(inventory, release) if release else ())]
+    return sorted({f"{name}{versions}" for name, versions in found if name not in installed})
+
+
+def _limits(inventory: Inventory) -> Iterator[tuple[str, str]]:
+    for package in inventory.packages:
+        if package.ecosystem == "pypi":
+            for limit in inventory.catalog.limits(
+                package.name, package.version, inventory.target.platform
+            ):
+                if limit.requires and not limit.conda_build:
+                    yield limit.bound
+
+
+def _stack_bounds(inventory: Inventory, release: ToolkitRelease) -> Iterator[tuple[str, str]]:
+    catalog, major = inventory.catalog, release.major
+    caps = machine.library_caps(catalog, inventory.target)
+    for name, component in catalog.components.items():
+        if name in inventory.providers or major not in component.majors:
+            continue
+        wheel, own = component.wheel_name(major), release.components.get(name)
+        if own and component.kind == "tool":
+            yield wheel, f">={own},<{numbers(own)[0] + 1}"
+        elif own:
+            # Unlike ==, this admits NVIDIA's post-releases.
+            yield wheel, f"~={own}.0"
+        elif name in caps:
+            yield wheel, f"<{caps[name]}"
+    for name in catalog.naming.follow_major:
+        yield name, f"~={major}.0"
+    # Refused its NVIDIA wheels, pip would fall back to a release that has the libraries inside.
+    bundlers: dict[str, Version] = {}
+    for build in catalog.builds.values():
+        if build.bundles and build.platform == inventory.target.platform:
+            bundlers[build.package] = max(
+                Version(build.version), bundlers.get(build.package, Version("0"))
+            )
+    yield from ((name, f">{version}") for name, version in bundlers.items())

@@ -1,0 +1,86 @@
+"""The variables that frameworks need to find the environment's libraries and tools."""
+
+from collections.abc import Iterator
+
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.inventory import Inventory, Provider
+from cudalock.lockfile import PREFIX, Variable
+from cudalock.manifests.schema import Framework, ToolkitRelease
+from cudalock.model import series_of
+
+
+def _users(inventory: Inventory) -> Iterator[tuple[Framework, bool]]:
+    """Each framework that runs on the GPU, and whether it is a wheel."""
+    for package, build in inventory.builds:
+        framework = inventory.catalog.framework_of(build.package)
+        if framework and build.uses_cuda:
+            yield framework, package.ecosystem == "pypi"
+
+
+def _needs_library_path(inventory: Inventory) -> list[str]:
+    """A wheel knows at best where other wheels are; a conda package knows its prefix."""
+    has_conda_library = any(
+        provider.package.ecosystem == "conda" and provider.component.library
+        for provider, *_ in inventory.providers.values()
+    )
+    return [
+        framework.name
+        for framework, is_wheel in _users(inventory)
+        if is_wheel and (not framework.finds_wheels or (has_conda_library and framework.needs))
+    ]
+
+
+def unset_on_windows(inventory: Inventory) -> Iterator[Finding]:
+    if (
+        not inventory.target.is_linux
+        and inventory.release
+        and (names := _needs_library_path(inventory))
+    ):
+        message = f"how {', '.join(names)} finds the CUDA DLLs on Windows was not checked"
+        fix = "If it does not find them, pass the folders under nvidia/ to os.add_dll_directory."
+        yield Finding(Code.UNCHECKED, "warning", message, fix)
+
+
+def variables(
+    inventory: Inventory, release: ToolkitRelease, *, compiler: bool
+) -> Iterator[Variable]:
+    if not inventory.target.is_linux:
+        return
+    site = f"{PREFIX}/lib/python{series_of(inventory.target.python)}/site-packages"
+    providers = {name: found[0] for name, found in inventory.providers.items()}
+
+    def home(provider: Provider) -> str:
+        if provider.package.ecosystem == "conda":
+            return PREFIX
+        if provider.is_bundled:
+            return f"{site}/{provider.package.name}"
+        rows = inventory.catalog.providers[provider.component.name]
+        known = (
+            r.folder
+            for r in rows
+            if (r.package, r.version) == (provider.package.name, provider.version)
+        )
+        folder = next(known, "").removesuffix("/lib")
+        return f"{site}/{folder or provider.component.wheel_folder(release.major)}"
+
+    nvcc = providers.get("nvcc")
+    if _needs_library_path(inventory):
+        folders = {f"{home(p)}/lib" for p in providers.values() if p.component.library}
+        yield Variable("LD_LIBRARY_PATH", tuple(sorted(folders)), ":")
+    if nvcc is None:
+        return
+    tools = home(nvcc)
+    xla_needs_telling = any(
+        framework.xla and not (is_wheel and framework.finds_wheels and tools != PREFIX)
+        for framework, is_wheel in _users(inventory)
+    )
+    if xla_needs_telling:
+        yield Variable("XLA_FLAGS", (f"--xla_gpu_cuda_data_dir={tools}",), " ")
+    if tools != PREFIX and (xla_needs_telling or compiler):
+        yield Variable("PATH", (f"{tools}/bin",), ":")
+    if compiler:
+        yield Variable("CUDA_HOME", (tools,))
+    if compiler and tools != PREFIX:
+        # nvcc looks in lib64, and the wheels use lib.
+        yield Variable("LIBRARY_PATH", (f"{tools}/lib",), ":")

@@ -1,0 +1,139 @@
+"""The variables under which an environment's own CUDA libraries win."""
+
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from cudalock.binaries.elf import Unreadable
+from cudalock.binaries.files import Files
+from cudalock.errors import BadInput
+from cudalock.findings.codes import Code
+from cudalock.findings.finding import Finding
+from cudalock.host import read_host
+from cudalock.indexes.cache import own_manifests
+from cudalock.inventory.prefix.installed import read_installation
+from cudalock.inventory.prefix.stack import Stack, linux_target
+from cudalock.manifests import link_names
+from cudalock.manifests.catalog import Catalog
+from cudalock.rules.breaks import some
+
+
+@dataclass(frozen=True)
+class Launch:
+    prefix: Path
+    # Each comes after all that it needs.
+    libraries: list[Path]
+    # Variable -> what goes in front of its present value.
+    prepends: dict[str, list[str]]
+    findings: list[Finding]
+
+    def variables(self, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
+        """A whole environment for a child process."""
+        # An empty element of a path would mean the current folder.
+        changed = {
+            name: ":".join(filter(None, (*values, inherited.get(name))))
+            for name, values in self.prepends.items()
+        }
+        return {**inherited, **changed}
+
+    def exports(self) -> list[str]:
+        """Lines for sh, which keep whatever the variables hold when the lines run."""
+        return [
+            f'export {name}={shlex.quote(":".join(values))}"${{{name}:+:${name}}}"'
+            for name, values in self.prepends.items()
+        ]
+
+
+def ordered_libraries(prefix: Path | None = None) -> list[Path]:
+    """The environment's CUDA libraries, in an order in which they can be opened one by one."""
+    return launch(prefix).libraries
+
+
+def launch(
+    prefix: Path | None = None, *, preload: bool = True, variables: Mapping[str, str] = os.environ
+) -> Launch:
+    """The library path beats RUNPATH and the system's copies; only a preload beats RPATH."""
+    host, catalog = read_host(with_gpus=False), Catalog(own_manifests())
+    installation = read_installation(prefix, variables, host)
+    prefix = installation.prefix
+    if {":", ";"} & set(str(prefix)):
+        raise BadInput(
+            f"{prefix} has a colon or semicolon, which no search path can hold", "Move it."
+        )
+    stack = Stack(installation, catalog, linux_target(catalog, host, installation.python))
+    order = _Order(stack)
+    libraries, findings = order.libraries(), order.findings
+    names = [str(path) for path in libraries] if preload else []
+    folders = [path.parent for path in libraries]
+    if any(" " in name for name in names):
+        names = [path.name for path in libraries]
+        message = f"LD_PRELOAD cannot hold the space in {prefix}, so a program's RPATH still wins"
+        findings.append(Finding(Code.UNCHECKED, "warning", message, "Use a path with no space."))
+    elif preload:
+        # conda's lib folder would also replace OpenSSL and the like in every other program.
+        folders = [folder for folder in folders if folder != prefix / "lib"]
+    if not libraries:
+        message = f"{prefix} has no CUDA libraries, so there are none to put first"
+        findings.append(Finding(Code.MISSING_LIBRARY, "warning", message, "Check --prefix."))
+    prepends = {
+        "PATH": [str(prefix / "bin")],
+        "LD_LIBRARY_PATH": list(dict.fromkeys(map(str, folders))),
+        "LD_PRELOAD": names,
+    }
+    return Launch(prefix, libraries, {k: v for k, v in prepends.items() if v}, findings)
+
+
+class _Order:
+    """Depth first over DT_NEEDED. A preload that cannot load would stop every program."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack, self._files = stack, Files()
+        self.findings: list[Finding] = []
+        self._paths: dict[str, str] = {}
+        self._needs: dict[str, tuple[str, ...]] = {}
+        self._done: dict[str, bool] = {}
+        for name, paths in sorted(stack.own.items(), key=lambda entry: len(entry[0])):
+            self._add(name, paths)
+
+    def _add(self, name: str, paths: list[str]) -> None:
+        # conda links its libraries into lib from a folder that holds CUDA's alone.
+        path = max(paths, key=lambda path: "/targets/" in path)
+        try:
+            file = self._files.at(path)
+        except Unreadable as error:
+            self._warn(Code.UNCHECKED, f"{path} {error}, and is left out")
+            return
+        if file and (file.dynamic.soname or name) == name:
+            self._paths[name], self._needs[name] = path, file.dynamic.needed
+            if len({Path(each).resolve() for each in paths}) > 1:
+                self._warn(
+                    Code.DUPLICATE_LIBRARY, f"there are two copies of {name}; {path} is used"
+                )
+
+    def libraries(self) -> list[Path]:
+        # The others are opened by these, or stand in for BLAS and FFTW, and must not be forced.
+        roots = sorted(name for name in self._paths if link_names.has_public_symbols(name))
+        return [Path(self._paths[name]) for root in roots for name in self._visit(root)]
+
+    def _visit(self, name: str) -> Iterator[str]:
+        if name in self._done:
+            return
+        self._done[name] = True
+        needs = [
+            n for n in self._needs[name] if link_names.component_of(n) or link_names.is_driver(n)
+        ]
+        for needed in filter(self._paths.__contains__, needs):
+            yield from self._visit(needed)
+        if unmet := [needed for needed in needs if not self._done.get(needed)]:
+            self._done[name] = False
+            # A login node has no driver, so what links it is left to the library path.
+            if not all(map(link_names.is_driver, unmet)):
+                self._warn(Code.MISSING_LIBRARY, f"{name} is left out: it needs {some(unmet)}")
+        else:
+            yield name
+
+    def _warn(self, code: Code, message: str) -> None:
+        fix = shlex.join(["cudalock", "doctor", str(self._stack.installation.prefix)])
+        self.findings.append(Finding(code, "warning", message, fix))

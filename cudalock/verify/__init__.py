@@ -1,0 +1,1 @@
+"""`cudalock verify` reads a lock's binaries to show that they link."""
