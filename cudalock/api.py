@@ -4,7 +4,7 @@ from cudalock.check.flow import check_files
 from cudalock.doctor.flow import Diagnosis, doctor
 from cudalock.errors import BadInput, CudalockError, NetworkError, Unsatisfiable
 from cudalock.explain.flow import Explanation, explain
-from cudalock.findings.finding import Finding
+from cudalock.findings import Finding
 from cudalock.init.flow import NewSpec, init_spec
 from cudalock.lockfile import Environment, Lock, read_lock
 from cudalock.resolve.flow import Resolution, resolve

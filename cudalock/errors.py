@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 
 
 class CudalockError(Exception):

@@ -24,9 +24,12 @@ def constants(node):
 def calls():
     """Each use of a message: its table, its name, the values given, and where it is."""
     for path in sorted(SOURCE.rglob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        tree = ast.parse(path.read_text("utf-8"))
+        imports = [n for n in tree.body if getattr(n, "module", "") == "cudalock.findings"]
+        makers = {alias.name for n in imports for alias in n.names} - {"Finding", "Code"}
+        for node in ast.walk(tree):
             name = getattr(getattr(node, "func", None), "id", "")
-            if name in ("error", "warning", "note", "worded", "phrase"):
+            if name in makers:
                 tables = ["phrases"] if name == "phrase" else constants(node.args[-2])
                 given = {keyword.arg for keyword in node.keywords}
                 for table in tables:

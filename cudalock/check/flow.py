@@ -10,8 +10,7 @@ import msgspec
 
 from cudalock.check.judge import NOTHING_TO_CHECK, judge
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.formats import read
 from cudalock.formats.read.listing import Listing, Place
 from cudalock.indexes.cache import own_manifests

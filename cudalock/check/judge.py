@@ -7,8 +7,7 @@ import msgspec
 
 from cudalock import rules
 from cudalock.check import advice
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.formats.read.listing import Place
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.conda_side import add_conda_packages, framework_of

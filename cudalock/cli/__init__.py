@@ -10,8 +10,7 @@ import click
 
 from cudalock.cli.output import report
 from cudalock.errors import CudalockError
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000

@@ -7,8 +7,7 @@ from packaging.version import Version
 from cudalock.cli.output import json_option, print_table, report
 from cudalock.cli.toolkit import cuda_version
 from cudalock.errors import BadInput, CudalockError
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.cache import own_manifests
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build

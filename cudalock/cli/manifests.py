@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from cudalock.cli.output import exit_status, json_option, progress, report
-from cudalock.findings.finding import Finding
+from cudalock.findings import Finding
 from cudalock.indexes.cache import own_manifests
 from cudalock.model import megabytes
 

@@ -12,7 +12,7 @@ from typing import Any
 import click
 import msgspec
 
-from cudalock.findings.finding import Finding
+from cudalock.findings import Finding
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}

@@ -6,7 +6,7 @@ import click
 from msgspec.structs import replace
 
 from cudalock.cli.output import exit_status, json_option, progress, report
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.rules.policy import Policy
 
 

@@ -7,8 +7,7 @@ import click
 
 from cudalock.cli.output import json_option, report
 from cudalock.errors import CudalockError
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.lockfile import queries, read_lock
 
 

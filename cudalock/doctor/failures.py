@@ -8,8 +8,7 @@ from cudalock.binaries.loader import Failure, Loaded
 from cudalock.doctor.processes import Processes, Step
 from cudalock.doctor.remedies import RELOCK, Remedies
 from cudalock.doctor.winners import Shadows, why
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of

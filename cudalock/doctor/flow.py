@@ -15,8 +15,7 @@ from cudalock.doctor.processes import Processes
 from cudalock.doctor.remedies import RELOCK, Remedies
 from cudalock.doctor.winners import Shadows, Winner, off_the_path, winners
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.host import Host, read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory import Inventory, Package, System, locks

@@ -9,8 +9,7 @@ from cudalock.binaries.loader import Loaded
 from cudalock.doctor.processes import Processes, Step
 from cudalock.doctor.remedies import Remedies
 from cudalock.doctor.winners import why
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.manifests import link_names
 from cudalock.model import numbers
 

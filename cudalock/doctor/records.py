@@ -7,8 +7,7 @@ from pathlib import Path
 from cudalock.binaries.elf import Foreign
 from cudalock.doctor.processes import Processes
 from cudalock.doctor.remedies import Remedies
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.inventory.prefix.stack import Stack
 from cudalock.rules.breaks import some
 from cudalock.rules.collisions import Claim, collisions

@@ -8,8 +8,7 @@ from pathlib import Path
 from cudalock.binaries.loader import Loaded
 from cudalock.doctor.processes import Step
 from cudalock.doctor.remedies import Remedies
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.inventory import Package
 from cudalock.inventory.prefix.stack import Stack
 from cudalock.manifests.link_names import component_of, conventions, is_driver

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from cudalock.explain.availability import Availability, availability
 from cudalock.explain.runtime_errors import runtime_errors
 from cudalock.explain.symptoms import Symptom, flattened, symptoms
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.cache import own_manifests
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from cudalock.check.judge import take_inventory
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Entry, Listing, Place
 from cudalock.init import sources as sources
 from cudalock.init import stack

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from cudalock.check.flow import option, public, read_all
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.host import Gpu, Host, read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.init.conversion import convert

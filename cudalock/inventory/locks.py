@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.formats.write.shell import install_commands
 from cudalock.inventory.prefix.installed import Installation
 from cudalock.lockfile import Environment, read_lock

@@ -11,8 +11,7 @@ import tomli_w
 from msgspec import Struct
 
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.model import Ecosystem, Target
 
 FORMAT = 1

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.manifests import store, toolkits
 from cudalock.manifests.schema import (
     Build,

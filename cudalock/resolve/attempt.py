@@ -8,8 +8,7 @@ from msgspec.structs import replace
 
 from cudalock import rules
 from cudalock.errors import Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease

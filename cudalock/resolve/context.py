@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import Listed, Spec

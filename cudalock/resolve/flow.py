@@ -11,8 +11,7 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput, Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi.repository import open_repository, user_index

@@ -7,7 +7,7 @@ from pathlib import Path
 from cudalock import lockfile
 from cudalock.errors import BadInput
 from cudalock.files import STAGING_SUFFIX, write_atomically
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.write import FILE_NAMES
 from cudalock.formats.write import render as render_environment
 from cudalock.lockfile import LOCK_NAME, Environment, Lock

@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings.finding import Finding
+from cudalock.findings import Finding
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.attempt import Attempt, attempt, solve_wheels

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from cudalock import lockfile
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.lockfile import LOCK_NAME, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import Spec, read_spec

@@ -1,6 +1,6 @@
 """Inventory to findings. Pure: no I/O beyond reading the manifests."""
 
-from cudalock.findings.finding import Finding
+from cudalock.findings import Finding
 from cudalock.inventory import Inventory
 from cudalock.rules import builds, libraries, links, machine
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.inventory import Inventory, Package, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cudalock.binaries.elf import LIBRARY_FILE
-from cudalock.findings.finding import Severity
+from cudalock.findings import Severity
 from cudalock.inventory import Package
 from cudalock.rules.breaks import some
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.files.conda_side import framework_of, toolkit_names
 from cudalock.inventory.files.survey import Survey

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.rules.breaks import Break, some
 
 # libstdc++ names its newer std::string so, in every symbol that takes or returns one.

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.formats.read.listing import Image
 from cudalock.inventory import Inventory, System
 from cudalock.inventory.files.survey import Survey

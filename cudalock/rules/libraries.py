@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.inventory import Inventory, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog

@@ -6,8 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import Support
 from cudalock.manifests import demands

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from fnmatch import fnmatch
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.survey import Survey, may_be

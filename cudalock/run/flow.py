@@ -9,8 +9,7 @@ from pathlib import Path
 from cudalock.binaries.elf import Unreadable
 from cudalock.binaries.files import Files
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.host import read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.prefix.installed import read_installation

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from cudalock.findings.finding import Finding
+from cudalock.findings import Finding
 from cudalock.indexes.http import without_credentials
 from cudalock.model import Target
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU, Target, numbers
 from cudalock.spec import values

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.indexes.http import without_credentials
 
 T = TypeVar("T")

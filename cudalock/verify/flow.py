@@ -10,8 +10,7 @@ from typing import TypeVar
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.binaries import Binary, Contents, cuda_libraries
 from cudalock.errors import NetworkError
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.indexes import settings
 from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.http import CONNECTIONS

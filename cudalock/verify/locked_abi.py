@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from cudalock.classify.binaries import Binary
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import HostFramework, component_of, host_of

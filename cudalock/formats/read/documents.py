@@ -13,7 +13,7 @@ import yaml
 from yaml.composer import Composer
 
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Place
 
 T = TypeVar("T")

@@ -8,8 +8,7 @@ from typing import Literal
 from msgspec import UNSET
 from packaging.requirements import Requirement
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.model import Ecosystem, Target
 from cudalock.spec import Accepted

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cudalock import lockfile
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document, load
 from cudalock.formats.read.listing import Listing, Sources

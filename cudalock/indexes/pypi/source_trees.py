@@ -15,8 +15,7 @@ from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import NetworkError, Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.http import Http
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.indexes.pypi.pages import File

@@ -2,7 +2,7 @@
 
 import re
 
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files.survey import Survey
 from cudalock.manifests.catalog import CONDA_MONOLITH

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Package
 from cudalock.inventory.files import channel_builds

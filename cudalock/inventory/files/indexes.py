@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from packaging.version import Version
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Severity
+from cudalock.findings import Code, Severity
 from cudalock.formats.read.listing import Entry, Sources
 from cudalock.indexes.pypi.pages import default_index
 from cudalock.inventory.files.survey import Survey

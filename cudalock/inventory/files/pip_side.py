@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Package, System
 from cudalock.inventory.files import indexes, versions, wheels

@@ -5,8 +5,7 @@ from typing import get_args
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings import Code, Finding, Severity
 from cudalock.formats.read.listing import Coverage, Entry, Place
 from cudalock.inventory import Package
 from cudalock.inventory.files.environments import Environment

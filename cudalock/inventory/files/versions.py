@@ -5,7 +5,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files import indexes
 from cudalock.inventory.files.survey import Survey, admits, may_be

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.findings.codes import Code
+from cudalock.findings import Code
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.files.survey import Survey

@@ -14,8 +14,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.errors import BadInput
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.host import Host
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.model import Ecosystem, numbers

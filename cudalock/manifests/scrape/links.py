@@ -10,8 +10,7 @@ from pathlib import Path
 from cudalock.classify.binaries import Contents, cuda_libraries, read_binaries
 from cudalock.errors import CudalockError
 from cudalock.files import write_atomically
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.conda.channels import Channels
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.manifests import links

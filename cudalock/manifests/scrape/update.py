@@ -15,8 +15,7 @@ from packaging.version import Version
 from cudalock.classify import wheels
 from cudalock.errors import CudalockError, NetworkError
 from cudalock.files import write_atomically
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.channels import Channels
 from cudalock.indexes.pypi.interpreter import Interpreter

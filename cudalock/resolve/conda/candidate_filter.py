@@ -6,8 +6,7 @@ from contextlib import suppress
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests.catalog import CONDA_MONOLITH
 from cudalock.manifests.schema import Framework, ToolkitRelease

@@ -10,8 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.classify.wheels import bundled_components
 from cudalock.errors import NetworkError
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.http import CONNECTIONS

@@ -11,8 +11,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.conda.channels import NoCondaSolution
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests import demands

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from packaging.version import Version
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.pypi.interpreter import wheel_platforms
 from cudalock.indexes.pypi.versions import ProjectRelease, file_version
 from cudalock.model import numbers

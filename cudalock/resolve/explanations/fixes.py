@@ -8,8 +8,7 @@ from itertools import chain, zip_longest
 from msgspec.structs import replace
 
 from cudalock.errors import CudalockError
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.model import CPU, numbers
 from cudalock.resolve.attempt import Attempt

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from cudalock.errors import NetworkError, Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import series_of

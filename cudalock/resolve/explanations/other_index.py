@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.manifests.schema import IndexBuilds, ToolkitRelease
 from cudalock.model import series_of
 from cudalock.resolve.context import Context

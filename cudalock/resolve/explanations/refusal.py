@@ -6,8 +6,7 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve.explanations import conflicts, other_index

@@ -7,8 +7,7 @@ from itertools import takewhile
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.pypi.lazy import Lazy
 from cudalock.indexes.pypi.versions import ProjectRelease, select
 from cudalock.inventory import Provider

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi import git
 from cudalock.indexes.pypi.metadata import Metadata

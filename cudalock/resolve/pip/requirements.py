@@ -9,8 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.manifests import demands

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import PREFIX, Variable
 from cudalock.manifests.schema import Framework, ToolkitRelease

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding
+from cudalock.findings import Code, Finding
 from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
