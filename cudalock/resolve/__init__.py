@@ -1,1 +1,1 @@
-"""From a spec to a lock. `flow.resolve` and `staleness.check` are the ways in."""
+"""This package turns a spec into a lock. `flow.resolve` and `staleness.check` are the ways in."""

@@ -1,52 +1,61 @@
-"""What one search works with."""
+"""This module holds what one search works with."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, error
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.manifests.catalog import Catalog
+from cudalock.model import Ecosystem
+from cudalock.rules.policy import Policy
 from cudalock.spec import Listed, Spec
 
 if TYPE_CHECKING:
     from cudalock.indexes.conda.channels import Channels
 
 
-class OutOfTime(Unsatisfiable):
-    def __init__(self, seconds: float, doing: str) -> None:
-        message = f"gave up after {seconds:g} s, while {doing}"
-        fix = "Give that package a lower bound, pin the frameworks or `cuda`, or raise --budget."
-        super().__init__([Finding(Code.SEARCH_BUDGET, "error", message, fix)])
+class OutOfBudget(Unsatisfiable):
+    """The search has given up, which does not show that there is no solution."""
+
+
+class NotOnChannels(Unsatisfiable):
+    """conda's own packages have no solution on a release, before any wheel is looked at."""
 
 
 @dataclass
 class Budget:
     seconds: float
+    # A trial is limited by its steps, so that its outcome does not depend on the machine's load.
+    steps: float = float("inf")
     started: float = field(default_factory=time.monotonic)
 
-    @property
-    def left(self) -> float:
-        return self.started + self.seconds - time.monotonic()
+    def for_trial(self, steps: int) -> "Budget":
+        return Budget(self.seconds, steps, self.started)
 
-    def check(self, doing: str) -> None:
-        if self.left <= 0:
-            raise OutOfTime(self.seconds, doing)
+    def spend(self, doing: str, steps: int = 1) -> None:
+        self.steps -= steps
+        if self.steps < 0 or time.monotonic() >= self.started + self.seconds:
+            seconds = f"{self.seconds:g}"
+            raise OutOfBudget([error(Code.SEARCH_BUDGET, "spent", seconds=seconds, doing=doing)])
 
 
 @dataclass(frozen=True)
 class Preferences:
-    """Choices to keep wherever they still fit."""
+    """These choices are kept wherever they still fit."""
 
     release: str = ""
     pypi: Mapping[str, str] = field(default_factory=dict)
-    # Name -> version and build.
+    # Each name has a version and a build string.
     conda: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    # A git URL as it was asked for -> the commit that it led to.
+    # Each git URL, as it was asked for, has the commit that it led to.
     commits: Mapping[str, str] = field(default_factory=dict)
+
+    def version(self, ecosystem: Ecosystem, name: str) -> str:
+        return self.pypi.get(name, "") if ecosystem == "pypi" else self.conda.get(name, ("",))[0]
 
 
 @dataclass(frozen=True)
@@ -58,16 +67,23 @@ class Context:
     budget: Budget
     progress: Callable[[str], None]
     preferences: Preferences = field(default_factory=Preferences)
+    # Whether old releases take over the bounds of their successors; see pip/inherited_bounds.py.
+    inherits_bounds: bool = True
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy(is_exact=True, accepted=self.spec.accept)
+
+    @cached_property
+    def bounds_inherited(self) -> set[str]:
+        """These are the packages whose old releases were held to their successors' bounds."""
+        return set()
 
     def address(self, url: str) -> str:
         return self.repository.http.register(url).rstrip("/")
 
     def listed(self, framework: str) -> Listed | None:
         return next((entry for entry in self.spec.framework if entry.name == framework), None)
-
-    def errors(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Those that stand in the way: the errors that the spec has not accepted."""
-        return [f for f in findings if f.severity == "error" and not self.spec.acceptance(f)]
 
     @cached_property
     def conda_names(self) -> list[str]:
@@ -77,9 +93,9 @@ class Context:
 
         return [parse_spec(text).name for text in self.spec.conda_packages]
 
-    @property
+    @cached_property
     def channels(self) -> "Channels":
-        """The spec's channels, then any that only a `channel::name` entry names."""
+        """These are the spec's channels, then any that only a `channel::name` entry names."""
         from cudalock.indexes.conda.channels import Channels
         from cudalock.indexes.conda.records import parse_spec
 

@@ -1,4 +1,4 @@
-"""Resolving a spec file and writing its lock."""
+"""This module resolves a spec file and writes its lock."""
 
 import dataclasses
 import os
@@ -11,14 +11,15 @@ from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput, Unsatisfiable
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi.repository import open_repository, user_index
 from cudalock.lockfile import LOCK_NAME, Environment, Lock, read_lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU, DEFAULT_BUDGET_SECONDS, numbers
-from cudalock.resolve import newer_releases, outputs, preferences
+from cudalock.resolve import outputs, preferences
+from cudalock.resolve.backend import backend_for
 from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.explanations import fixes, held_back, refusal
 from cudalock.resolve.record.assemble import assemble
@@ -103,8 +104,7 @@ def _unknown_upgrades(
     for name in names if earlier else ():
         assert earlier is not None
         if not any(preferences.upgrades_something(catalog, e, name) for e in earlier.environments):
-            message = f"--upgrade-package {name}: the lock has no such package"
-            yield Finding(Code.NOT_IN_LOCK, "warning", message, "Check the spelling.")
+            yield warning(Code.NOT_IN_LOCK, "upgrade", package=name)
 
 
 def _kept(catalog: Catalog, spec: Spec, earlier: Lock | None, upgraded: list[str]) -> Preferences:
@@ -115,7 +115,7 @@ def _kept(catalog: Catalog, spec: Spec, earlier: Lock | None, upgraded: list[str
 
 
 def _validate(context: Context, path: Path) -> None:
-    """What the reader cannot judge without py-rattler or the indexes."""
+    """Check what the reader cannot judge without py-rattler or the indexes."""
     spec, catalog = context.spec, context.catalog
     for text in spec.conda_packages:
         from cudalock.indexes.conda.records import parse_spec
@@ -127,7 +127,9 @@ def _validate(context: Context, path: Path) -> None:
             raise BadInput(
                 message, 'Write it like "ffmpeg" or "ffmpeg>=6".', Code.BAD_SPEC
             ) from None
-    newer_releases.learn(context)
+    rows = backend_for(context).newer_toolkits() if spec.cuda != CPU else ()
+    if rows := [r for r in rows if len(numbers(r.release)) == 3 and "cudart" in r.components]:
+        catalog.add_toolkit_rows(rows)
     if spec.cuda and spec.cuda != CPU and not catalog.releases_within(spec.cuda):
         wanted = spec.cuda
         siblings = [r.version for r in catalog.releases_within(".".join(wanted.split(".")[:2]))]
@@ -148,12 +150,14 @@ def _lock_one(context: Context) -> _Locked:
     search = Search(context)
     try:
         attempt = search.run()
-    except Unsatisfiable as error:
-        findings = list(error.findings)
+    except Unsatisfiable as failure:
+        findings = list(failure.findings)
     else:
         if attempt:
-            notes = [n for n in held_back.notes(search, attempt) if not context.spec.acceptance(n)]
-            return _Locked(assemble(context, attempt), notes, coverage(attempt.inventory))
+            notes = [
+                n for n in held_back.notes(search, attempt) if not context.policy.acceptance(n)
+            ]
+            return _Locked(assemble(attempt), notes, coverage(attempt.solved.inventory))
         findings = refusal.explain(search)
     findings = fixes.with_fixes(search, findings)
     raise Unsatisfiable(_in_environment(context.spec.name, finding) for finding in findings)

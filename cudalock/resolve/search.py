@@ -1,7 +1,8 @@
-"""Choosing the toolkit release: the newest frameworks in their order, then the newest release."""
+"""The search chooses the toolkit release: newest frameworks in their order, then newest release."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import dataclasses
+import logging
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
 
@@ -9,80 +10,56 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings import Finding
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
-from cudalock.resolve.attempt import Attempt, attempt, solve_wheels
-from cudalock.resolve.context import Context, OutOfTime
-from cudalock.resolve.pip.candidate_filter import Screen, Unscreened
-from cudalock.resolve.pip.finder import Shelf
-from cudalock.resolve.pip.provider import WheelSource
-from cudalock.resolve.pip.requirements import framework_need
-from cudalock.spec import Listed
+from cudalock.resolve.attempt import Attempt, attempt
+from cudalock.resolve.backend import backend_for
+from cudalock.resolve.context import Context, OutOfBudget
+from cudalock.rules import machine
+from cudalock.spec.model import Listed
+
+logger = logging.getLogger(__name__)
 
 Versions = tuple[Version, ...]
 
 
-@dataclass
 class Search:
-    context: Context
-    # What went wrong with each release that was tried, most promising first.
-    failures: dict[str, tuple[Finding, ...]] = field(default_factory=dict)
-    _ceilings: dict[tuple[Listed, str], Version | None] = field(default_factory=dict)
-    _screens: dict[str, Screen] = field(default_factory=dict)
-
-    def screen(self, release: ToolkitRelease | None) -> Screen:
-        key, context = release.version if release else CPU, self.context
-        if key not in self._screens:
-            self._screens[key] = Screen(context, Shelf(context, context.spec.target), release)
-        return self._screens[key]
-
-    def scope(self) -> list[ToolkitRelease | None]:
-        """The releases that `cuda` and the listed conda packages leave open, newest first."""
-        return self._scope
+    def __init__(self, context: Context) -> None:
+        self.context, self.backend = context, backend_for(context)
+        # What went wrong with each release that was tried, most promising first.
+        self.failures: dict[str, Unsatisfiable] = {}
+        self._newest: dict[tuple[Listed, str], Version | None] = {}
 
     @cached_property
-    def _scope(self) -> list[ToolkitRelease | None]:
-        context, spec = self.context, self.context.spec
-        if spec.cuda == CPU:
+    def scope(self) -> list[ToolkitRelease | None]:
+        """These are the releases that the spec leaves open, newest first."""
+        cuda = self.context.spec.cuda
+        if cuda == CPU:
             return [None]
-        releases: list[ToolkitRelease | None] = [*context.catalog.releases_within(spec.cuda or "")]
-        if spec.uses_conda:
-            from cudalock.resolve.conda.candidate_filter import CondaScreen
+        return [*self.backend.open_releases(self.context.catalog.releases_within(cuda or ""))]
 
-            releases = [r for r in releases if not CondaScreen(context, r).listed_misfits()]
-            if spec.source == "conda":
-                releases = [r for r in releases if CondaScreen(context, r).is_carried()] or releases
-        return releases
-
-    def has_major(self, entry: Listed, release: ToolkitRelease) -> bool:
-        majors = self.context.catalog.frameworks[entry.name].majors
-        return entry.major in (None, release.major) and release.major >= min(majors, default=0)
-
-    def _versions(self, entry: Listed, release: ToolkitRelease | None) -> Iterator[Version]:
-        """Of a framework, those that might work with the release, newest first."""
+    @cached_property
+    def runnable(self) -> list[ToolkitRelease | None]:
+        """These are the ones that the machine can run, or else all, so that the rules say why."""
         context = self.context
-        if context.spec.source == "conda":
-            from cudalock.resolve.conda.candidate_filter import CondaScreen
 
-            yield from (version for version, _ in CondaScreen(context, release).versions(entry))
-        elif release is None or self.has_major(entry, release):
-            screen = self.screen(release)
-            need = framework_need(context.catalog.frameworks[entry.name], entry, release)
-            for offer in screen.matching(need.name, [need]):
-                if not screen.objection(need.name, offer):
-                    yield Version(offer.version.public)
+        def runs(release: ToolkitRelease) -> bool:
+            findings = machine.fit(context.catalog, release, context.spec.target, None)
+            return not context.policy.errors(findings)
 
-    def ceiling(self, entry: Listed, release: ToolkitRelease | None) -> Version | None:
-        key = entry, release.version if release else CPU
-        if key not in self._ceilings:
-            self._ceilings[key] = next(self._versions(entry, release), None)
-        return self._ceilings[key]
+        return [release for release in self.scope if release is None or runs(release)] or self.scope
 
-    def ceilings(self, release: ToolkitRelease | None) -> Versions | None:
+    def newest(self, entry: Listed, release: ToolkitRelease | None) -> Version | None:
+        """Return the framework's newest version that is compatible with the release."""
+        key = entry, _label(release)
+        if key not in self._newest:
+            self._newest[key] = next(self.backend.versions(entry, release), None)
+        return self._newest[key]
+
+    def newest_of_all(self, release: ToolkitRelease | None) -> Versions | None:
         found = []
         for entry in self.context.spec.framework:
-            if (version := self.ceiling(entry, release)) is None:
+            if (version := self.newest(entry, release)) is None:
                 return None
             found.append(version)
         return tuple(found)
@@ -90,92 +67,77 @@ class Search:
     def series(
         self, entry: Listed, releases: Iterable[ToolkitRelease | None]
     ) -> dict[str, Version]:
-        """The framework's newest version for each series that it has one for."""
+        """Return the framework's newest version for each series that it has one for."""
         newest: dict[str, Version] = {}
         for release in releases:
-            if version := self.ceiling(entry, release):
+            if version := self.newest(entry, release):
                 key = release.series if release else CPU
                 newest[key] = max(version, newest.get(key, version))
         return newest
 
-    def run(self) -> Attempt | None:
-        self.context.progress("Reading the indexes")
-        plans = [(top, r) for r in self.scope() if (top := self.ceilings(r)) is not None]
-        plans.sort(key=lambda plan: plan[0], reverse=True)
-        return self._keeping_pins([release for _, release in plans]) or self._best(plans)
+    def run(self, *, may_escape: bool = True) -> Attempt | None:
+        """Return the best attempt. If there is none, `failures` and the back end can say why.
 
-    def _keeping_pins(self, releases: list[ToolkitRelease | None]) -> Attempt | None:
-        """The earlier release if it still does, else one that keeps the earlier frameworks."""
+        With `may_escape`, the last resort is a release that predates its package's bounds.
+        """
+        self.context.progress("Reading the indexes")
+        if found := self._keeping_pins() or self._best():
+            return found
+        if not (may_escape and self.context.bounds_inherited):
+            return None
+        logger.debug("trying again with the releases that predate their packages' bounds")
+        return Search(dataclasses.replace(self.context, inherits_bounds=False)).run()
+
+    def _keeping_pins(self) -> Attempt | None:
+        """Try the earlier lock's release, and then those that can keep its frameworks."""
         earlier = self.context.preferences.release
-        kept = [release for release in releases if release and release.version == earlier]
-        others = (r for r in releases if r not in kept and self._keeps_frameworks(r))
+        kept = [
+            r for r in self.runnable if _label(r) == earlier and self.newest_of_all(r) is not None
+        ]
+        others = (r for r in self.runnable if r not in kept and self._keeps_frameworks(r))
         return next(filter(None, map(self._try, chain(kept, others))), None)
 
     def _keeps_frameworks(self, release: ToolkitRelease | None) -> bool:
-        context, pins = self.context, self.context.preferences
-        verdicts = []
-        for entry in context.spec.framework:
-            framework = context.catalog.frameworks[entry.name]
-            if context.spec.source == "conda":
-                pin = pins.conda.get(framework.conda, ("", ""))[0]
-            else:
-                pin = pins.pypi.get(framework_need(framework, entry, release).name, "")
+        preferences, verdicts = self.context.preferences, []
+        for entry in self.context.spec.framework:
+            name = self.backend.package_name(entry, release)
+            pin = preferences.version(self.backend.ecosystem, name)
             if pin and SpecifierSet(entry.specifier).contains(pin, prereleases=True):
-                verdicts.append(Version(Version(pin).public) in self._versions(entry, release))
-        return bool(verdicts) and all(verdicts)
+                versions = self.backend.versions(entry, release)
+                verdicts.append(Version(Version(pin).public) in versions)
+        return bool(verdicts) and all(verdicts) and self.newest_of_all(release) is not None
 
-    def _best(self, plans: list[tuple[Versions, ToolkitRelease | None]]) -> Attempt | None:
+    def _best(self) -> Attempt | None:
         """A release is tried only while it could still beat the best so far."""
-        context = self.context
+        plans = [(top, r) for r in self.runnable if (top := self.newest_of_all(r)) is not None]
+        plans.sort(key=lambda plan: plan[0], reverse=True)
         best: Attempt | None = None
         best_rank: tuple[Versions, tuple[int, ...]] | None = None
         for top, release in plans:
-            newness = numbers(release.version) if release else ()
+            newness = numbers(_label(release))
             if best_rank and (top, newness) <= best_rank:
                 break
-            if (release.version if release else CPU) in self.failures:
+            if _label(release) in self.failures:
                 continue
             if found := self._try(release):
-                rank = framework_versions(context, found), newness
+                rank = tuple(found.frameworks.values()), newness
                 if best_rank is None or rank > best_rank:
                     best, best_rank = found, rank
             elif len(self.failures) == 1 and best is None and len(plans) > 1:
-                self._refuse_if_cuda_is_not_the_cause()
+                # Packages that clash among themselves would fail on every release in turn.
+                self.backend.check_without_cuda()
         return best
 
     def _try(self, release: ToolkitRelease | None) -> Attempt | None:
         try:
-            return attempt(self.context, release)
-        except OutOfTime:
+            return attempt(self.context, self.backend, release)
+        except OutOfBudget:
             raise
         except Unsatisfiable as refusal:
-            self.failures[release.version if release else CPU] = refusal.findings
+            logger.debug("%s will not do: %s", _label(release), refusal)
+            self.failures[_label(release)] = refusal.with_traceback(None)
             return None
 
-    def _refuse_if_cuda_is_not_the_cause(self) -> None:
-        """Packages that clash among themselves would fail on every release in turn."""
-        context = self.context
-        if context.spec.uses_conda:
-            from cudalock.resolve.conda.solver import CondaSide
 
-            CondaSide(context, None).check_listed_packages()
-            return
-        source = WheelSource(Unscreened(context, Shelf(context, context.spec.target), None))
-        if not context.spec.pytorch_index:
-            solve_wheels(source, source.demands.listed_packages())
-
-
-def framework_versions(context: Context, found: Attempt) -> Versions:
-    release = found.inventory.release
-    installed = {(p.ecosystem, p.name): p.version for p in found.inventory.packages}
-    versions = []
-    for entry in context.spec.framework:
-        framework = context.catalog.frameworks[entry.name]
-        if context.spec.source == "conda":
-            version = installed["conda", framework.conda]
-        else:
-            version = str(
-                found.solution.choices[framework_need(framework, entry, release).name].version
-            )
-        versions.append(Version(Version(version).public))
-    return tuple(versions)
+def _label(release: ToolkitRelease | None) -> str:
+    return release.version if release else CPU

@@ -2,7 +2,7 @@
 
 A case has a `spec`, with "; " for a line break. It expects either versions (`cuda`, `pypi`,
 `conda`, `absent`) and lines in `files`, or a refusal with the code `refused`, whose whole text is
-a snapshot in refusals/. `reports` are finding codes, and `says` are texts in the output.
+a snapshot in refusals/. `reports` are finding codes, and `says` and `never-says` are texts.
 """
 
 from pathlib import Path
@@ -29,6 +29,8 @@ def test_scenario(path, name, world, project, request):
     text = result.text.replace(world.url, "{url}")
     for words in case.get("says", ()):
         assert words in text
+    for words in case.get("never-says", ()):
+        assert words not in text
     for code in case.get("reports", ()):
         assert f"[{code}]" in text
     if "refused" in case:

@@ -1,1 +1,1 @@
-"""The conda side of an attempt: which builds may join, and solving for them."""
+"""The conda back end chooses conda packages that fit one toolkit release."""

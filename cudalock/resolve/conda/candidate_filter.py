@@ -1,4 +1,4 @@
-"""Which conda builds of a framework may join a stack built on one toolkit release."""
+"""The filter decides which conda builds of a framework may join one toolkit release."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests.catalog import CONDA_MONOLITH
 from cudalock.manifests.schema import Framework, ToolkitRelease
@@ -20,19 +20,19 @@ from cudalock.spec import Listed
 _VERSIONS_SHOWN = 7
 
 
-class CondaScreen:
+class RecordFilter:
     def __init__(self, context: Context, release: ToolkitRelease | None) -> None:
         self._context, self._release = context, release
         self._spec, self._catalog, self._channels = context.spec, context.catalog, context.channels
         self.pins = Pins(context.catalog, release, context.spec.target) if release else None
 
-    def listed_misfits(self) -> list[str]:
-        """The entries of conda-packages that rule the release out."""
+    def excluding_entries(self) -> list[str]:
+        """Return the entries of conda-packages that rule the release out."""
         pins = self.pins
         return [t for t in self._spec.conda_packages if pins and not pins.admit(parse_spec(t))]
 
     def is_carried(self) -> bool:
-        """Whether the channels have the release at all."""
+        """Tell whether the channels have the release at all."""
         release = self._release
         return release is None or any(
             record.version == version
@@ -44,7 +44,7 @@ class CondaScreen:
         )
 
     def candidates(self, name: str) -> list[Record]:
-        """The package's builds for the target's Python."""
+        """Return the package's builds for the target's Python."""
         python = self._spec.target.python
         spellings = (python, f"{series_of(python)}.0", f"{series_of(python)}.99")
 
@@ -57,32 +57,33 @@ class CondaScreen:
             (channels, name), lambda: list(filter(suits, channels.records(name)))
         )
 
-    def objections(self, framework: Framework, record: Record) -> Iterator[Finding]:
+    def rejections(self, framework: Framework, record: Record) -> Iterator[Finding]:
         context, release = self._context, self._release
         build = conda_frameworks.build_of(context, framework, record, release)
-        who = f"conda {record.name} {record.version}"
+        about = {"package": build.package, "record": record}
         if release is None or self.pins is None:
             builds = self.candidates(record.name)
             has_cpu_build = not all(
                 conda_frameworks.is_cuda_build(self._catalog, r) for r in builds
             )
             if build.cuda != CPU and (has_cpu_build or not framework.cpu):
-                yield Finding(Code.CUDA_BUILD, "error", f'{who} is a CUDA build, and cuda = "cpu"')
+                yield error(Code.CUDA_BUILD, "conda-record", **about)
         elif build.cuda == CPU:
-            message = f"{who} has only a CPU build that fits"
-            yield Finding(Code.CPU_BUILD, "error", message, package=build.package)
+            yield error(Code.CPU_BUILD, "conda-record", **about)
         elif misfits := [text for text in record.depends if not self.pins.admit(parse_spec(text))]:
-            yield Finding(Code.RELEASE_SKEW, "error", f"{who} needs {misfits[0]}")
+            yield error(Code.RELEASE_SKEW, "conda-record", required=misfits[0], **about)
         else:
             listed = context.listed(framework.name) is not None
             yield from machine.fit(self._catalog, release, self._spec.target, build, listed)
 
     def fitting(self, framework: Framework) -> list[Record]:
         records = self.candidates(framework.conda_carrier_name)
-        return [r for r in records if not self._context.errors(self.objections(framework, r))]
+        return [
+            r for r in records if not self._context.policy.errors(self.rejections(framework, r))
+        ]
 
     def versions(self, entry: Listed) -> list[tuple[Version, str]]:
-        """Of a listed framework: those that may fit, newest first."""
+        """Return the versions of a listed framework that may fit, newest first."""
         framework, release = self._catalog.frameworks[entry.name], self._release
         if release and entry.major not in (None, release.major):
             return []
@@ -101,8 +102,8 @@ class CondaScreen:
             return []
         return [(version, found[version]) for version in sorted(recent or matching, reverse=True)]
 
-    def objections_to(self, entry: Listed) -> Iterator[tuple[Version, Finding]]:
-        """What is wrong with each build of a listed framework."""
+    def rejections_of(self, entry: Listed) -> Iterator[tuple[Version, Finding]]:
+        """Say what is wrong with each build of a listed framework."""
         framework, specifier = self._catalog.frameworks[entry.name], SpecifierSet(entry.specifier)
         for record in self.candidates(framework.conda_carrier_name):
             with suppress(InvalidVersion):
@@ -110,14 +111,11 @@ class CondaScreen:
                 if version in specifier and (
                     entry.specifier or version >= Version(framework.since)
                 ):
-                    for finding in self._context.errors(self.objections(framework, record)):
+                    for finding in self._context.policy.errors(self.rejections(framework, record)):
                         yield version, finding
 
     def absence(self, entry: Listed) -> Finding:
         name, target = self._catalog.frameworks[entry.name].conda, self._spec.target
         versions = sorted({record.version for record in self.candidates(name)}, key=numbers)
-        has = f"; they have {', '.join(versions[-_VERSIONS_SHOWN:])}" if versions else ""
-        wanted = f"{name}{entry.specifier} for Python {target.python} on {target.platform}"
-        return Finding(
-            Code.NO_BUILD, "error", f"the channels have no {wanted}{has}", package=entry.name
-        )
+        values = {"name": name, "required": entry.specifier, "found": versions[-_VERSIONS_SHOWN:]}
+        return error(Code.NO_BUILD, "on-channels", package=entry.name, target=target, **values)

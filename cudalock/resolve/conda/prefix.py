@@ -1,4 +1,4 @@
-"""The conda side of one attempt, as the pip side sees it."""
+"""A prefix holds the conda packages of one attempt, as the wheels on top of them see them."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.classify.wheels import bundled_components
 from cudalock.errors import NetworkError
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.http import CONNECTIONS
@@ -23,7 +23,7 @@ from cudalock.resolve.context import Context
 
 @dataclass(frozen=True)
 class Distribution:
-    """A Python distribution inside a conda package."""
+    """This is a Python distribution inside a conda package."""
 
     version: Version
     record: Record
@@ -49,7 +49,7 @@ class Prefix:
 
     @cached_property
     def _paths(self) -> dict[Record, list[str] | None]:
-        """The files of each Python package; None where the channel does not serve the package."""
+        """List the files of each Python package, or None where the channel does not serve it."""
         repository = self._context.repository
 
         def read(record: Record) -> list[str] | None:
@@ -86,7 +86,7 @@ class Prefix:
         return found
 
     def metadata(self, name: str) -> Metadata:
-        """What pip will read there, which can differ from what the conda package depends on."""
+        """Return what pip will read there, which can differ from the conda dependencies."""
         repository, distribution = self._context.repository, self.distributions[name]
         where = distribution.record, distribution.metadata_path
         if not distribution.metadata_path:
@@ -122,5 +122,4 @@ class Prefix:
 
     def unchecked(self) -> Iterator[Finding]:
         if unread := [record.name for record, paths in self._paths.items() if paths is None]:
-            message = f"the channel lists but does not serve {', '.join(unread)}; contents not read"
-            yield Finding(Code.UNCHECKED, "warning", message, "Check that the channel is complete.")
+            yield warning(Code.UNCHECKED, "unserved", names=unread)

@@ -1,4 +1,4 @@
-"""Solving the conda packages for one toolkit release."""
+"""This module solves the conda packages for one toolkit release."""
 
 import fnmatch
 import re
@@ -7,65 +7,81 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from packaging.specifiers import SpecifierSet
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.channels import NoCondaSolution
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests import demands
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import numbers
 from cudalock.resolve.conda import conda_frameworks
-from cudalock.resolve.conda.candidate_filter import CondaScreen
+from cudalock.resolve.conda.candidate_filter import RecordFilter
+from cudalock.resolve.conda.conda_frameworks import built_for
 from cudalock.resolve.conda.pins import conda_range, one_of
 from cudalock.resolve.conda.prefix import Prefix
-from cudalock.resolve.context import Context
+from cudalock.resolve.context import Context, NotOnChannels
 from cudalock.rules import machine
 from cudalock.spec import Listed
 
 _EXPLANATION_LINES = 7
+# A solve takes about as long as this many of the wheel solver's steps.
+_STEPS_OF_A_SOLVE = 100
 
 
 @dataclass(frozen=True)
-class Wish:
-    """A match spec to install, or, if not `installs`, only to hold where it applies."""
+class CondaRequest:
+    """It asks conda to install a match spec or, if not `installs`, only to keep to it."""
 
     spec: str
     installs: bool = False
 
 
-class CondaSide:
-    def __init__(self, context: Context, release: ToolkitRelease | None) -> None:
+class CondaSolver:
+    def __init__(
+        self, context: Context, release: ToolkitRelease | None, *, has_frameworks: bool
+    ) -> None:
+        """With `has_frameworks`, the spec's frameworks and its compiler come from conda."""
+        self._has_frameworks = has_frameworks
         self._context, self._release = context, release
         self._spec, self._catalog, self._channels = context.spec, context.catalog, context.channels
-        self._screen = CondaScreen(context, release)
-        self._pins = self._screen.pins
-        self._frameworks = self._spec.framework if self._spec.source == "conda" else ()
+        self._filter = RecordFilter(context, release)
+        self._pins = self._filter.pins
+        self._frameworks = self._spec.framework if has_frameworks else ()
 
-    def solve(self, wishes: Sequence[Wish] = ()) -> Prefix:
+    def solve(self, requests: Sequence[CondaRequest] = ()) -> Prefix:
         try:
-            specs, records = self._tools_alone(wishes) or self._completed(list(wishes))
-        except NoCondaSolution as error:
-            within = f" with CUDA {self._release.version}" if self._release else ""
-            raise Unsatisfiable([explain(error, within)]) from None
+            specs, records = self._tools_alone(requests) or self._completed(list(requests))
+        except NoCondaSolution as failure:
+            raise NotOnChannels([self._explained(failure, self._release)]) from None
         return Prefix(self._context, self._release, records, [parse_spec(s).name for s in specs])
+
+    def may_grant(self, request: CondaRequest) -> bool:
+        """Tell, without a solve, whether the request leaves each listed framework a version."""
+        wanted = parse_spec(request.spec)
+        return all(
+            any(map(wanted.admits, self._ordered(entry)))
+            for entry in self._frameworks
+            if self._catalog.frameworks[entry.name].conda == wanted.name
+        )
 
     def check_listed_packages(self) -> None:
         """Refuse if the conda packages have no solution with any CUDA."""
         try:
             self._run(self._base_specs(()), [], self._catalog.releases[0].series)
-        except NoCondaSolution as error:
-            raise Unsatisfiable([explain(error, "")]) from None
+        except NoCondaSolution as failure:
+            raise Unsatisfiable([self._explained(failure, None)]) from None
 
-    def _base_specs(self, wishes: Sequence[Wish]) -> list[str]:
+    def _base_specs(self, requests: Sequence[CondaRequest]) -> list[str]:
         specs = [f"python {self._spec.target.python}.*", *self._spec.conda_packages]
         specs += ["pip"] if self._channels.records("pip") else []
-        return specs + [wish.spec for wish in wishes if wish.installs]
+        return specs + [request.spec for request in requests if request.installs]
 
     def _run(self, specs: list[str], constraints: list[str], cuda: str | None) -> list[Record]:
-        self._context.budget.check("solving the conda packages")
+        self._context.budget.spend("solving the conda packages", _STEPS_OF_A_SOLVE)
         return self._channels.solve(specs, constraints, cuda, self._kept)
 
     @cached_property
@@ -76,19 +92,23 @@ class CondaSide:
             builds = (
                 [build]
                 if build
-                else [r.build for r in self._screen.candidates(name) if r.version == version]
+                else [r.build for r in self._filter.candidates(name) if r.version == version]
             )
             builds.sort(key=lambda build: (numbers(build.rpartition("_")[2]), build))
             kept += [(name, version, latest) for latest in builds[-1:]]
         return kept
 
-    def _tools_alone(self, wishes: Sequence[Wish]) -> tuple[list[str], list[Record]] | None:
+    def _tools_alone(
+        self, requests: Sequence[CondaRequest]
+    ) -> tuple[list[str], list[Record]] | None:
         """Beside pip's frameworks, conda's packages are first tried with no GPU in sight."""
-        if self._spec.source == "conda":
+        if self._has_frameworks:
             return None
-        specs, frameworks = self._base_specs(wishes), conda_frameworks.in_gpu_use(self._context)
+        specs, frameworks = self._base_specs(requests), conda_frameworks.in_gpu_use(self._context)
         try:
-            records = self._run(specs, [wish.spec for wish in wishes if not wish.installs], None)
+            records = self._run(
+                specs, [request.spec for request in requests if not request.installs], None
+            )
         except NoCondaSolution:
             return None
         for record in records:
@@ -97,15 +117,21 @@ class CondaSide:
                 return None
         return specs, records
 
-    def _completed(self, wishes: list[Wish]) -> tuple[list[str], list[Record]]:
+    def _completed(self, requests: list[CondaRequest]) -> tuple[list[str], list[Record]]:
         """Solve, then again with whatever the solution turns out to need and not declare."""
         while True:
-            specs = self._base_specs(wishes) + self._framework_specs
-            records = self._newest_in_order(specs, [w.spec for w in wishes if not w.installs])
-            more = [wish for wish in dict.fromkeys(self._undeclared(records)) if wish not in wishes]
+            specs = self._base_specs(requests) + self._framework_specs
+            records = self._newest_in_order(
+                specs, [each.spec for each in requests if not each.installs]
+            )
+            more = [
+                request
+                for request in dict.fromkeys(self._undeclared(records))
+                if request not in requests
+            ]
             if not more:
                 return specs, records
-            wishes += more
+            requests += more
 
     @cached_property
     def _framework_specs(self) -> list[str]:
@@ -120,7 +146,11 @@ class CondaSide:
         }
         for name, versions in options.items():
             constraints.append(f"{name} {'|'.join(f'=={v}' for v in versions) or '<0'}")
-        records = self._with_tools(specs, constraints)
+        # Usually the best of each solves, and the steps below then have nothing left to try.
+        try:
+            records = self._with_tools(specs, [*constraints, *self._best_builds(options)])
+        except NoCondaSolution:
+            records = self._with_tools(specs, constraints)
         for name, versions in options.items():
             reached = next(record.version for record in records if record.name == name)
             for version in versions[: versions.index(reached)]:
@@ -137,25 +167,36 @@ class CondaSide:
                     break
         return records
 
+    def _best_builds(self, options: dict[str, list[str]]) -> Iterator[str]:
+        for entry in self._frameworks:
+            framework = self._catalog.frameworks[entry.name]
+            for version in options[framework.conda][:1]:
+                yield f"{framework.conda} =={version}"
+                if self._context.preferences.version("conda", framework.conda) != version:
+                    yield from islice(self._builds_by_series(framework, version), 1)
+
     def _nearer_builds(self, framework: Framework, records: list[Record]) -> Iterator[str]:
-        """Solvers rank by build number, though a build for a later series knows more GPUs."""
         name = framework.conda_carrier_name
         for got in (record for record in records if record.name == name):
-            if self._context.preferences.conda.get(name) == (got.version, got.build):
-                return
-            by_cuda = defaultdict(list)
-            for record in self._screen.fitting(framework):
-                if record.version == got.version:
-                    by_cuda[conda_frameworks.built_for(record)].append(record)
-            for cuda in sorted(by_cuda, reverse=True):
-                if cuda > conda_frameworks.built_for(got):
-                    yield one_of(name, by_cuda[cuda])
+            if self._context.preferences.conda.get(name) != (got.version, got.build):
+                yield from self._builds_by_series(framework, got.version, built_for(got))
+
+    def _builds_by_series(
+        self, framework: Framework, version: str, after: tuple[int, ...] = ()
+    ) -> Iterator[str]:
+        """Solvers rank by build number, though a build for a later series knows more GPUs."""
+        by_series = defaultdict(list)
+        for record in self._filter.fitting(framework):
+            if record.version == version and built_for(record) > after:
+                by_series[built_for(record)].append(record)
+        for series in sorted(by_series, reverse=True):
+            yield one_of(framework.conda_carrier_name, by_series[series])
 
     def _ordered(self, entry: Listed) -> list[str]:
         name = self._catalog.frameworks[entry.name].conda
         kept = self._context.preferences.conda.get(name, ("", ""))[0]
         return sorted(
-            (text for _, text in self._screen.versions(entry)), key=lambda text: text != kept
+            (text for _, text in self._filter.versions(entry)), key=lambda text: text != kept
         )
 
     @cached_property
@@ -163,7 +204,7 @@ class CondaSide:
         """Solvers quietly fall back to CPU builds, so the builds that will do are spelt out."""
         constraints = []
         for name, framework in conda_frameworks.in_gpu_use(self._context).items():
-            constraints.append(one_of(name, self._screen.fitting(framework)))
+            constraints.append(one_of(name, self._filter.fitting(framework)))
         for component, since in machine.library_caps(self._catalog, self._spec.target).items():
             constraints += [
                 f"{name} <{since}" for name in self._catalog.components[component].conda
@@ -179,8 +220,12 @@ class CondaSide:
         def run(tools: dict[str, str]) -> list[Record]:
             return self._run(specs, constraints + pins.constraints(tools), release.series)
 
-        with suppress(NoCondaSolution):
+        try:
             return run({})
+        except NoCondaSolution as failure:
+            # conda names each constraint that had a part in the conflict.
+            if pins.tools.keys().isdisjoint(str(failure).split()):
+                raise
         options = {t: demands.tool_versions(self._catalog, release, t) for t in pins.tools.values()}
         ranges = {tool: f">={v[0]},<{numbers(v[0])[0] + 1}" for tool, v in options.items()}
         records = run(ranges)
@@ -192,7 +237,7 @@ class CondaSide:
                     break
         return records
 
-    def _undeclared(self, records: list[Record]) -> Iterator[Wish]:
+    def _undeclared(self, records: list[Record]) -> Iterator[CondaRequest]:
         catalog, platform = self._catalog, self._spec.target.platform
         by_name = {record.name: record for record in records}
         for framework in catalog.frameworks.values():
@@ -210,10 +255,10 @@ class CondaSide:
                 ):
                     name, versions = limit.bound
                     known = catalog.frameworks.get(name)
-                    yield Wish(
+                    yield CondaRequest(
                         f"{known.conda if known else name} {conda_range(SpecifierSet(versions))}"
                     )
-        if self._release is None or self._spec.source != "conda":
+        if self._release is None or not self._has_frameworks:
             return
         provided = {c.name for name in by_name for c in catalog.conda_components(name)}
         rows = [catalog.frameworks[entry.name] for entry in self._frameworks]
@@ -225,10 +270,10 @@ class CondaSide:
             wanted += [(f"{c.conda[-1]}-dev",) for c in libraries if c.kind == "library"]
         for names in wanted:
             if existing := next(filter(self._exists, names), None):
-                yield Wish(existing, installs=True)
+                yield CondaRequest(existing, installs=True)
 
     def _exists(self, name: str) -> bool:
-        """Whether the channels have the package for this release."""
+        """Tell whether the channels have the package for this release."""
         pins = self._pins
         assert pins is not None
         return any(
@@ -237,12 +282,22 @@ class CondaSide:
             for record in self._channels.records(name)
         )
 
-
-def explain(error: NoCondaSolution, within: str) -> Finding:
-    """The head of the solver's tree, which is where the cause is."""
-    lines = str(error).removeprefix("Cannot solve the request because of: ").splitlines()
-    shown = [re.sub(r"\^\(.*?\)\$", "(a CUDA build)", line)[:150] for line in lines if line.strip()]
-    tree = "\n".join(shown[:_EXPLANATION_LINES])
-    return Finding(
-        Code.UNSATISFIABLE, "error", f"the conda packages have no solution{within}:\n{tree}"
-    )
+    def _explained(self, failure: NoCondaSolution, release: ToolkitRelease | None) -> Finding:
+        """Name the spec's entries that the solver's tree begins with, and then show its head."""
+        lines = str(failure).removeprefix("Cannot solve the request because of: ").splitlines()
+        shown = [
+            re.sub(r"\^\(.*?\)\$", "(a CUDA build)", line)[:150] for line in lines if line.strip()
+        ]
+        entries = dict(zip(self._context.conda_names, self._spec.conda_packages, strict=True))
+        entries |= {self._catalog.frameworks[e.name].conda: str(e) for e in self._frameworks}
+        heads = " ".join(line for line in lines if not line.startswith((" ", "│"))).split()
+        blamed = {name: text for name, text in entries.items() if name in heads} or entries
+        return error(
+            Code.UNSATISFIABLE,
+            "conda",
+            package=next(iter(blamed), "python"),
+            required_by=list(blamed),
+            required=list(blamed.values()) or f"python {self._spec.target.python}",
+            cuda=release.version if release else "",
+            tree=shown[:_EXPLANATION_LINES],
+        )

@@ -1,1 +1,1 @@
-"""Words for what the search found: refusals, their fixes, and what is held back."""
+"""This package explains a search: why it refused, what would mend that, and what it held back."""

@@ -1,140 +1,135 @@
-"""Saying why the PyPI solver found no solution."""
+"""This module says why the wheels have no solution."""
 
 import re
 from collections.abc import Sequence
 
-from packaging.version import Version
+from msgspec.structs import replace
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import wheel_platforms
 from cudalock.indexes.pypi.versions import ProjectRelease, file_version
-from cudalock.model import numbers
+from cudalock.lockfile import THE_SPEC
+from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.explanations import other_index
-from cudalock.resolve.pip.candidate_filter import Screen
-from cudalock.resolve.pip.provider import WheelSource
-from cudalock.resolve.pip.solver import MAX_ROUNDS, Need, combined
+from cudalock.resolve.pip.finder import PackageFinder
+from cudalock.resolve.pip.provider import WheelProvider
+from cudalock.resolve.solver.model import Conflict, Requirement, combined
 from cudalock.rules.builds import OTHER_CUDA
 
 _MOST_CONFLICTS = 2
 _MOST_SIDES = 4
+_VERSIONS_SHOWN = 4
 
 
-def describe_need(need: Need) -> str:
-    who = f"{need.by} {need.by_version}".strip() or "the spec"
-    return f"{who} needs {need}" + (f" ({need.reason})" if need.reason else "")
+def described(requirement: Requirement) -> str:
+    who = f"{requirement.by} {requirement.by_version}".strip() or THE_SPEC
+    return phrase("needs", who=who, requirement=requirement, reason=requirement.reason)
 
 
-def explain(source: WheelSource, needs: Sequence[Need]) -> list[Finding]:
-    if not needs:
-        message = f"gave up after {MAX_ROUNDS} steps of the solver"
-        return [Finding(Code.SEARCH_BUDGET, "error", message, "Give the packages lower bounds.")]
-    # The solver tried the newest releases first, and they are the ones worth naming.
-    sides: dict[str, dict[str, Need]] = {}
-    for need in needs:
-        sides.setdefault(need.name, {}).setdefault(need.by, need)
-    groups = [list(by_parent.values()) for by_parent in sides.values()]
-    findings = [_conflict(source, group) for group in groups[:_MOST_CONFLICTS]]
-    context, release = source.screen.context, source.screen.release
-    if findings[0].code in (Code.CPU_BUILD, Code.CUDA_BUILD, *OTHER_CUDA) and context.spec.cuda:
-        wanted = combined(groups[0])
-        findings += other_index.only_build(context, groups[0][0].name, wanted, [release])
+def explain(provider: WheelProvider, conflict: Conflict) -> list[Finding]:
+    """Name the requirements of the newest releases, which the solver tried first."""
+    by_name: dict[str, list[Requirement]] = {}
+    for requirement in conflict.requirements:
+        by_name.setdefault(requirement.name, []).append(requirement)
+    groups = list(by_name.values())
+    # The other names only narrowed the choice that led to a clash.
+    clashing = [group for group in groups if _is_a_clash(provider, group)] or groups
+    findings = [_conflict(provider, group) for group in clashing[:_MOST_CONFLICTS]]
+    entries = tuple(dict.fromkeys(root.name for root in conflict.roots))
+    named = {name for group in clashing[:_MOST_CONFLICTS] for r in group for name in (r.name, r.by)}
+    if unnamed := [str(root) for root in conflict.roots if root.name not in named]:
+        message = phrase("through-entries", finding=findings[-1], entries=unnamed)
+        findings[-1] = replace(findings[-1], message=message)
+    findings = [
+        replace(f, required_by=tuple(dict.fromkeys(f.required_by + entries))) for f in findings
+    ]
+    if (
+        findings[0].code in (Code.CPU_BUILD, Code.CUDA_BUILD, *OTHER_CUDA)
+        and provider.context.spec.cuda
+    ):
+        name, wanted = clashing[0][0].name, combined(clashing[0])
+        findings += other_index.only_build(provider.context, name, wanted, [provider.release])
     return findings
 
 
-def _conflict(source: WheelSource, needs: list[Need]) -> Finding:
-    name = needs[0].name
-    telling = [need for need in needs if need.by != name and need.specifier] or needs[:1]
-    asked = "; ".join(map(describe_need, telling[:_MOST_SIDES]))
-    blamed = next((need.by for need in reversed(telling) if need.by), name)
-    if source.prefix and (installed := source.prefix.distributions.get(name)):
-        message = f"{asked}; conda can give only {name} {installed.version}"
-        return Finding(Code.UNSATISFIABLE, "error", message, package=blamed)
-    cause = None if combined(needs).is_unsatisfiable() else why_not(source, name, needs)
-    if cause is None:
-        is_library = source.screen.context.catalog.wheel_component(name) is not None
-        code = (
-            Code.MISSING_LIBRARY
-            if is_library and any(n.reason for n in needs)
-            else Code.UNSATISFIABLE
+def _is_a_clash(provider: WheelProvider, requirements: list[Requirement]) -> bool:
+    return next(provider.candidates(requirements[0].name, requirements), None) is None
+
+
+def _conflict(provider: WheelProvider, requirements: list[Requirement]) -> Finding:
+    name = requirements[0].name
+    telling = [r for r in requirements if r.by != name and r.specifier] or requirements[:1]
+    about = {
+        "package": next((each.by for each in reversed(telling) if each.by), name),
+        "required": f"{name}{combined(telling)}",
+        "required_by": [each.by or name for each in telling],
+        "component": provider.context.catalog.wheel_component(name),
+        "asked": [described(each) for each in telling[:_MOST_SIDES]],
+    }
+    if provider.prefix and (installed := provider.prefix.distributions.get(name)):
+        return error(
+            Code.UNSATISFIABLE, "conda-has-only", name=name, found=installed.version, **about
         )
-        return Finding(code, "error", f"{asked}; no version suits all", package=blamed)
-    return Finding(cause.code, "error", f"{asked}; {cause.message}", cause.fix, blamed)
+    is_empty = combined(requirements).is_unsatisfiable()
+    if cause := None if is_empty else _why_not(provider, requirements):
+        finding = error(Code.UNSATISFIABLE, "because", cause=cause, fix=cause.fix, **about)
+        return replace(finding, code=cause.code, component=cause.component, found=cause.found)
+    is_undeclared = about["component"] and any(each.reason for each in requirements)
+    return error(
+        Code.MISSING_LIBRARY if is_undeclared else Code.UNSATISFIABLE, "no-version", **about
+    )
 
 
-def why_not(source: WheelSource, name: str, needs: Sequence[Need]) -> Finding | None:
-    """Why no version of the package can meet the needs; None if one can."""
-    screen = source.screen
-    if objection := screen.name_objection(name):
-        return objection
-    offers = list(screen.matching(name, needs))
-    if not offers:
-        return absence(screen, name, needs)
-    extras = {extra for need in needs for extra in need.extras}
-    objections = []
-    for offer in offers:
-        if (objection := source.objection(name, offer, extras, needs)) is None:
+def _why_not(provider: WheelProvider, requirements: Sequence[Requirement]) -> Finding | None:
+    """Say why no version of the package can meet the requirements, or return None if one can."""
+    name = requirements[0].name
+    if rejection := provider.filter.name_rejection(name):
+        return rejection
+    rejections = []
+    for release in provider.filter.matching(name, requirements):
+        if (rejection := provider.rejection(name, release, requirements)) is None:
             return None
-        objections.append(objection)
-    return min(objections, key=lambda finding: finding.code in OTHER_CUDA)
+        rejections.append(rejection)
+    if not rejections:
+        return absence(provider.finder, provider.release, requirements)
+    return min(rejections, key=lambda finding: finding.code in OTHER_CUDA)
 
 
-def absence(screen: Screen, name: str, needs: Sequence[Need]) -> Finding:
-    """Why the index has no file at all for the needs."""
-    offers = [offer for offer in screen.shelf.offers(name, screen.release) if offer.files]
-    wanted = combined(needs)
-    matching = list(wanted.filter(offers, key=lambda offer: offer.version))
-    if matching:
-        return uninstallable(screen, name, matching[0])
-    component = screen.context.catalog.wheel_component(name)
-    later = [
-        v for file in screen.shelf.files(name) if (v := file_version(name, file)) and v in wanted
-    ]
-    fix = ""
-    if later:
-        message, fix = f"{name} {min(later)} came out after exclude-newer", "Move that date on."
-    elif offers:
-        final = [offer.version for offer in offers if not offer.version.is_prerelease]
-        message = f"the index has {name} {_sample(final or [offers[0].version])}"
-    elif component:
-        message = f"there is no {component.title} wheel for that CUDA"
-        fix = "Add cudatoolkit and cudnn to conda-packages, or use CUDA 11.7 or later."
-    else:
-        message, fix = f"the index has no project named {name}", "Check the spelling."
-    return Finding(Code.UNSATISFIABLE, "error", message, fix, name)
+def absence(
+    finder: PackageFinder, toolkit: ToolkitRelease | None, requirements: Sequence[Requirement]
+) -> Finding:
+    """Say why the index has no file at all for the requirements."""
+    name, wanted = requirements[0].name, combined(requirements)
+    releases = [release for release in finder.releases(name, toolkit) if release.files]
+    if matching := list(wanted.filter(releases, key=lambda release: release.version)):
+        return uninstallable(finder, name, matching[0])
+    versions = filter(None, (file_version(name, file) for file in finder.files(name)))
+    if later := [version for version in versions if version in wanted]:
+        return error(Code.UNSATISFIABLE, "too-new", package=name, found=min(later))
+    if releases:
+        final = [each.version for each in releases if not each.version.is_prerelease]
+        shown, oldest = final[:_VERSIONS_SHOWN], final[_VERSIONS_SHOWN:][-1:]
+        found = shown or releases[0].version
+        return error(Code.UNSATISFIABLE, "other-versions", package=name, found=found, oldest=oldest)
+    if component := finder.catalog.wheel_component(name):
+        return error(Code.UNSATISFIABLE, "no-library-wheel", package=name, component=component)
+    return error(Code.UNSATISFIABLE, "no-project", package=name)
 
 
-def _sample(newest_first: list[Version]) -> str:
-    shown = ", ".join(map(str, newest_first[:4]))
-    return f"{shown} and older ones down to {newest_first[-1]}" if newest_first[4:] else shown
-
-
-def uninstallable(screen: Screen, name: str, offer: ProjectRelease) -> Finding:
-    """Why the target can install none of this version's wheels."""
-    interpreter = screen.shelf.interpreter
-    target, who = interpreter.target, f"{name} {offer.version}"
-    here = [f for f in offer.files if f.is_wheel and target.platform in wheel_platforms(f.name)]
-    limits = {file.requires_python for file in offer.files}
-    glibcs = [
-        min(map(int, found))
-        for file in here
-        if (found := re.findall(r"manylinux_2_(\d+)", file.name))
-        and interpreter.wheel_rank(f"{file.name.rpartition('-')[0]}-{_any_glibc(file.name)}")
-        is not None
-    ]
-    if offer.file and offer.file.yanked:
-        message = f"{who} was yanked; only an exact pin takes it"
-    elif not any(map(interpreter.accepts, limits)):
-        message = f"{who} needs Python {min(limits)}"
-    elif not here:
-        message = f"{who} has no wheel for {target.platform}"
-    elif glibcs and min(glibcs) > numbers(target.glibc)[1]:
-        message = f"{who} needs glibc 2.{min(glibcs)}, and the machine has {target.glibc}"
-    else:
-        minors = sorted({int(m) for file in here for m in re.findall(r"-cp3(\d+)-", file.name)[:1]})
-        has = f"; it has them for {', '.join(f'3.{minor}' for minor in minors)}" if minors else ""
-        message = f"{who} has no wheel for Python {target.python}{has}"
-    return Finding(Code.NO_WHEEL, "error", message, package=name)
-
-
-def _any_glibc(file_name: str) -> str:
-    return "linux_aarch64.whl" if "aarch64" in file_name else "linux_x86_64.whl"
+def uninstallable(finder: PackageFinder, name: str, release: ProjectRelease) -> Finding:
+    """Say why the target can install none of this version's wheels."""
+    target, about = finder.target, {"package": name, "version": release.version}
+    here = [f for f in release.files if f.is_wheel and target.platform in wheel_platforms(f.name)]
+    limits = {file.requires_python for file in release.files}
+    if release.file and release.file.yanked:
+        return error(Code.NO_WHEEL, "yanked", **about)
+    if not any(map(finder.interpreter.accepts, limits)):
+        return error(Code.NO_WHEEL, "requires-python", required=min(limits), **about)
+    if not here:
+        return error(Code.NO_WHEEL, "platform", required=target.platform, **about)
+    if glibc := finder.newer_glibc(release):
+        values = {"component": "glibc", "required": glibc, "found": target.glibc}
+        return error(Code.NO_WHEEL, "glibc", **values, **about)
+    minors = sorted({int(m) for file in here for m in re.findall(r"-cp3(\d+)-", file.name)[:1]})
+    pythons = [f"3.{minor}" for minor in minors]
+    return error(Code.NO_WHEEL, "python", required=target.python, found=pythons, **about)

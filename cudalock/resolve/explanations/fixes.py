@@ -1,110 +1,149 @@
-"""Changes to a refused spec. Only those that cudalock has resolved are offered."""
+"""This module looks for changes that mend a refused spec, and offers only those that resolve."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from cudalock.errors import CudalockError
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import parse_requirement
-from cudalock.model import CPU, numbers
+from cudalock.manifests import demands
+from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.context import Budget, Context, Preferences
+from cudalock.resolve.context import Context, Preferences
 from cudalock.resolve.explanations.refusal import distance
-from cudalock.resolve.search import Search, framework_versions
+from cudalock.resolve.search import Search
+from cudalock.resolve.solved import SpecChange
 from cudalock.rules import machine
-from cudalock.spec import Spec
+from cudalock.spec.model import Spec
+
+logger = logging.getLogger(__name__)
 
 MOST_FIXES = 3
-_MOST_TRIES = 10
-_SECONDS_FOR_ALL = 45.0
-_SECONDS_FOR_ONE = 20.0
-# The floors that wheels are built for.
-_GLIBCS = ("2.28", "2.34", "2.39")
-_UPGRADE_DRIVER = "upgrade the driver to {driver}"
-
-Change = tuple[str, Spec]
+_MOST_TRIALS = 12
+_STEPS_OF_A_TRIAL = 6000
 
 
 def with_fixes(search: Search, findings: Sequence[Finding]) -> list[Finding]:
-    """The findings, the checked changes being the fix of each that has none of its own."""
+    """Make the checked changes the fix of each finding that has none of its own."""
     checked = list(_checked(search, findings))
     if not checked:
         return list(findings)
-    text = "cudalock has resolved each of these changes:" + "".join(f"\n- {c}" for c in checked)
+    text = phrase("checked-changes", changes=[_described(*pair, findings) for pair in checked])
+    findings = [*findings, *_driver_limit(search.context.spec, checked, findings)]
     if all(finding.fix for finding in findings):
         return [*findings[:-1], replace(findings[-1], fix=f"{findings[-1].fix}\n{text}")]
     return [finding if finding.fix else replace(finding, fix=text) for finding in findings]
 
 
-def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[str]:
+def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[tuple[SpecChange, Attempt]]:
     context = search.context
-    budget = Budget(min(_SECONDS_FOR_ALL, context.budget.left))
     outcomes: list[object] = []
-    for _, (words, spec) in zip(range(_MOST_TRIES), _changes(search, findings), strict=False):
-        if len(outcomes) == MOST_FIXES or budget.left <= 0:
+    for change in islice(_changes(search, findings), _MOST_TRIALS):
+        if len(outcomes) == MOST_FIXES:
             return
-        context.progress(f"Checking a fix: {words}")
-        own_budget = Budget(min(_SECONDS_FOR_ONE, budget.left))
+        logger.debug("checking a fix: %s", change.words)
+        context.progress("Checking changes to the spec")
+        budget = context.budget.for_trial(_STEPS_OF_A_TRIAL)
         trial = dataclasses.replace(
-            context, spec=spec, budget=own_budget, preferences=Preferences()
+            context, spec=change.spec, budget=budget, preferences=Preferences()
         )
         # A fix that cannot be checked is not offered, and the refusal stands either way.
         with suppress(CudalockError):
-            attempt = Search(trial).run()
-            if (
-                attempt
-                and (outcome := (replace(spec.target, driver=None), attempt.inventory.packages))
-                not in outcomes
-            ):
-                outcomes.append(outcome)
-                yield _described(words, attempt, findings)
+            if attempt := Search(trial).run(may_escape=False):
+                target = replace(change.spec.target, driver=None)
+                if (outcome := (target, attempt.solved.inventory.packages)) not in outcomes:
+                    outcomes.append(outcome)
+                    yield change, attempt
 
 
-def _described(words: str, attempt: Attempt, findings: Sequence[Finding]) -> str:
-    context, inventory = attempt.source.screen.context, attempt.inventory
-    versions = zip(context.spec.framework, framework_versions(context, attempt), strict=True)
-    gives = [f"{entry.name} {version}" for entry, version in versions]
-    shown = {finding.package for finding in findings} - {e.name for e in context.spec.framework}
-    listed = {parse_requirement(text).name for text in context.spec.packages}
-    gives += [f"{p.name} {p.version}" for p in inventory.packages if p.name in shown & listed]
+def _oldest_driver(attempt: Attempt) -> str:
+    inventory = attempt.solved.inventory
+    return machine.support(inventory, inventory.release).oldest_driver if inventory.release else ""
+
+
+def _driver_limit(
+    spec: Spec, checked: list[tuple[SpecChange, Attempt]], findings: Sequence[Finding]
+) -> list[Finding]:
+    """Name the driver if a newer one is all that it takes, and no finding says so yet."""
+    with_newer = [a for change, a in checked if change.spec.target.driver != spec.target.driver]
+    if not with_newer or any(finding.code == Code.DRIVER_TOO_OLD for finding in findings):
+        return []
+    values = {"required": _oldest_driver(with_newer[0]), "found": spec.target.driver}
+    return [error(Code.DRIVER_TOO_OLD, "is-the-limit", component="driver", **values)]
+
+
+def _described(change: SpecChange, attempt: Attempt, findings: Sequence[Finding]) -> str:
+    inventory = attempt.solved.inventory
+    gives = [f"{name} {version}" for name, version in attempt.frameworks.items()]
+    listed = {parse_requirement(text).name for text in change.spec.packages}
+    shown = ({finding.package for finding in findings} & listed) - attempt.frameworks.keys()
+    gives += [f"{p.name} {p.version}" for p in inventory.packages if p.name in shown]
     if inventory.release and inventory.uses_cuda:
         gives.append(f"CUDA {inventory.release.version}")
-        if words == _UPGRADE_DRIVER:
-            words = words.format(driver=machine.support(inventory, inventory.release).oldest_driver)
-    return f"{words} (gives {', '.join(gives)})" if gives else words
+    words = change.words or phrase("upgrade-driver", driver=_oldest_driver(attempt))
+    return phrase("gives", change=words, versions=gives)
 
 
-def _changes(search: Search, findings: Sequence[Finding]) -> Iterator[Change]:
-    """Nearest first, the kinds taking turns so that no one kind uses up the tries."""
+def _changes(search: Search, findings: Sequence[Finding]) -> Iterator[SpecChange]:
+    """Yield the smallest first. Then the kinds take turns, so that none uses up the trials."""
+    context, spec = search.context, search.context.spec
     codes = {finding.code for finding in findings}
+    blamed = {name for finding in findings for name in (finding.package, *finding.required_by)}
+    blamed |= {row.name for row in map(context.catalog.framework_of, blamed) if row}
     kinds = [
-        _conda_changes(search, codes),
-        _package_changes(search.context.spec, findings),
+        search.backend.changes(blamed, codes),
+        _package_changes(spec, blamed),
         _cuda_changes(search),
-        _framework_changes(search.context.spec, findings),
-        _machine_changes(search.context, codes),
+        _framework_changes(spec, blamed),
+        _driver_changes(context),
     ]
-    return filter(None, chain.from_iterable(zip_longest(*kinds)))
+    yield from _nearest_releases(search, blamed)
+    if codes & {Code.NO_WHEEL, Code.NO_BUILD}:
+        targets = _target_changes(spec, findings)
+        yield from islice(targets, 1)
+        kinds.append(targets)
+    yield from filter(None, chain.from_iterable(zip_longest(*kinds)))
 
 
-def _cuda_changes(search: Search) -> Iterator[Change]:
+def _nearest_releases(search: Search, blamed: Collection[str]) -> Iterator[SpecChange]:
+    """Offer a post-release, or else a patch release, in place of a framework's exact pin."""
+    spec = search.context.spec
+    for entry in spec.framework:
+        if entry.name not in blamed or not (
+            pin := demands.exact_pin(SpecifierSet(entry.specifier))
+        ):
+            continue
+        patches = replace(entry, specifier=f"=={series_of(pin)}.*")
+        found = {
+            v for release in search.runnable for v in search.backend.versions(patches, release)
+        }
+        for version in sorted(v for v in found if v > Version(pin))[:1]:
+            nearest = replace(entry, specifier=f"=={version}")
+            entries = tuple(nearest if each == entry else each for each in spec.framework)
+            words = phrase("change-entry", key="framework", entry=nearest)
+            yield SpecChange(words, replace(spec, framework=entries))
+
+
+def _cuda_changes(search: Search) -> Iterator[SpecChange]:
     spec, releases = search.context.spec, search.context.catalog.releases
     wanted = spec.cuda
     if wanted is None or wanted == CPU:
         return
     if spec.framework:
-        open_series = {r.series for r in releases if search.ceilings(r) is not None} - {wanted}
+        open_series = {r.series for r in releases if search.newest_of_all(r) is not None} - {wanted}
         for series in sorted(open_series, key=lambda series: distance(series, wanted))[:2]:
-            yield f'cuda = "{series}"', replace(spec, cuda=series)
-    yield "remove `cuda`", replace(spec, cuda=None)
+            yield SpecChange(phrase("set", key="cuda", value=series), replace(spec, cuda=series))
+    yield SpecChange(phrase("remove-cuda"), replace(spec, cuda=None))
 
 
-def _framework_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[Change]:
-    blamed = {finding.package for finding in findings}
+def _framework_changes(spec: Spec, blamed: Collection[str]) -> Iterator[SpecChange]:
     pinned = [entry for entry in reversed(spec.framework) if entry.specifier or entry.major]
 
     def unpinned(names: set[str]) -> Spec:
@@ -114,66 +153,44 @@ def _framework_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[Chan
         return replace(spec, framework=tuple(entries))
 
     for entry in sorted(pinned, key=lambda entry: entry.name not in blamed):
-        yield f'in `framework`, just "{entry.name}"', unpinned({entry.name})
+        yield SpecChange(phrase("unpin", key="framework", entry=entry.name), unpinned({entry.name}))
     if len(pinned) > 1:
-        yield "in `framework`, no versions", unpinned({entry.name for entry in pinned})
+        yield SpecChange(phrase("unpin-frameworks"), unpinned({entry.name for entry in pinned}))
     for entry in reversed(spec.framework[1:]):
         rest = tuple(other for other in spec.framework if other != entry)
-        yield (
-            f"remove {entry.name}, which can have an environment of its own",
-            replace(spec, framework=rest),
-        )
+        yield SpecChange(phrase("remove-framework", name=entry.name), replace(spec, framework=rest))
 
 
-def _package_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[Change]:
-    words = {word.strip(",;:") for finding in findings for word in finding.message.split()}
-    words |= {finding.package for finding in findings}
+def _package_changes(spec: Spec, blamed: Collection[str]) -> Iterator[SpecChange]:
     for text in spec.packages:
         requirement = parse_requirement(text)
-        name, rest = requirement.name, tuple(other for other in spec.packages if other != text)
-        if not {name, text} & words:
-            continue
-        if requirement.specifier:
+        if requirement.name in blamed and requirement.specifier:
             bare = text.replace(str(requirement.specifier), "", 1)
-            yield f'in `packages`, just "{bare}"', replace(spec, packages=(*rest, bare))
-        if spec.source == "conda" and not requirement.url:
-            moved = replace(spec, packages=rest, conda_packages=(*spec.conda_packages, name))
-            yield f"move {name} to `conda-packages`", moved
+            packages = tuple(bare if other == text else other for other in spec.packages)
+            words = phrase("unpin", key="packages", entry=bare)
+            yield SpecChange(words, replace(spec, packages=packages))
 
 
-def _conda_changes(search: Search, codes: set[Code]) -> Iterator[Change]:
-    context, spec = search.context, search.context.spec
-    naming = context.catalog.naming
-    toolkits = (*naming.conda_release_packages, *naming.conda_series_packages)
-    by_text = dict(zip(spec.conda_packages, context.conda_names, strict=True))
-    cuda = {
-        t: n for t, n in by_text.items() if n in toolkits or context.catalog.conda_components(n)
-    }
-    rest = tuple(text for text in by_text if text not in cuda)
-    if cuda and (rest or spec.framework or spec.packages):
-        words = f"remove {', '.join(cuda.values())} from `conda-packages`"
-        yield words, replace(spec, conda_packages=rest)
-    if any(text != name for text, name in cuda.items()):
-        words = f"in `conda-packages`, no version on {', '.join(cuda.values())}"
-        yield words, replace(spec, conda_packages=(*rest, *cuda.values()))
-    if spec.framework and spec.source == "conda":
-        yield 'source = "pip"', replace(spec, source="pip")
-    elif (spec.framework and spec.uses_conda) or Code.COMPILER_MISMATCH in codes:
-        yield 'source = "conda"', replace(spec, source="conda")
-
-
-def _machine_changes(context: Context, codes: set[Code]) -> Iterator[Change]:
+def _driver_changes(context: Context) -> Iterator[SpecChange]:
+    """These have no words yet, since only the trial tells which driver it takes."""
     spec, target = context.spec, context.spec.target
-    if Code.DRIVER_TOO_OLD in codes:
-        rows = context.catalog.hardware.floors
-        floors = [row.linux if target.is_linux else row.windows for row in rows]
-        for driver in (*(f for f in floors if numbers(f) > numbers(target.driver or "")), None):
-            yield _UPGRADE_DRIVER, replace(spec, target=replace(target, driver=driver))
-    if not codes & {Code.NO_WHEEL, Code.NO_BUILD}:
-        return
-    for glibc in [g for g in _GLIBCS if target.is_linux and numbers(g) > numbers(target.glibc)][:1]:
-        words = f'machine.glibc = "{glibc}", if the machine has it'
-        yield words, replace(spec, target=replace(target, glibc=glibc))
-    minor = numbers(target.python)[1]
-    for python in (f"3.{minor + step}" for step in (-1, 1, -2, 2, -3, -4) if minor + step >= 6):
-        yield f'python = "{python}"', replace(spec, target=replace(target, python=python))
+    if target.driver:
+        floors = [
+            r.linux if target.is_linux else r.windows for r in context.catalog.hardware.floors
+        ]
+        for driver in (*(f for f in floors if numbers(f) > numbers(target.driver)), None):
+            yield SpecChange("", replace(spec, target=replace(target, driver=driver)))
+
+
+def _target_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[SpecChange]:
+    target, minor = spec.target, numbers(spec.target.python)[1]
+    glibcs = [finding.required for finding in findings if finding.component == "glibc"]
+    for glibc in glibcs[:1]:
+        changed = replace(spec, target=replace(target, glibc=glibc))
+        yield SpecChange(phrase("set-glibc", glibc=glibc), changed)
+    pythons = [f"3.{minor + step}" for step in (-1, 1, -2, 2, -3, -4) if minor + step >= 6]
+    # A refusal for want of a wheel lists the Pythons that have one.
+    with_wheels = {python for finding in findings for python in finding.found.split(", ")}
+    for python in sorted(pythons, key=lambda python: python not in with_wheels):
+        changed = replace(spec, target=replace(target, python=python))
+        yield SpecChange(phrase("set", key="python", value=python), changed)

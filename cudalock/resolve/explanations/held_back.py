@@ -1,221 +1,222 @@
-"""Notes on packages that are older than their newest release, and on what holds them."""
+"""This module notes which packages are older than their newest release, and what holds them."""
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import takewhile
 
-from msgspec.structs import replace
 from packaging.version import Version
 
-from cudalock.errors import NetworkError, Unsatisfiable
-from cudalock.findings import Code, Finding
+from cudalock.errors import NetworkError
+from cudalock.findings import Code, Finding, note, phrase
+from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.versions import ProjectRelease
+from cudalock.manifests.catalog import TOOLKIT_WHEEL
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import series_of
 from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.attempt import attempt as try_release
-from cudalock.resolve.context import Budget, OutOfTime
 from cudalock.resolve.explanations import conflicts, other_index
-from cudalock.resolve.pip.solver import Choice, Need, combined
-from cudalock.resolve.search import Search, framework_versions
+from cudalock.resolve.pip.candidate_filter import CandidateFilter
+from cudalock.resolve.search import Search
+from cudalock.resolve.solved import Solved
+from cudalock.resolve.solver.model import Candidate, combined
 from cudalock.rules.builds import OTHER_CUDA
-
-_SECONDS_TO_TRY = 5.0
+from cudalock.spec.model import Listed
 
 
 def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
-    context, spec = search.context, search.context.spec
-    for choice in attempt.wheels:
+    """A pin that an earlier lock had is only kept, whatever else may hold it, and gets no note."""
+    context, solved = search.context, attempt.solved
+    for candidate in solved.wheels:
         try:
-            yield from _Wheel(search, attempt, choice).note()
+            if not solved.provider.is_locked(candidate):
+                yield from _Wheel(search, solved, candidate).note()
         except NetworkError:
             # The lock needs nothing about releases that it does not use.
-            message = (
-                f"could not read the newer releases of {choice.name} to say what holds it back"
-            )
-            yield Finding(Code.UNCHECKED, "note", message, package=choice.name)
-    for entry, version in zip(spec.framework, framework_versions(context, attempt), strict=True):
-        if spec.source == "conda":
-            yield from _conda_note(search, attempt, entry.name, version)
-        else:
-            others = [
-                e for e in spec.framework if e.name not in context.catalog.pytorch_index.packages
-            ]
-            # What ruled a release out would rule out another index's build for it too.
-            failed = {series_of(version) for version in search.failures}
-            locked = attempt.inventory.release
-            failed |= {s.partition(".")[0] for s in failed} - {str(locked.major if locked else "")}
-            untried = [r for r in search.scope() if r and not {r.series, str(r.major)} & failed]
-            shared = [r for r in untried if all(search.ceiling(e, r) for e in others)]
-            # A companion's pin moves with its framework; another package's does not.
-            needs = attempt.solution.needs.get(entry.name, ())
-            specifier = combined(n for n in needs if not context.catalog.framework_of(n.by))
-            yield from other_index.newer_build(context, entry.name, specifier, version, [*shared])
+            yield note(Code.UNCHECKED, "newer-releases", package=candidate.name)
+    for entry in context.spec.framework:
+        version, name = (
+            attempt.frameworks[entry.name],
+            search.backend.package_name(entry, solved.release),
+        )
+        kept = context.preferences.version(search.backend.ecosystem, name)
+        if kept.partition("+")[0] == str(version):
+            continue
+        if any(candidate.name == name for candidate in solved.wheels):
+            yield from _variant_note(search, solved, entry, version)
+        elif solved.release:
+            yield from _conda_note(search, solved.release, entry, version)
 
 
-def _held(name: str, version: Version, causes: list[str]) -> Finding:
+def _variant_note(
+    search: Search, solved: Solved, entry: Listed, locked: Version
+) -> Iterator[Finding]:
+    context = search.context
+    others = [
+        e for e in context.spec.framework if e.name not in context.catalog.pytorch_index.packages
+    ]
+    # What ruled a release out would rule out another index's build for it too.
+    failed = {series_of(version) for version in search.failures}
+    failed |= {s.partition(".")[0] for s in failed} - {str(solved.release and solved.release.major)}
+    untried = [r for r in search.scope if r and not {r.series, str(r.major)} & failed]
+    shared: list[ToolkitRelease | None] = [
+        r for r in untried if all(search.newest(e, r) for e in others)
+    ]
+    # A companion's pin moves with its framework; another package's does not.
+    requirements = solved.solution.requirements.get(entry.name, ())
+    specifier = combined(r for r in requirements if not context.catalog.framework_of(r.by))
+    # That index is no help with a version that the default one has for this machine.
+    newest = max(search.series(entry, search.runnable).values(), default=locked)
+    yield from other_index.newer_build(context, entry.name, specifier, newest, shared)
+
+
+def _held(name: str, version: Version, causes: list[str], fix: str = "") -> Finding:
     # One pin can be both why another CUDA failed and the limit here.
-    fresh = (cause for at, cause in enumerate(causes) if cause not in "; ".join(causes[:at]))
-    return Finding(Code.HELD_BACK, "note", f"{name} is {version}: {'; '.join(fresh)}", package=name)
-
-
-def _headline(findings: Sequence[Finding]) -> str:
-    return findings[0].message.splitlines()[0].rstrip(":")
+    fresh = [cause for at, cause in enumerate(causes) if cause not in "; ".join(causes[:at])]
+    return note(Code.HELD_BACK, "causes", package=name, found=version, causes=fresh, fix=fix)
 
 
 def _why_unused(search: Search, release: ToolkitRelease) -> str:
     spec = search.context.spec
-    if release not in search.scope():
-        return f'the spec has cuda = "{spec.cuda}"' if spec.cuda else "conda-packages rule that out"
+    if release not in search.scope:
+        return phrase("ruled-out-by-conda-packages")
     for entry in spec.framework:
-        if search.ceiling(entry, release) is None:
-            return f"{entry} has no build that fits there"
+        if search.newest(entry, release) is None:
+            return phrase("no-build-there", entry=entry)
     if failure := search.failures.get(release.version):
-        return f"there, {_headline(failure)}"
+        return phrase("failed-there", cause=failure.findings[0].message.splitlines()[0].rstrip(":"))
     if search.context.preferences.release:
-        return "the earlier lock's CUDA is kept until --upgrade"
-    return "an earlier entry of `framework` would be older there" if spec.framework else ""
+        return phrase("cuda-is-kept")
+    return phrase("earlier-entry-is-older") if spec.framework else ""
 
 
-def _conda_note(search: Search, attempt: Attempt, name: str, locked: Version) -> Iterator[Finding]:
-    from cudalock.resolve.conda.candidate_filter import CondaScreen
-
-    context = search.context
-    entry = context.listed(name)
-    assert entry is not None
-    for release in sorted(
-        context.catalog.releases if attempt.inventory.release else (),
-        key=lambda release: search.ceiling(entry, release) or locked,
-        reverse=True,
-    )[:1]:
-        if (newest := search.ceiling(entry, release)) and newest > locked:
-            if newest == search.ceiling(entry, attempt.inventory.release):
-                is_kept = context.catalog.frameworks[name].conda in context.preferences.conda
-                cause = "waits for --upgrade" if is_kept else "does not solve with the rest"
-            else:
-                cause = f"fits CUDA {release.series}; {_why_unused(search, release)}"
-            yield _held(name, locked, [f"{newest} {cause}"])
+def _conda_note(
+    search: Search, toolkit: ToolkitRelease, entry: Listed, locked: Version
+) -> Iterator[Finding]:
+    releases = search.context.catalog.releases_within(search.context.spec.cuda or "")
+    release = max(releases, key=lambda each: search.newest(entry, each) or locked)
+    if (newest := search.newest(entry, release)) and newest > locked:
+        if newest == search.newest(entry, toolkit):
+            yield _held(entry.name, locked, [phrase("does-not-solve", version=newest)])
+        else:
+            why = _why_unused(search, release)
+            cause = phrase("fits-other-cuda", version=newest, series=release.series, why=why)
+            yield _held(entry.name, locked, [cause], _from_conda(search))
+        return
+    for version, finding in search.backend.rejections(entry, [toolkit]):
+        if version and version > locked and finding.code not in OTHER_CUDA:
+            yield _held(entry.name, locked, [finding.message])
             return
-    objections = CondaScreen(context, attempt.inventory.release).objections_to(entry)
-    newer = [
-        (v, finding) for v, finding in objections if v > locked and finding.code not in OTHER_CUDA
+
+
+def _from_conda(search: Search) -> str:
+    """Offer conda's package in place of a wheel that brings a second copy of a library."""
+    context = search.context
+    listed = {parse_requirement(text).name for text in context.spec.packages}
+    names = [
+        name
+        for failure in search.failures.values()
+        for finding in failure.findings
+        if finding.code == Code.DUPLICATE_LIBRARY
+        for name in finding.required_by
+        if name in listed and context.channels.records(name)
     ]
-    if newer:
-        yield _held(name, locked, [max(newer, key=lambda pair: pair[0])[1].message])
+    return phrase("take-from-conda", name=names[0]) if names else ""
 
 
 class _Wheel:
-    def __init__(self, search: Search, attempt: Attempt, choice: Choice) -> None:
-        self._search, self._choice, self._name = search, choice, choice.name
-        self._attempt = attempt
-        self._source, self._solution = attempt.source, attempt.solution
-        self._catalog, self._screen = search.context.catalog, attempt.source.screen
-        self._needs = attempt.solution.needs[choice.name]
-        self._extras = frozenset(extra for need in self._needs for extra in need.extras)
-        self._is_listed = any(not need.by for need in self._needs)
+    def __init__(self, search: Search, solved: Solved, candidate: Candidate) -> None:
+        self._search, self._solved, self._candidate = search, solved, candidate
+        self._name, self._provider = candidate.name, solved.provider
+        self._context, self._catalog = search.context, search.context.catalog
+        self._filter, self._finder = solved.provider.filter, solved.finder
+        self._requirements = solved.solution.requirements[candidate.name]
+        self._extras = solved.extras(candidate.name)
+        self._is_listed = any(not each.by for each in self._requirements)
 
     def note(self) -> Iterator[Finding]:
-        name, version = self._name, self._choice.version
-        component = self._catalog.wheel_component(name)
-        # A release's components are old on purpose.
-        if self._choice.url or (component and component.kind != "independent"):
+        name, version = self._name, self._candidate.version
+        if self._candidate.url or not self._is_worth_a_note():
             return
         # Ordinary pins on a dependency are every resolver's business, and not worth a note.
-        binding = [n for n in self._needs if not n.by or not (self._is_listed or n.is_bound)]
-        allowed = combined(binding)
-        offers = self._screen.shelf.offers(name, self._screen.release)
+        allowed = combined(
+            each
+            for each in self._requirements
+            if not each.by or not (self._is_listed or each.is_constraint)
+        )
+        releases = self._finder.releases(name, self._solved.release)
         newer = [
-            offer
-            for offer in takewhile(lambda offer: offer.version > version, offers)
-            if Version(offer.version.public) > Version(version.public)
-            if not offer.version.is_prerelease and offer.version in allowed
-            if not all(file.yanked for file in offer.files)
+            each
+            for each in takewhile(lambda each: each.version > version, releases)
+            if not each.version.is_prerelease and each.version in allowed
+            if Version(each.version.public) > Version(version.public)
+            if not all(file.yanked for file in each.files)
         ]
-        if not newer or not self._is_worth_a_note():
+        if not newer:
             return
         # The newest release and the next one up can be held by different things.
-        found = [self._cause(offer) for offer in (newer[0], newer[-1])]
+        found = [self._cause(each) for each in (newer[0], newer[-1])]
         causes = {kind: text for kind, text in reversed(found) if kind}
-        if self._is_listed and not causes and name not in self._search.context.preferences.pypi:
-            causes[""] = self._by_trying(newer[0])
+        if (
+            self._is_listed
+            and not causes
+            and (rejected := self._solved.solution.rejected.get(name))
+        ):
+            clashes = [conflicts.described(each) for each in rejected[1][:3]]
+            causes[""] = phrase("with-version", version=rejected[0].version, clashes=clashes)
         if causes:
             yield _held(name, version, list(reversed(causes.values())))
 
     def _is_worth_a_note(self) -> bool:
-        """A framework's inner packages move with it."""
+        """A release's components are old on purpose, and a framework's parts move with it."""
+        component = self._catalog.wheel_component(self._name)
         framework = self._catalog.framework_of(self._name)
-        is_inner = framework and self._search.context.listed(framework.name) and not self._is_listed
-        return not is_inner and self._name not in (
-            "cuda-toolkit",
-            *self._catalog.naming.follow_major,
-        )
+        is_inner = framework and self._context.listed(framework.name) and not self._is_listed
+        is_toolkit = self._name in (TOOLKIT_WHEEL, *self._catalog.naming.follow_major)
+        return not (is_inner or is_toolkit or (component and component.kind != "independent"))
 
-    def _cause(self, offer: ProjectRelease) -> tuple[str, str]:
-        """Its kind and its words. The kind is empty for a cause that is not worth a note."""
+    def _cause(self, release: ProjectRelease) -> tuple[str, str]:
+        """Return its kind and its words. The kind is empty for a cause that is not worth a note."""
         name = self._name
-        if offer.file is None or (offer.is_compiled and not offer.has_wheel):
-            message = conflicts.uninstallable(self._screen, name, offer).message
-            return "glibc" if "glibc" in message else "target" if self._is_listed else "", message
-        if all(offer.version != o.version for o in self._screen.matching(name, [Need(name)])):
+        if release.file is None or (release.is_compiled and not release.has_wheel):
+            finding = conflicts.uninstallable(self._finder, name, release)
+            return finding.component or ("target" if self._is_listed else ""), finding.message
+        if all(release.version != each.version for each in self._filter.matching(name, ())):
             return "", ""
-        if objection := self._screen.objection(name, offer, self._extras):
-            if objection.code in OTHER_CUDA:
-                return "cuda", self._other_cuda(offer, objection)
-            return objection.code, objection.message
-        if limits := [need for need in self._needs if offer.version not in need.specifier]:
-            return "limit", conflicts.describe_need(limits[0])
-        if objection := self._source.objection(name, offer, self._extras):
-            return objection.code if self._is_listed else "", objection.message
-        return self._unmet_need(offer)
+        if rejection := self._filter.rejection(name, release, self._extras):
+            if rejection.code in OTHER_CUDA:
+                return self._other_cuda(release, rejection)
+            return rejection.code, rejection.message
+        if limits := [each for each in self._requirements if release.version not in each.specifier]:
+            return "limit", conflicts.described(limits[0])
+        if rejection := self._provider.rejection(name, release, self._requirements):
+            return rejection.code if self._is_listed else "", rejection.message
+        return self._unmet_requirement(release)
 
-    def _other_cuda(self, offer: ProjectRelease, objection: Finding) -> str:
-        for release in self._catalog.releases:
-            there = self._search.screen(release).objection(self._name, offer, self._extras)
+    def _other_cuda(self, release: ProjectRelease, rejection: Finding) -> tuple[str, str]:
+        for toolkit in self._catalog.releases_within(self._context.spec.cuda or ""):
+            other = CandidateFilter(self._context, self._finder, toolkit)
+            there = other.rejection(self._name, release, self._extras)
             if there and there.code in OTHER_CUDA:
                 continue
-            # Where the spec rules that CUDA out, another driver or GPU would change nothing.
-            if there and release in self._search.scope():
-                return there.message
-            return "; ".join(filter(None, [objection.message, _why_unused(self._search, release)]))
-        return objection.message
-
-    def _unmet_need(self, offer: ProjectRelease) -> tuple[str, str]:
-        """A need of that release which the stack or the spec's own entries rule out."""
-        catalog, needs_on = self._catalog, self._solution.needs
-        entries = {"", *(name for name, needs in needs_on.items() if any(not n.by for n in needs))}
-        for extras in dict.fromkeys((frozenset(), self._extras)):
-            for need in self._source.needs_of(
-                Choice(self._name, offer.version, offer.file, extras)
-            ):
-                asked = conflicts.describe_need(need)
-                if objection := self._screen.name_objection(need.name):
-                    return "cuda", f"{asked}; {objection.message}"
-                is_cuda = catalog.framework_of(need.name) or catalog.wheel_component(need.name)
-                for other in needs_on.get(need.name, ()) if is_cuda or self._is_listed else ():
-                    is_firm = other.by in entries and other.by != self._name
-                    if is_firm and (need.specifier & other.specifier).is_unsatisfiable():
-                        return "need", f"{asked}; {conflicts.describe_need(other)}"
-        return "", ""
-
-    def _by_trying(self, offer: ProjectRelease) -> str:
-        """Ask for that release beside the locked frameworks, and see what breaks."""
-        context = self._search.context
-        versions = framework_versions(context, self._attempt)
-        frameworks = tuple(
-            entry
-            if self._catalog.framework_of(self._name) == self._catalog.frameworks[entry.name]
-            else replace(entry, specifier=f"=={version}")
-            for entry, version in zip(context.spec.framework, versions, strict=True)
-        )
-        packages = (*context.spec.packages, f"{self._name}=={offer.version}")
-        spec = replace(context.spec, framework=frameworks, packages=packages)
-        budget = Budget(min(_SECONDS_TO_TRY, context.budget.left))
-        try:
-            try_release(
-                dataclasses.replace(context, spec=spec, budget=budget), self._screen.release
+            if there and toolkit in self._search.scope:
+                return "cuda", there.message
+            return "cuda", "; ".join(
+                filter(None, [rejection.message, _why_unused(self._search, toolkit)])
             )
-        except OutOfTime:
-            return f"no solution with {offer.version} was found"
-        except Unsatisfiable as refusal:
-            return f"with {offer.version}, {_headline(refusal.findings)}"
-        return f"{offer.version} would hold another package back; ask for it to have it"
+        # A release that `cuda` itself rules out is no news.
+        return "" if self._context.spec.cuda else "cuda", rejection.message
+
+    def _unmet_requirement(self, release: ProjectRelease) -> tuple[str, str]:
+        """Find a requirement of that release which the stack or the spec's entries rule out."""
+        catalog, on = self._catalog, self._solved.solution.requirements
+        entries = {"", *(name for name, found in on.items() if any(not each.by for each in found))}
+        candidate = Candidate(self._name, release.version, release.file)
+        for extras in dict.fromkeys((frozenset(), self._extras)):
+            for own in self._provider.dependencies(candidate, extras):
+                if rejection := self._filter.name_rejection(own.name):
+                    return "cuda", f"{conflicts.described(own)}; {rejection.message}"
+                is_cuda = catalog.framework_of(own.name) or catalog.wheel_component(own.name)
+                for other in on.get(own.name, ()) if is_cuda or self._is_listed else ():
+                    is_firm = other.by in entries and other.by != self._name
+                    if is_firm and combined((own, other)).is_unsatisfiable():
+                        return "need", f"{conflicts.described(own)}; {conflicts.described(other)}"
+        return "", ""

@@ -1,21 +1,16 @@
-"""What PyTorch's index has, for a spec that has not enabled it. It is never contacted here."""
+"""This module tells a spec what a variant index has for it, from the manifests alone."""
 
 from collections.abc import Iterable, Iterator
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error, note
 from cudalock.manifests.schema import IndexBuilds, ToolkitRelease
 from cudalock.model import series_of
 from cudalock.resolve.context import Context
-from cudalock.resolve.pip.finder import Shelf, variant_of
+from cudalock.resolve.pip.finder import PackageFinder, variant_of
 from cudalock.rules import machine
-
-_ENABLE = (
-    "Add index.pytorch = true (or a mirror's URL) to the spec. "
-    "This comes from cudalock's manifests: that index was not contacted."
-)
 
 
 def _could_use_it(context: Context, name: str) -> bool:
@@ -32,8 +27,7 @@ def _fitting(
     catalog, target = context.catalog, context.spec.target
     by_variant = {variant_of(release): release for release in releases if release}
     # The rows give no date and no glibc, so the same release on the default index stands in.
-    offers = Shelf(context, target).offers(name, None)
-    released = {offer.version: offer for offer in offers}
+    released = {each.version: each for each in PackageFinder(context, target).releases(name, None)}
     for row in catalog.pytorch_index.builds:
         release = by_variant.get(row.variant)
         if (
@@ -42,12 +36,12 @@ def _fitting(
             or f"{row.version}+{row.variant}" not in specifier
         ):
             continue
-        if not ((offer := released.get(Version(row.version))) and offer.has_wheel):
+        if not ((each := released.get(Version(row.version))) and each.has_wheel):
             continue
         if row.pythons and series_of(target.python) not in row.pythons:
             continue
         misfits = machine.fit(catalog, release, target, row.as_build(target.platform))
-        if row.is_for(target.platform) and not context.errors(misfits):
+        if row.is_for(target.platform) and not context.policy.errors(misfits):
             yield row
 
 
@@ -67,13 +61,12 @@ def only_build(
     if not _could_use_it(context, name):
         return
     if releases == [None]:
-        message = f"CPU builds of {name} are on PyTorch's index"
+        yield error(Code.MISSING_INDEX, "cpu-builds", package=name)
     elif row := _newest(_fitting(context, name, specifier, releases)):
-        fits = "may fit (its GPUs are not known)" if _is_unsure(context, row) else "would fit"
-        message = f"{name} {row.version}+{row.variant} {fits}, and is only on PyTorch's index"
-    else:
-        return
-    yield Finding(Code.MISSING_INDEX, "error", message, _ENABLE, name)
+        kind, found = _is_unsure(context, row), f"{row.version}+{row.variant}"
+        yield error(
+            Code.MISSING_INDEX, "may-fit" if kind else "would-fit", package=name, found=found
+        )
 
 
 def newer_build(
@@ -86,7 +79,4 @@ def newer_build(
     newer = _fitting(context, name, specifier & f">{locked.public}", releases)
     rows = (row for row in newer if not _is_unsure(context, row))
     if _could_use_it(context, name) and (row := _newest(rows)):
-        message = (
-            f"PyTorch's index has a newer {name} for this machine: {row.version}+{row.variant}"
-        )
-        yield Finding(Code.MISSING_INDEX, "note", message, _ENABLE, name)
+        yield note(Code.MISSING_INDEX, "newer", package=name, found=f"{row.version}+{row.variant}")

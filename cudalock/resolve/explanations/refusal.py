@@ -1,4 +1,4 @@
-"""Saying, in CUDA terms, why a search found no release."""
+"""This module says, in CUDA terms, why a search found no toolkit release."""
 
 from collections.abc import Iterable, Iterator
 
@@ -6,128 +6,105 @@ from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings import Code, Finding
-from cudalock.manifests.schema import ToolkitRelease
+from cudalock.findings import Code, Finding, error, note, phrase
 from cudalock.model import CPU, numbers, series_of
-from cudalock.resolve.explanations import conflicts, other_index
-from cudalock.resolve.pip.requirements import framework_need
+from cudalock.resolve.context import Context, NotOnChannels
+from cudalock.resolve.explanations import other_index
 from cudalock.resolve.search import Search
 from cudalock.rules.builds import OTHER_CUDA
-from cudalock.spec import Listed
+from cudalock.spec.model import Listed
 
 _MOST_FINDINGS = 3
 _MOST_SERIES = 6
 
 
 def explain(search: Search) -> list[Finding]:
-    spec, scope = search.context.spec, search.scope()
-    if not scope:
-        return [_no_release(search)]
-    fits = {entry: search.series(entry, scope) for entry in spec.framework}
+    if not search.scope:
+        return [_no_release(search.context)]
+    fits = {entry: search.series(entry, search.scope) for entry in search.context.spec.framework}
     if homeless := [entry for entry, series in fits.items() if not series]:
-        return list(_no_build(search, homeless[0], scope))
+        return list(_no_build(search, homeless[0]))
     if not search.failures:
         return list(_no_shared_release(search, fits))
     return _failures(search)
 
 
 def _failures(search: Search) -> list[Finding]:
-    """Those of the most promising release that got further than "this is for another CUDA"."""
-    for findings in search.failures.values():
-        if findings[0].code not in OTHER_CUDA or len(search.failures) == 1:
+    """Report the most promising release that got further than "this is for another CUDA"."""
+    further = {r: e for r, e in search.failures.items() if not isinstance(e, NotOnChannels)}
+    failures = {release: each.findings for release, each in (further or search.failures).items()}
+    for findings in failures.values():
+        if findings[0].code not in OTHER_CUDA or len(failures) == 1:
             return list(findings[:_MOST_FINDINGS])
-    # Each release was ruled out by some package. The rarest objections mark where others fit.
-    groups: dict[str, list[str]] = {}
-    for release, findings in search.failures.items():
-        groups.setdefault(findings[0].message.partition(";")[0], []).append(release)
+    # Each release was ruled out by some package. The rarest rejections mark where others fit.
+    groups: dict[tuple[str, ...], list[str]] = {}
+    for release, (first, *_) in failures.items():
+        groups.setdefault((first.package, first.required), []).append(release)
     shown = []
     for releases in sorted(groups.values(), key=len)[:2]:
-        first, *rest = search.failures[releases[0]]
-        within = _span(set(map(series_of, releases)))
-        shown += [replace(first, message=f"with CUDA {within}: {first.message}"), *rest]
+        first, *rest = failures[releases[0]]
+        message = phrase("with-cuda", series=_span(set(map(series_of, releases))), finding=first)
+        shown += [replace(first, message=message), *rest]
     return shown[:_MOST_FINDINGS]
 
 
-def _no_release(search: Search) -> Finding:
-    from cudalock.resolve.conda.candidate_filter import CondaScreen
+def _no_release(context: Context) -> Finding:
+    """Only entries of conda-packages can rule every release out."""
+    from cudalock.resolve.conda.candidate_filter import RecordFilter
 
-    context, spec = search.context, search.context.spec
-    sides = [CondaScreen(context, r) for r in context.catalog.releases_within(spec.cuda or "")]
-    named = dict.fromkeys(text for side in sides for text in side.listed_misfits())
-    within = f"CUDA {spec.cuda}" if spec.cuda else "CUDA"
-    message = f"no release of {within} has {' and '.join(named)}, from conda-packages"
-    fix = "Leave CUDA libraries unpinned; `cudalock toolkit VERSION` shows a release's versions."
-    return Finding(Code.RELEASE_SKEW, "error", message, fix)
+    releases = context.catalog.releases_within(context.spec.cuda or "")
+    entries = [text for r in releases for text in RecordFilter(context, r).excluding_entries()]
+    return error(
+        Code.RELEASE_SKEW, "no-release", cuda=context.spec.cuda, required=dict.fromkeys(entries)
+    )
 
 
-def _no_build(
-    search: Search, entry: Listed, scope: list[ToolkitRelease | None]
-) -> Iterator[Finding]:
-    context, spec = search.context, search.context.spec
-    causes = _conda_causes if spec.source == "conda" else _wheel_causes
-    cause = min(causes(search, entry, scope), key=lambda finding: finding.code in OTHER_CUDA)
+def _no_build(search: Search, entry: Listed) -> Iterator[Finding]:
+    context, spec, scope = search.context, search.context.spec, search.scope
+    causes = (finding for _, finding in search.backend.rejections(entry, scope))
+    cause = min(causes, key=lambda finding: finding.code in OTHER_CUDA)
     within = spec.cuda or _span({release.series for release in scope if release})
-    elsewhere = search.series(entry, list(context.catalog.releases)) if spec.cuda != CPU else {}
+    elsewhere = search.series(entry, context.catalog.releases) if spec.cuda != CPU else {}
     if cause.code not in OTHER_CUDA or not elsewhere:
         yield cause
+    if cause.code == Code.CPU_BUILD:
+        yield from _last_gpu_build(search, entry)
     if elsewhere:
-        kind = "build" if cause.code in OTHER_CUDA else "usable build"
-        message = (
-            f"{entry} has no {kind} for CUDA {within} on Python {spec.target.python}, "
-            f"{spec.target.platform}. It has: {_builds(elsewhere, within)}"
+        yield error(
+            Code.UNSATISFIABLE,
+            "no-build" if cause.code in OTHER_CUDA else "no-usable-build",
+            package=entry,
+            required=within,
+            found=_builds(elsewhere, within),
+            target=spec.target,
         )
-        yield Finding(Code.UNSATISFIABLE, "error", message, package=entry.name)
     yield from other_index.only_build(context, entry.name, SpecifierSet(entry.specifier), scope)
 
 
-def _wheel_causes(
-    search: Search, entry: Listed, scope: list[ToolkitRelease | None]
-) -> Iterator[Finding]:
-    """Objections to the newest versions come first."""
-    framework = search.context.catalog.frameworks[entry.name]
-    found: list[tuple[Version, Finding]] = []
-    absent = []
-    for release in scope:
-        if release and not search.has_major(entry, release):
-            message = f"{entry} has no build for CUDA {release.major}"
-            absent.append(Finding(Code.MIXED_CUDA_MAJORS, "error", message, package=entry.name))
-            continue
-        screen, need = search.screen(release), framework_need(framework, entry, release)
-        offers = screen.matching(need.name, [need])
-        if not offers:
-            absent.append(conflicts.absence(screen, need.name, [need]))
-        found += [(o.version, why) for o in offers if (why := screen.objection(need.name, o))]
-    found.sort(key=lambda pair: pair[0], reverse=True)
-    yield from (finding for _, finding in found)
-    if not found:
-        yield from sorted(absent, key=lambda finding: finding.code != Code.NO_WHEEL)
-
-
-def _conda_causes(
-    search: Search, entry: Listed, scope: list[ToolkitRelease | None]
-) -> Iterator[Finding]:
-    from cudalock.resolve.conda.candidate_filter import CondaScreen
-
-    context = search.context
-    found = [pair for r in scope for pair in CondaScreen(context, r).objections_to(entry)]
-    # Where there are CUDA builds, the CPU builds beside them explain nothing.
-    found = [pair for pair in found if pair[1].code != Code.CPU_BUILD] or found
-    yield from (finding for _, finding in sorted(found, key=lambda pair: pair[0], reverse=True))
-    if not found:
-        yield CondaScreen(context, scope[0]).absence(entry)
+def _last_gpu_build(search: Search, entry: Listed) -> Iterator[Finding]:
+    """The Python of the spec may be too new for it, so the manifests are asked, not the index."""
+    catalog, platform = search.context.catalog, search.context.spec.target.platform
+    known = catalog.builds_of(catalog.frameworks[entry.name], platform)
+    builds = sorted((b for b in known if b.index == "pypi"), key=lambda b: Version(b.version))
+    with_cuda = [build for build in builds if build.major]
+    if search.backend.ecosystem == "pypi" and with_cuda and not builds[-1].major:
+        yield note(Code.CPU_BUILD, "last-gpu-build", package=entry, build=with_cuda[-1])
 
 
 def _no_shared_release(search: Search, fits: dict[Listed, dict[str, Version]]) -> Iterator[Finding]:
-    context, scope = search.context, search.scope()
-    releases = {e: [r for r in scope if r and search.ceiling(e, r)] for e in fits}
+    context, scope = search.context, search.scope
+    releases = {e: [r for r in scope if r and search.newest(e, r)] for e in fits}
     # Builds can share a series and still pin different releases of it.
     share_a_series = set.intersection(*map(set, fits.values()))
     sides = [
-        f"{entry} goes with CUDA {_span({r.version if share_a_series else r.series for r in own})}"
-        for entry, own in releases.items()
+        phrase(
+            "goes-with",
+            entry=e,
+            cuda=_span({r.version if share_a_series else r.series for r in own}),
+        )
+        for e, own in releases.items()
     ]
-    message = f"the frameworks share no toolkit release: {'; '.join(sides)}"
-    yield Finding(Code.UNSATISFIABLE, "error", message)
+    yield error(Code.UNSATISFIABLE, "no-shared-release", sides=sides, required_by=list(fits))
     for entry in fits:
         rest = [r for r in scope if all(r in own for e, own in releases.items() if e != entry)]
         yield from other_index.only_build(context, entry.name, SpecifierSet(entry.specifier), rest)
@@ -141,7 +118,7 @@ def _span(versions: Iterable[str]) -> str:
 
 
 def distance(series: str, wanted: str) -> tuple[int, int, int]:
-    """Sorts series nearest first; without a minor to be near, newest first."""
+    """Sort series nearest first or, where there is no minor to be near, newest first."""
     (major, minor), (wanted_major, *rest) = numbers(series)[:2], numbers(wanted)
     if major != wanted_major or not rest:
         return abs(major - wanted_major), minor if major > wanted_major else -minor, 0

@@ -1,1 +1,1 @@
-"""The PyPI side of an attempt: which wheels may join, and what each needs."""
+"""The pip back end chooses wheels that fit one toolkit release."""

@@ -1,4 +1,4 @@
-"""The wheels that a spec can draw on, and what each of them is."""
+"""The finder lists the releases that a spec can draw on, and tells what each of them is."""
 
 import re
 
@@ -14,7 +14,7 @@ from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests.schema import HASH_DIGITS, Build, ToolkitRelease
-from cudalock.model import CPU, Target
+from cudalock.model import CPU, Target, numbers
 from cudalock.resolve.context import Context
 
 
@@ -23,10 +23,12 @@ def variant_of(release: ToolkitRelease | None) -> str:
     return f"cu{release.series.replace('.', '')}" if release else CPU
 
 
-class Shelf:
+class PackageFinder:
     def __init__(self, context: Context, target: Target) -> None:
         self._context, self._repository = context, context.repository
+        self.catalog, self.target = context.catalog, target
         self.interpreter = self._repository.once(target, lambda: Interpreter(target))
+        self.applies = self.interpreter.applies
         spec = context.spec
         self.cutoff = spec.exclude_newer.timestamp() if spec.exclude_newer else None
         self._pytorch = None
@@ -45,8 +47,11 @@ class Shelf:
     def files(self, name: str) -> tuple[File, ...]:
         return self._repository.files(self.index_of(name), name)
 
-    def offers(self, name: str, release: ToolkitRelease | None) -> Lazy[ProjectRelease]:
-        """Newest first, with the release's variant on PyTorch's index if the spec enables that."""
+    def release_of(self, version: Version, file: File) -> ProjectRelease:
+        return ProjectRelease(version, lambda: [file], self.interpreter)
+
+    def releases(self, name: str, release: ToolkitRelease | None) -> Lazy[ProjectRelease]:
+        """List them newest first, with the toolkit's variant if the spec enables its index."""
         context, index = self._context, self.index_of(name)
         usual = self._repository.once(
             (index, name, self.interpreter, self.cutoff),
@@ -59,11 +64,11 @@ class Shelf:
         variant = variant_of(release)
         page = self._repository.variant_page(self._pytorch, variant, name)
         self._variants.update({file.url: variant for file in page.files})
-        own = [offer for offer in releases_on(page, self.interpreter, self.cutoff) if offer.file]
+        own = [each for each in releases_on(page, self.interpreter, self.cutoff) if each.file]
         # Of equal versions, only a framework's differs by index.
-        usable = [offer for offer in usual if offer.has_wheel]
+        usable = [each for each in usual if each.has_wheel]
         ranked = [*usual, *own] if context.catalog.framework_of(name) else [*usual, *own, *usable]
-        by_version = {offer.version: offer for offer in ranked}
+        by_version = {each.version: each for each in ranked}
         return Lazy(by_version[version] for version in sorted(by_version, reverse=True))
 
     def metadata(self, name: str, version: Version, file: File) -> Metadata:
@@ -118,3 +123,16 @@ class Shelf:
                 curated = row.as_build(build.platform)
                 return replace(build, cubins=curated.cubins, ptx=curated.ptx)
         return build
+
+    def newer_glibc(self, release: ProjectRelease) -> str:
+        """Return the glibc that one of the wheels needs, if that alone keeps the target from it."""
+        machine = "aarch64" if self.target.platform == "linux-aarch64" else "x86_64"
+        minors = [
+            min(map(int, found))
+            for file in release.files
+            if (found := re.findall(rf"manylinux_2_(\d+)_{machine}", file.name))
+            and self.interpreter.wheel_rank(f"{file.name.rpartition('-')[0]}-linux_{machine}.whl")
+            is not None
+        ]
+        is_newer = minors and min(minors) > numbers(self.target.glibc)[1]
+        return f"2.{min(minors)}" if is_newer else ""

@@ -1,1 +1,1 @@
-"""A successful attempt as the contents of a lock."""
+"""This package turns a successful attempt into the contents of a lock."""

@@ -1,4 +1,4 @@
-"""A successful attempt as one environment of a lock."""
+"""This module assembles one environment of a lock from a successful attempt."""
 
 from collections.abc import Iterator
 
@@ -10,41 +10,41 @@ from cudalock.lockfile import Environment, LockedComponent
 from cudalock.model import numbers
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
-from cudalock.resolve.explanations.conflicts import describe_need
+from cudalock.resolve.explanations.conflicts import described
 from cudalock.resolve.record import constraints, entries, warnings
 from cudalock.resolve.record.variables import variables
-from cudalock.resolve.search import framework_versions
+from cudalock.resolve.solved import Solved
 from cudalock.rules import machine
 
 
-def assemble(context: Context, attempt: Attempt) -> Environment:
-    spec, inventory = context.spec, attempt.inventory
+def assemble(attempt: Attempt) -> Environment:
+    solved = attempt.solved
+    context, spec, inventory = solved.context, solved.context.spec, solved.inventory
     release = inventory.release if inventory.uses_cuda else None
-    pypi, conda = entries.pypi_packages(context, attempt), entries.conda_packages(attempt)
+    pypi, conda = entries.pypi_packages(solved), entries.conda_packages(solved)
     installed = {p.name for p in pypi} | {name for package in conda for name in package.provides}
     from_source = any(not package.file.endswith(".whl") for package in pypi)
     channels = (*spec.channels, *(package.channel for package in conda))
-    versions = zip(spec.framework, framework_versions(context, attempt), strict=True)
     return Environment(
         target=spec.target,
         inputs=spec.inputs(),
         name=spec.name,
         cuda=release.version if release else "",
-        frameworks={entry.name: str(version) for entry, version in versions},
+        frameworks={name: str(version) for name, version in attempt.frameworks.items()},
         support=machine.support(inventory, release) if release else None,
         index_url=context.default_index if spec.index_url else "",
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
-        no_deps=bool(warnings.unmet_declarations(attempt)) or any(p.is_git for p in pypi),
+        no_deps=bool(warnings.unmet_declarations(solved)) or any(p.is_git for p in pypi),
         # triton compiles a small launcher the first time that it runs.
         needs_c_compiler=spec.compiler or from_source or any("triton" in n for n in installed),
         bans=tuple(constraints.bans(inventory, release, installed)),
         bounds=tuple(constraints.bounds(inventory, release, installed)),
         import_checks=tuple(_import_checks(context, inventory)),
         variables=tuple(variables(inventory, release, compiler=spec.compiler)) if release else (),
-        findings=tuple(warnings.cautions(context, attempt)),
+        findings=tuple(warnings.lock_findings(attempt)),
         components=tuple(
-            _component(attempt, p) for found in inventory.providers.values() for p in found
+            _component(solved, p) for found in inventory.providers.values() for p in found
         ),
         installer=entries.installer(context),
         conda=conda,
@@ -52,29 +52,27 @@ def assemble(context: Context, attempt: Attempt) -> Environment:
     )
 
 
-def _component(attempt: Attempt, provider: Provider) -> LockedComponent:
+def _component(solved: Solved, provider: Provider) -> LockedComponent:
     component, package = provider.component, provider.package
     return LockedComponent(
         *(component.name, component.title, package.ecosystem, package.name, provider.version),
-        note="bundled" if provider.is_bundled else _why_off_release(attempt, provider),
+        note="bundled" if provider.is_bundled else _why_off_release(solved, provider),
     )
 
 
-def _why_off_release(attempt: Attempt, provider: Provider) -> str:
-    release, package = attempt.inventory.release, provider.package
+def _why_off_release(solved: Solved, provider: Provider) -> str:
+    release, package = solved.release, provider.package
     own = release.components.get(provider.component.name) if release else None
     if not own or not provider.version or numbers(own) == numbers(provider.version):
         return ""
     if package.ecosystem == "pypi":
-        needs = attempt.solution.needs[package.name]
-        causes = [
-            describe_need(n) for n in needs if not n.specifier.contains(own, prereleases=True)
-        ]
+        requirements = solved.solution.requirements[package.name]
+        causes = [described(r) for r in requirements if not r.specifier.contains(own, True)]
     else:
-        assert attempt.source.prefix is not None
+        assert solved.prefix is not None
         causes = [
             f"{record.name} {record.version} needs {text}"
-            for record in attempt.source.prefix.records
+            for record in solved.prefix.records
             for text, dependency in zip(record.depends, record.dependencies, strict=True)
             if dependency.name == package.name and not dependency.admits(own)
         ]

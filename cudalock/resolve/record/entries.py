@@ -1,4 +1,4 @@
-"""The packages of a successful attempt, as a lock lists them."""
+"""This module lists the packages of a successful attempt as a lock does."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from cudalock.indexes.http import without_credentials
 from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
 from cudalock.model import numbers
-from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
-from cudalock.resolve.pip.solver import Choice
+from cudalock.resolve.solved import Solved
+from cudalock.resolve.solver.model import Candidate
 
 if TYPE_CHECKING:
     from cudalock.indexes.conda.records import Record
@@ -18,36 +18,40 @@ _LARGE = 100 << 20
 INSTALLER = "micromamba"
 
 
-def _wheel_parents(attempt: Attempt, name: str) -> set[str]:
+def _wheel_parents(solved: Solved, name: str) -> set[str]:
     return {
-        need.by or THE_SPEC for need in attempt.solution.needs.get(name, ()) if not need.is_bound
+        each.by or THE_SPEC
+        for each in solved.solution.requirements.get(name, ())
+        if not each.is_constraint
     }
 
 
-def _stack_names(attempt: Attempt, ecosystem: str) -> set[str]:
-    inventory = attempt.inventory
+def _stack_names(solved: Solved, ecosystem: str) -> set[str]:
+    inventory = solved.inventory
     packages = [provider.package for found in inventory.providers.values() for provider in found]
     packages += [package for package, build in inventory.builds if build.uses_cuda]
     return {package.name for package in packages if package.ecosystem == ecosystem}
 
 
-def pypi_packages(context: Context, attempt: Attempt) -> tuple[PypiPackage, ...]:
-    stack, shelf = _stack_names(attempt, "pypi"), attempt.source.screen.shelf
+def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
+    stack, finder = _stack_names(solved, "pypi"), solved.finder
 
-    def entry(choice: Choice) -> PypiPackage:
-        assert choice.file is not None
-        file = context.repository.with_hash(choice.file)
+    def entry(candidate: Candidate) -> PypiPackage:
+        assert candidate.file is not None
+        file = solved.context.repository.with_hash(candidate.file)
         return PypiPackage(
-            *(choice.name, str(choice.version), file.name, file.url),
-            needed_by=tuple(sorted(_wheel_parents(attempt, choice.name))),
+            *(candidate.name, str(candidate.version), file.name, file.url),
+            needed_by=tuple(sorted(_wheel_parents(solved, candidate.name))),
             sha256=file.sha256,
             size=file.size,
-            by_url=bool(choice.url) or shelf.is_off_default_index(choice.name, file),
-            requested=without_credentials(choice.url) if choice.url.startswith("git+") else "",
-            in_stack=file.is_wheel and (choice.name in stack or (file.size or 0) > _LARGE),
+            by_url=bool(candidate.url) or finder.is_off_default_index(candidate.name, file),
+            requested=without_credentials(candidate.url)
+            if candidate.url.startswith("git+")
+            else "",
+            in_stack=file.is_wheel and (candidate.name in stack or (file.size or 0) > _LARGE),
         )
 
-    return tuple(map(entry, attempt.wheels))
+    return tuple(map(entry, solved.wheels))
 
 
 def _conda_entry(
@@ -61,8 +65,8 @@ def _conda_entry(
     )
 
 
-def conda_packages(attempt: Attempt) -> tuple[CondaPackage, ...]:
-    prefix = attempt.source.prefix
+def conda_packages(solved: Solved) -> tuple[CondaPackage, ...]:
+    prefix = solved.prefix
     if prefix is None:
         return ()
     by_name = {record.name: record for record in prefix.records}
@@ -71,10 +75,10 @@ def conda_packages(attempt: Attempt) -> tuple[CondaPackage, ...]:
     for record in prefix.records:
         for dependency in record.dependencies:
             parents[dependency.name].add(record.name)
-    wheels = {choice.name for choice in attempt.wheels} | {THE_SPEC}
+    wheels = {candidate.name for candidate in solved.wheels} | {THE_SPEC}
     for name, distribution in sorted(prefix.distributions.items()):
         provides[distribution.record.name][name] = str(distribution.version)
-        parents[distribution.record.name] |= _wheel_parents(attempt, name) & wheels
+        parents[distribution.record.name] |= _wheel_parents(solved, name) & wheels
     # The stack's wheels are installed next, so Python and pip come in the same layer.
     stack: list[str] = [name for name in ("python", "pip") if name in by_name]
     for name in stack:
@@ -82,7 +86,7 @@ def conda_packages(attempt: Attempt) -> tuple[CondaPackage, ...]:
             d.name for d in by_name[name].dependencies if d.name in by_name and d.name not in stack
         ]
     stack += [
-        *_stack_names(attempt, "conda"),
+        *_stack_names(solved, "conda"),
         *(r.name for r in prefix.records if (r.size or 0) > _LARGE),
     ]
     return tuple(
@@ -92,7 +96,7 @@ def conda_packages(attempt: Attempt) -> tuple[CondaPackage, ...]:
 
 
 def installer(context: Context) -> CondaPackage | None:
-    """The channels' self-contained micromamba, which a Dockerfile can unpack with tar alone."""
+    """Find a self-contained micromamba, which a Dockerfile can unpack with tar alone."""
     if not (context.spec.uses_conda and context.spec.target.is_linux):
         return None
     kept = context.preferences.conda.get(INSTALLER)

@@ -1,8 +1,8 @@
-"""The variables that frameworks need to find the environment's libraries and tools."""
+"""These are the variables that frameworks need to find the environment's libraries and tools."""
 
 from collections.abc import Iterator
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, warning
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import PREFIX, Variable
 from cudalock.manifests.schema import Framework, ToolkitRelease
@@ -10,7 +10,7 @@ from cudalock.model import series_of
 
 
 def _users(inventory: Inventory) -> Iterator[tuple[Framework, bool]]:
-    """Each framework that runs on the GPU, and whether it is a wheel."""
+    """Yield each framework that runs on the GPU, and whether it is a wheel."""
     for package, build in inventory.builds:
         framework = inventory.catalog.framework_of(build.package)
         if framework and build.uses_cuda:
@@ -36,9 +36,7 @@ def unset_on_windows(inventory: Inventory) -> Iterator[Finding]:
         and inventory.release
         and (names := _needs_library_path(inventory))
     ):
-        message = f"how {', '.join(names)} finds the CUDA DLLs on Windows was not checked"
-        fix = "If it does not find them, pass the folders under nvidia/ to os.add_dll_directory."
-        yield Finding(Code.UNCHECKED, "warning", message, fix)
+        yield warning(Code.UNCHECKED, "windows-dlls", required_by=names)
 
 
 def variables(

@@ -1,129 +1,114 @@
-"""What a user should know about a lock that did resolve."""
+"""This module collects what a user should know about a lock that did resolve."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from msgspec.structs import replace
 from packaging.utils import canonicalize_name
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, note, warning
 from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.context import Context
-from cudalock.resolve.explanations.conflicts import uninstallable
+from cudalock.resolve.explanations.conflicts import described, uninstallable
+from cudalock.resolve.pip.inherited_bounds import is_capped
 from cudalock.resolve.record import variables
+from cudalock.resolve.solved import Solved
 
-_MOST_NAMED = 4
 _CUDA_IMAGE = re.compile(r"cuda|cudnn|^nvcr\.io/|[-:]gpu\b|[-:]cu1\d\d")
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
-def unmet_declarations(attempt: Attempt) -> list[str]:
-    """Declared dependencies that the lock does not meet, and that pip would try to restore."""
-    source, solution = attempt.source, attempt.solution
-    applies = source.screen.shelf.interpreter.applies
+def unmet_declarations(solved: Solved) -> list[str]:
+    """Return the declared dependencies that the lock does not meet, and that pip would restore."""
+    solution, applies, spec = solved.solution, solved.finder.applies, solved.context.spec
     unmet = []
-    for name, choice in solution.choices.items():
-        extras = {extra for need in solution.needs[name] for extra in need.extras}
-        for requirement in source.metadata(choice).requirements(extras):
-            if not any(applies(requirement, extra) for extra in ("", *extras)):
+    # Only these can make a solution depart from what its packages declare.
+    may_depart = spec.overrides or spec.exclude or solved.prefix
+    for name, candidate in solution.candidates.items() if may_depart else ():
+        extras = solved.extras(name)
+        for parsed in solved.provider.metadata(candidate).requirements(extras):
+            if not any(applies(parsed, extra) for extra in ("", *extras)):
                 continue
-            locked = solution.choices.get(canonicalize_name(requirement.name))
-            if locked is None or not requirement.specifier.contains(
-                locked.version, prereleases=True
-            ):
-                # An extra is not recorded in the environment, but its asker's metadata is.
-                asked = any(need.by and need.extras for need in solution.needs[name])
-                if applies(requirement) or asked:
-                    unmet.append(f"{name}'s {requirement.name}{requirement.specifier}")
+            locked = solution.candidates.get(canonicalize_name(parsed.name))
+            if locked and parsed.specifier.contains(locked.version, prereleases=True):
+                continue
+            # An extra is not recorded in the environment, but its asker's metadata is.
+            if applies(parsed) or any(r.by and r.extras for r in solution.requirements[name]):
+                unmet.append(f"{name}'s {parsed.name}{parsed.specifier}")
     return unmet
 
 
-def cautions(context: Context, attempt: Attempt) -> list[Finding]:
-    prefix = attempt.source.prefix
+def lock_findings(attempt: Attempt) -> list[Finding]:
+    solved = attempt.solved
     found = [
         *attempt.findings,
-        *(prefix.unchecked() if prefix else ()),
-        *variables.unset_on_windows(attempt.inventory),
-        *_files(context, attempt),
-        *_unlisted_frameworks(context, attempt),
-        *_base_image(context, attempt),
-        *_linking_to_wheels(context, attempt),
+        *(solved.prefix.unchecked() if solved.prefix else ()),
+        *variables.unset_on_windows(solved.inventory),
+        *_files(solved),
+        *_escapes(solved),
+        *_unlisted_frameworks(solved),
+        *_base_image(solved),
+        *_linking_to_wheels(solved),
     ]
-    if unmet := unmet_declarations(attempt):
-        message = f"the lock does not meet {_some(unmet)}, so `pip check` will complain"
-        fix = "Install with the command that cudalock prints: it turns pip's own resolver off."
-        found.append(Finding(Code.UNMET_DEPENDENCY, "warning", message, fix))
-    return [_as_accepted(context, finding) for finding in found]
+    if unmet := unmet_declarations(solved):
+        found.append(warning(Code.UNMET_DEPENDENCY, "declared", required=unmet))
+    return solved.context.policy.applied(found)
 
 
-def _as_accepted(context: Context, finding: Finding) -> Finding:
-    accepted = context.spec.acceptance(finding)
-    if accepted is None:
-        return finding
-    message = f"{finding.message} (accepted: {accepted.reason})"
-    return replace(finding, severity="note", message=message, fix="")
-
-
-def _files(context: Context, attempt: Attempt) -> Iterator[Finding]:
-    prefix = attempt.source.prefix
-    files = {choice.name: choice.file for choice in attempt.wheels if choice.file}
-    direct = {choice.name for choice in attempt.wheels if choice.url}
+def _files(solved: Solved) -> Iterator[Finding]:
+    files = {each.name: each.file for each in solved.wheels if each.file}
+    direct = {each.name for each in solved.wheels if each.url}
     undated = [name for name, file in files.items() if file.uploaded is None and name not in direct]
-    undated += [record.name for record in (prefix.records if prefix else ()) if not record.is_dated]
-    if undated and context.spec.exclude_newer:
-        message = (
-            f"the index gives no date for {_some(undated)}, so exclude-newer does not bind there"
-        )
-        yield Finding(Code.UNCHECKED, "warning", message)
-    screen = attempt.source.screen
+    undated += [r.name for r in (solved.prefix.records if solved.prefix else ()) if not r.is_dated]
+    if undated and solved.context.spec.exclude_newer:
+        yield warning(Code.UNCHECKED, "undated", names=undated)
     sources = [name for name, file in files.items() if not file.is_wheel]
     for name in [name for name in sources if name not in direct]:
-        offer = next(o for o in screen.shelf.offers(name, screen.release) if o.file == files[name])
-        if offer.is_compiled:
-            sources.remove(name)
-            message = (
-                f"{uninstallable(screen, name, offer).message}; it will be compiled from source"
-            )
-            fix = "Make sure that its compilers are installed, or change the target."
-            yield Finding(Code.SOURCE_BUILD, "warning", message, fix, name)
-    if sources:
-        message = (
-            f"{_some(sources)} will be built from source; build tools and results are not locked"
+        release = next(
+            r for r in solved.finder.releases(name, solved.release) if r.file == files[name]
         )
-        yield Finding(Code.SOURCE_BUILD, "note", message)
+        if release.is_compiled:
+            sources.remove(name)
+            cause = uninstallable(solved.finder, name, release)
+            values = {"component": cause.component, "required": cause.required, "cause": cause}
+            yield warning(Code.SOURCE_BUILD, "compiled", package=name, **values)
+    if sources:
+        yield note(Code.SOURCE_BUILD, "not-locked", names=sources)
     for name, file in files.items():
         if file.yanked:
-            message = f"{file.name} was yanked, and is used because it is pinned exactly"
-            yield Finding(Code.YANKED, "warning", message, "Move to another release.", name)
+            yield warning(Code.YANKED, "pinned", package=name, found=file.name)
 
 
-def _unlisted_frameworks(context: Context, attempt: Attempt) -> Iterator[Finding]:
-    screen = attempt.source.screen
-    for need in attempt.source.demands.listed_packages() if context.spec.cuda != CPU else ():
-        framework = context.catalog.framework_of(need.name)
-        if framework and screen.gpu_framework(need.name, need.extras) is None:
-            message = f"{need.name} is under `packages`, so it is not set up to use the GPU"
-            fix = "If it should, move it to `framework`."
-            yield Finding(Code.CPU_BUILD, "note", message, fix, need.name)
+def _escapes(solved: Solved) -> Iterator[Finding]:
+    """Warn of each release that fits only because it predates its package's bounds."""
+    if solved.context.inherits_bounds:
+        return
+    for name, (_, clashes) in solved.solution.rejected.items():
+        locked, catalog = solved.solution.candidates[name], solved.context.catalog
+        own = {r.name for r in solved.provider.dependencies(locked, frozenset()) if is_capped(r)}
+        for each in clashes:
+            is_of_stack = catalog.framework_of(each.name) or catalog.wheel_major(each.name)
+            if each.by == name and is_of_stack and each.name not in own:
+                values = {"found": locked.version, "required": each, "asked": described(each)}
+                yield warning(Code.HELD_BACK, "predates-bound", package=name, **values)
 
 
-def _linking_to_wheels(context: Context, attempt: Attempt) -> Iterator[Finding]:
-    inventory = attempt.inventory
+def _unlisted_frameworks(solved: Solved) -> Iterator[Finding]:
+    provider, context = solved.provider, solved.context
+    for each in provider.dependency_reader.listed_packages() if context.spec.cuda != CPU else ():
+        is_framework = context.catalog.framework_of(each.name)
+        if is_framework and provider.filter.gpu_framework(each.name, each.extras) is None:
+            yield note(Code.CPU_BUILD, "under-packages", package=each.name)
+
+
+def _linking_to_wheels(solved: Solved) -> Iterator[Finding]:
+    inventory, release = solved.inventory, solved.release
     from_wheels = any(p.package.ecosystem == "pypi" for p in inventory.providers.get("cudart", ()))
-    if context.spec.compiler and from_wheels and inventory.release and inventory.target.is_linux:
-        message = "NVIDIA's wheels have no unversioned library names, so -lcublas finds nothing"
-        fix = f"Link by soname, as in -l:libcublas.so.{inventory.release.major}."
-        yield Finding(Code.COMPILER_MISMATCH, "note", message, fix)
+    if solved.context.spec.compiler and from_wheels and release and inventory.target.is_linux:
+        yield note(Code.COMPILER_MISMATCH, "link-by-soname", major=release.major)
 
 
-def _base_image(context: Context, attempt: Attempt) -> Iterator[Finding]:
-    image = context.spec.base_image
-    if image and attempt.inventory.providers and _CUDA_IMAGE.search(image.lower()):
+def _base_image(solved: Solved) -> Iterator[Finding]:
+    image = solved.context.spec.base_image
+    if image and solved.inventory.providers and _CUDA_IMAGE.search(image.lower()):
         message = f"the base image {image} brings its own CUDA, which can shadow the lock's"
         fix = "Use a plain base: the lock brings the libraries, and the host brings the driver."
         yield Finding(Code.DUPLICATE_LIBRARY, "warning", message, fix)

@@ -1,0 +1,116 @@
+"""This back end takes the frameworks and CUDA's libraries from Python indexes."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from cudalock.errors import Unsatisfiable
+from cudalock.findings import Code, Finding, error, phrase
+from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
+from cudalock.manifests.scrape.toolkits import metapackage_wheels, wheel_row
+from cudalock.model import CPU, Ecosystem
+from cudalock.resolve import solver
+from cudalock.resolve.context import Context
+from cudalock.resolve.explanations import conflicts
+from cudalock.resolve.pip.candidate_filter import CandidateFilter, NoFilter
+from cudalock.resolve.pip.finder import PackageFinder
+from cudalock.resolve.pip.provider import WheelProvider
+from cudalock.resolve.pip.requirements import framework_requirement
+from cudalock.resolve.solved import Solved, SpecChange
+from cudalock.resolve.solver.model import Requirement, Solution
+from cudalock.spec.model import Listed, Spec
+
+
+class PipBackend:
+    ecosystem: Ecosystem = "pypi"
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._catalog = context, context.catalog
+        self._finder = PackageFinder(context, context.spec.target)
+        self._filters: dict[str, CandidateFilter] = {}
+
+    def newer_toolkits(self) -> Iterable[ToolkitRow]:
+        repository, known = self._context.repository, {r.version for r in self._catalog.releases}
+        return [
+            wheel_row(self._catalog, repository, release, file)
+            for release, file in metapackage_wheels(repository, self._context.default_index).items()
+            if release not in known
+        ]
+
+    def open_releases(self, releases: list[ToolkitRelease]) -> list[ToolkitRelease]:
+        return releases
+
+    def package_name(self, entry: Listed, release: ToolkitRelease | None) -> str:
+        return framework_requirement(self._catalog, entry, release).name
+
+    def versions(self, entry: Listed, release: ToolkitRelease | None) -> Iterator[Version]:
+        if release is None or self._has_major(entry, release):
+            wanted = framework_requirement(self._catalog, entry, release)
+            candidate_filter = self._filter(release)
+            for each in candidate_filter.matching(wanted.name, [wanted]):
+                if candidate_filter.admits(wanted.name, each):
+                    yield Version(each.version.public)
+
+    def rejections(
+        self, entry: Listed, releases: Sequence[ToolkitRelease | None]
+    ) -> list[tuple[Version | None, Finding]]:
+        found: list[tuple[Version, Finding]] = []
+        absences = []
+        for release in releases:
+            if release and not self._has_major(entry, release):
+                absences.append(
+                    error(Code.MIXED_CUDA_MAJORS, "no-build", package=entry, required=release.major)
+                )
+                continue
+            candidate_filter = self._filter(release)
+            wanted = framework_requirement(self._catalog, entry, release)
+            matching = candidate_filter.matching(wanted.name, [wanted])
+            if not matching:
+                absences.append(conflicts.absence(self._finder, release, [wanted]))
+            for each in matching:
+                if rejection := candidate_filter.rejection(wanted.name, each):
+                    found.append((each.version, rejection))
+        absences.sort(key=lambda finding: finding.code != Code.NO_WHEEL)
+        return [*sorted(found, key=lambda pair: pair[0], reverse=True)] or [
+            (None, f) for f in absences
+        ]
+
+    def solve(self, release: ToolkitRelease | None) -> Solved:
+        provider = WheelProvider(self._filter(release))
+        solution = solve_wheels(provider, provider.dependency_reader.roots(with_frameworks=True))
+        return Solved(self._context, release, solution, provider)
+
+    def check_without_cuda(self) -> None:
+        # A variant index has other releases for each CUDA series.
+        if not self._context.spec.pytorch_index:
+            provider = WheelProvider(NoFilter(self._context, self._finder, None))
+            solve_wheels(provider, provider.dependency_reader.listed_packages())
+
+    def changes(self, blamed: Collection[str], codes: Collection[Code]) -> Iterator[SpecChange]:
+        if Code.COMPILER_MISMATCH in codes:
+            yield other_source(self._context.spec, "conda")
+
+    def _has_major(self, entry: Listed, release: ToolkitRelease) -> bool:
+        majors = self._catalog.frameworks[entry.name].majors
+        return entry.major in (None, release.major) and release.major >= min(majors, default=0)
+
+    def _filter(self, release: ToolkitRelease | None) -> CandidateFilter:
+        key = release.version if release else CPU
+        if key not in self._filters:
+            self._filters[key] = CandidateFilter(self._context, self._finder, release)
+        return self._filters[key]
+
+
+def other_source(spec: Spec, source: Literal["pip", "conda"]) -> SpecChange:
+    return SpecChange(phrase("set", key="source", value=source), replace(spec, source=source))
+
+
+def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
+    try:
+        return solver.solve(roots, provider)
+    except solver.Conflict as conflict:
+        raise Unsatisfiable(conflicts.explain(provider, conflict)) from None
+    finally:
+        provider.close()

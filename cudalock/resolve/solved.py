@@ -1,0 +1,69 @@
+"""These are the values that a back end hands to the search."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from cudalock.inventory import Inventory, Package
+from cudalock.manifests.schema import ToolkitRelease
+from cudalock.resolve.context import Context
+from cudalock.resolve.pip.finder import PackageFinder
+from cudalock.resolve.pip.provider import WheelProvider
+from cudalock.resolve.solver.model import Candidate, Solution, extras_of
+from cudalock.spec import Spec
+
+if TYPE_CHECKING:
+    from cudalock.resolve.conda.prefix import Prefix
+
+
+class SpecChange(NamedTuple):
+    words: str
+    spec: Spec
+
+
+@dataclass(frozen=True)
+class Solved:
+    """These are the packages that were chosen for one toolkit release."""
+
+    context: Context
+    release: ToolkitRelease | None
+    solution: Solution
+    # What the solver saw, which can say why it passed a release over.
+    provider: WheelProvider
+    prefix: "Prefix | None" = None
+
+    @property
+    def finder(self) -> PackageFinder:
+        return self.provider.finder
+
+    @property
+    def wheels(self) -> list[Candidate]:
+        return [each for each in self.solution.candidates.values() if each.file]
+
+    def extras(self, name: str) -> frozenset[str]:
+        return extras_of(self.solution.requirements[name])
+
+    def wheel_packages(self) -> Iterator[Package]:
+        for candidate in self.wheels:
+            build = self.provider.build(candidate, self.extras(candidate.name))
+            framework = self.context.catalog.framework_of(candidate.name)
+            listed = framework is not None and self.context.listed(framework.name) is not None
+            yield Package("pypi", candidate.name, str(candidate.version), build, listed)
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        packages = (*(self.prefix.packages if self.prefix else ()), *self.wheel_packages())
+        return Inventory(self.context.catalog, self.context.spec.target, packages, self.release)
+
+    def origin(self, name: str) -> str:
+        """Name the entry of the spec that brings a package in, or nothing if that is not known."""
+        trail = [name]
+        for each in trail:
+            parents = [
+                r.by for r in self.solution.requirements.get(each, ()) if not r.is_constraint
+            ]
+            if "" in parents:
+                return each
+            trail += [parent for parent in parents if parent not in trail]
+        return ""
