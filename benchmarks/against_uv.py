@@ -70,14 +70,12 @@ def uv(folder, python, requirements, excluded, constraints=()):
 
 
 def cuda_limits(locked):
+    asked = " ".join(locked.inputs["packages"])
     for package in locked.pypi:
         name = package.name
         is_cuda = name == "cuda-toolkit" or name in CATALOG.naming.follow_major
-        if (
-            is_cuda
-            or CATALOG.wheel_major(name)
-            or (CATALOG.framework_of(name) and package.in_stack)
-        ):
+        is_on_gpu = CATALOG.framework_of(name) and (package.in_stack or f"{name}[" in asked)
+        if is_cuda or is_on_gpu or CATALOG.wheel_major(name):
             yield f"{name}=={package.version}"
         for limit in CATALOG.limits(name, package.version, locked.target.platform):
             if limit.requires:

@@ -22,6 +22,10 @@ class OutOfBudget(Unsatisfiable):
     """The search has given up, which does not show that there is no solution."""
 
 
+class WhateverTheCuda(Unsatisfiable):
+    """The packages clash in a way that no other toolkit release would change."""
+
+
 class NotOnChannels(Unsatisfiable):
     """conda's own packages have no solution on a release, before any wheel is looked at."""
 

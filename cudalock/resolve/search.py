@@ -14,7 +14,7 @@ from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.attempt import Attempt, attempt
 from cudalock.resolve.backend import backend_for
-from cudalock.resolve.context import Context, OutOfBudget
+from cudalock.resolve.context import Context, OutOfBudget, WhateverTheCuda
 from cudalock.rules import machine
 from cudalock.spec.model import Listed
 
@@ -131,7 +131,7 @@ class Search:
     def _try(self, release: ToolkitRelease | None) -> Attempt | None:
         try:
             return attempt(self.context, self.backend, release)
-        except OutOfBudget:
+        except (OutOfBudget, WhateverTheCuda):
             raise
         except Unsatisfiable as refusal:
             logger.debug("%s will not do: %s", _label(release), refusal)

@@ -1,5 +1,6 @@
 """This back end takes the frameworks and CUDA's libraries from Python indexes."""
 
+import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Literal
 
@@ -8,11 +9,12 @@ from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
+from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.manifests.scrape.toolkits import metapackage_wheels, wheel_row
 from cudalock.model import CPU, Ecosystem
 from cudalock.resolve import solver
-from cudalock.resolve.context import Context
+from cudalock.resolve.context import Context, WhateverTheCuda
 from cudalock.resolve.explanations import conflicts
 from cudalock.resolve.pip.candidate_filter import CandidateFilter, NoFilter
 from cudalock.resolve.pip.finder import PackageFinder
@@ -85,7 +87,8 @@ class PipBackend:
     def check_without_cuda(self) -> None:
         # A variant index has other releases for each CUDA series.
         if not self._context.spec.pytorch_index:
-            provider = WheelProvider(NoFilter(self._context, self._finder, None))
+            context = dataclasses.replace(self._context, inherits_bounds=False)
+            provider = WheelProvider(NoFilter(context, self._finder, None))
             solve_wheels(provider, provider.dependency_reader.listed_packages())
 
     def changes(self, blamed: Collection[str], codes: Collection[Code]) -> Iterator[SpecChange]:
@@ -111,6 +114,19 @@ def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
     try:
         return solver.solve(roots, provider)
     except solver.Conflict as conflict:
-        raise Unsatisfiable(conflicts.explain(provider, conflict)) from None
+        names = {name for each in conflict.requirements for name in (each.name, each.by)}
+        context, findings = provider.context, conflicts.explain(provider, conflict)
+        may_change = names & context.bounds_inherited or any(
+            is_cuda(context.catalog, n) for n in names
+        )
+        raise (Unsatisfiable if may_change or provider.prefix else WhateverTheCuda)(
+            findings
+        ) from None
     finally:
         provider.close()
+
+
+def is_cuda(catalog: Catalog, name: str) -> bool:
+    """Tell whether the toolkit release has a say in which versions of a wheel are candidates."""
+    is_toolkit = name == TOOLKIT_WHEEL or name in catalog.naming.follow_major
+    return is_toolkit or bool(catalog.framework_of(name) or catalog.wheel_major(name))

@@ -137,14 +137,17 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
             if requirement.term not in self._levels and requirement.term not in new:
                 new[requirement.term] = causes
                 unseen.append(requirement)
-        for known in (known for term in new for known in self._learned.get(term, ())):
-            if all(term in new or term in self._levels for term in known.terms):
-                self._reject(candidate, known, new)
+        for learned in (each for term in new for each in self._learned.get(term, ())):
+            if all(term in new or term in self._levels for term in learned.terms):
+                self._reject(candidate, learned, new)
         changed: dict[str, _Criterion] = {}
         criteria = ChainMap(changed, self.state.criteria)
         # Most conflicts are with packages that are known already, and cost no fetch to find.
         later = [each for each in unseen if each.name not in criteria]
-        for requirement in [each for each in unseen if each.name in criteria]:
+        known = [each for each in unseen if each.name in criteria]
+        if self._rejections and (unmet := self._rejections[-1].requirement):
+            known.sort(key=lambda each: each.name != unmet.name)
+        for requirement in known:
             self._add(criteria, requirement, candidate, new)
         self._provider.prefetch(later)
         for requirement in later:
