@@ -4,6 +4,10 @@ Each FOLDER/*.txt has one requirement a line, and may begin with `# python 3.X`.
 package that has no wheel is left out for both tools. uv is held to cudalock's CUDA packages and to
 the bounds that the manifests add, so that a pin which is still older than uv's has no CUDA cause.
 
+Where two packages conflict, either may step back. So uv is asked a second time, with none of its
+pins allowed below cudalock's. A pin that is older than uv's even then is a fault; the others are
+the price of a newer pin elsewhere, and are counted apart.
+
     python -m benchmarks.against_uv FOLDER [NAME ...]
 """
 
@@ -12,14 +16,18 @@ import re
 import subprocess
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import tomli_w
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from benchmarks.tools import PYTHON, TOOLS, VARIABLES, WORK
+from cudalock.indexes.pypi.repository import open_repository, user_index
+from cudalock.indexes.pypi.versions import file_version
 from cudalock.lockfile import read_lock
 from cudalock.manifests.catalog import Catalog
 
@@ -85,11 +93,30 @@ def cuda_limits(locked):
     yield from (f"{n}<0" for n in locked.bans if CATALOG.wheel_major(n) not in (None, major))
 
 
+def installs_on(python, name, version):
+    """uv ignores a cap in Requires-Python, and pip refuses such a file."""
+    with open_repository() as repository:
+        files = repository.files(repository.http.register(user_index(Path.cwd())), name)
+    own = (file for file in files if file_version(name, file) == version)
+    return any(python in SpecifierSet(file.requires_python) for file in own)
+
+
+def older_pins(locked, theirs):
+    ours = {package.name: Version(package.version) for package in locked.pypi}
+    return [
+        f"{name} {ours[name]} < {version}"
+        for name, version in theirs.items()
+        if name in ours and ours[name] < Version(version)
+        if installs_on(locked.target.python, name, Version(version))
+    ]
+
+
 def compare(path):
-    """Return the pins that are older than uv's, whether a sound answer was refused, and why."""
+    """Return what went wrong or was traded, by kind, and a remark."""
     text, folder = path.read_text(), WORK / "against-uv" / path.stem
     folder.mkdir(parents=True, exist_ok=True)
-    python = next(iter(re.findall(r"^# python (\S+)", text)), PYTHON)
+    # With no patch release named, cudalock would honour `!=3.9.0` and uv would not.
+    python = next(iter(re.findall(r"^# python (\S+)", text)), PYTHON) + ".9"
     listed = [Requirement(line) for line in text.splitlines() if line and line[0] != "#"]
     # A spec's list has no order, so uv gets the one that cudalock uses.
     listed.sort(key=lambda requirement: canonicalize_name(requirement.name))
@@ -105,34 +132,43 @@ def compare(path):
     if locked is None:
         cause = f"refused in {seconds}: {findings[0]['message'][:200]}"
         if uv(folder, python, requirements, excluded) is None:
-            return [], False, f"uv has no solution either; {cause}"
+            return {}, f"uv has no solution either; {cause}"
         check = run(folder, TOOLS / "cudalock", "check", "uv.txt", f"--python={python}", "--json")
         errors = {
             f["code"] for f in json.loads(check.stdout)["findings"] if f["severity"] == "error"
         }
-        return [], not errors, f"uv's answer has {', '.join(sorted(errors)) or 'no error'}; {cause}"
-    theirs = uv(folder, python, requirements, excluded, list(cuda_limits(locked)))
+        verdict = f"uv's answer has {', '.join(sorted(errors)) or 'no error'}; {cause}"
+        return {"refused": not errors}, verdict
+    limits, remark = list(cuda_limits(locked)), f"{len(locked.pypi)} packages in {seconds}"
+    theirs = uv(folder, python, requirements, excluded, limits)
     if theirs is None:
-        return [], False, f"locked in {seconds}; uv has no solution on the same CUDA"
-    pairs = [
-        (p.name, Version(p.version), Version(theirs[p.name]))
-        for p in locked.pypi
-        if p.name in theirs
-    ]
-    older = [f"{name} {ours} < {other}" for name, ours, other in pairs if ours < other]
-    newer = [f"{name} {ours} > {other}" for name, ours, other in pairs if ours > other]
-    return older, False, "; ".join([f"{len(locked.pypi)} packages in {seconds}", *older, *newer])
+        return {"not compared": 1}, f"{remark}; uv has no solution on the same CUDA"
+    if not (older := older_pins(locked, theirs)):
+        return {}, remark
+    newer = [p for p in locked.pypi if Version(p.version) > Version(theirs.get(p.name, p.version))]
+    floors = [f"{package.name}>={package.version}" for package in locked.pypi]
+    faults = older_pins(
+        locked, uv(folder, python, requirements, excluded, limits + floors) or theirs
+    )
+    gains = [f"{p.name} {p.version} > {theirs[p.name]}" for p in newer]
+    counts = {"older": len(faults), "traded": len(set(older) - set(faults))}
+    return counts, "; ".join([remark, *dict.fromkeys(older + faults), *gains])
 
 
 def main(folder, *names):
     paths = [p for p in sorted(Path(folder).glob("*.txt")) if not names or p.stem in names]
-    older = refusals = 0
+    totals = Counter()
     for path in paths:
-        pins, is_refused, remark = compare(path)
-        older, refusals = older + len(pins), refusals + is_refused
-        print(f"{'WORSE' if pins or is_refused else 'ok   '} {path.stem}: {remark}", flush=True)
-    print(f"{len(paths)} projects: {older} pins older than uv's, {refusals} sound answers refused")
-    return int(older + refusals > 0 or not paths)
+        counts, remark = compare(path)
+        totals.update(counts)
+        kinds = [kind for kind in counts if counts[kind]]
+        print(f"{', '.join(kinds) or 'ok':8} {path.stem}: {remark}", flush=True)
+    print(
+        f"{len(paths)} projects, {totals['not compared']} not compared: "
+        f"{totals['older']} pins older than uv's, {totals['traded']} more traded for newer ones, "
+        f"{totals['refused']} sound answers refused"
+    )
+    return int(totals["older"] + totals["refused"] > 0 or not paths)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 Cold is an empty cache. Warm is a full cache, offline where the tool can be, with no lock present.
 
-    python -m benchmarks.speed [pip|conda|refusal|doctor|scale ...]
+    python -m benchmarks.speed [pip|latency|conda|conda_lock|refusal|doctor|backtracking|scale ...]
 """
 
 import os
@@ -17,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import tools
+from benchmarks.latency import delaying_proxy
 from benchmarks.tools import PYTHON, TOOLS, VARIABLES, WORK
 from cudalock.lockfile import read_lock
 from tests.support.server import Server
@@ -31,6 +32,10 @@ CACHES = (
     "XDG_CACHE_HOME",
 )
 TORCH = 'framework = ["torch", "torchvision"]\ncuda = "12.4"'
+CONDA_TORCH = (
+    'framework = "torch==2.5.1"\ncuda = "12.6"\nsource = "conda"\npackages = ["accelerate"]'
+)
+CONDA_PINS = ["pytorch=2.5.1=cuda126*", "cuda-version=12.6"]
 EVERYDAY = [
     *("transformers", "datasets", "accelerate", "lightning", "scikit-learn"),
     *("pandas", "matplotlib", "jupyterlab", "wandb"),
@@ -95,34 +100,42 @@ def resolve(name: str, spec: str) -> Job:
 Comparison = tuple[str, Job, str, Job]
 
 
+def pip_jobs(name: str) -> tuple[str, Job, Job]:
+    spec, asked = PIP_WORKLOADS[name]
+    ours, folder = resolve(name, spec), folder_for(f"{name}-uv")
+    ours.run()
+    (locked,) = read_lock(ours.folder / "lock").environments
+    pins = [f"{framework}=={version}" for framework, version in locked.frameworks.items()]
+    uv = Job(folder, tools.uv_command(folder, asked + pins))
+    return f"{name} ({len(locked.packages)} packages)", ours, uv
+
+
 def pip() -> Iterator[Comparison]:
-    for name, (spec, asked) in PIP_WORKLOADS.items():
-        ours, folder = resolve(name, spec), folder_for(f"{name}-uv")
-        ours.run()
-        (locked,) = read_lock(ours.folder / "lock").environments
-        pins = [f"{framework}=={version}" for framework, version in locked.frameworks.items()]
-        uv = Job(folder, tools.uv_command(folder, asked + pins))
-        label = f"{name} ({len(locked.packages)} packages)"
+    for name in PIP_WORKLOADS:
+        label, ours, uv = pip_jobs(name)
         yield f"{label}, cold", ours, "uv", uv
         yield f"{label}, warm", ours.warm("--offline"), "uv", uv.warm("--offline")
         if name == "training stack":
             check = replace(ours.warm("--check"), cleared=())
             yield f"{label}, --check", check, "uv, warm", uv.warm("--offline")
+            yield f"{label}, unchanged", replace(ours, cleared=()), "--check", check
+
+
+def latency() -> Iterator[Comparison]:
+    label, *jobs = pip_jobs("training stack")
+    with delaying_proxy(0.05) as proxy:
+        ours, uv = (replace(job, variables={"https_proxy": proxy}) for job in jobs)
+        yield f"{label}, cold, 50 ms further away", ours, "uv", uv
 
 
 def conda() -> Iterator[Comparison]:
-    spec = 'framework = "torch==2.5.1"\ncuda = "12.6"\nsource = "conda"\npackages = ["accelerate"]'
-    ours, folder = resolve("conda", spec), folder_for("conda-peers")
-    pins = ["pytorch=2.5.1=cuda126*", "cuda-version=12.6"]
+    ours, folder, pins = resolve("conda", CONDA_TORCH), folder_for("conda-peers"), CONDA_PINS
     create = [tools.micromamba(), "create", "--dry-run", "-yq", "-n", "x", "--override-channels"]
     mamba = Job(
         folder,
         [*create, "-c", "conda-forge", f"python={PYTHON}", "pip", *pins],
         variables={"CONDA_OVERRIDE_CUDA": "12.6"},
     )
-    # Unpinned, conda-lock gives accelerate the newest torch wheel's dependencies, and fails.
-    wheels = ["accelerate", "torch==2.5.1"]
-    lock = Job(folder, [*tools.conda_lock_command(folder, pins, wheels), "--with-cuda=12.6"])
     yield "conda torch + accelerate, cold", ours, "micromamba", mamba
     yield (
         "conda torch + accelerate, warm",
@@ -130,6 +143,13 @@ def conda() -> Iterator[Comparison]:
         "micromamba",
         mamba.warm("--offline"),
     )
+
+
+def conda_lock() -> Iterator[Comparison]:
+    ours, folder = resolve("conda", CONDA_TORCH), folder_for("conda-peers")
+    # Unpinned, conda-lock gives accelerate the newest torch wheel's dependencies, and fails.
+    wheels = ["accelerate", "torch==2.5.1"]
+    lock = Job(folder, [*tools.conda_lock_command(folder, CONDA_PINS, wheels), "--with-cuda=12.6"])
     yield "conda torch + accelerate, cold", ours, "conda-lock", lock
     yield "conda torch + accelerate, warm", ours.warm("--offline"), "conda-lock", lock.warm()
 
@@ -165,10 +185,24 @@ def doctor() -> Iterator[Comparison]:
     )
 
 
+def backtracking() -> Iterator[Comparison]:
+    """This is the shape of boto3 beside s3fs: the answer lies 1,494 releases back."""
+    with Server() as server:
+        world, index = World(server), f"{server.url}/simple"
+        for number in range(1500):
+            world.pypi("core", f"1.{number}")
+            world.pypi("client", f"1.{number}", [f"core>=1.{number},<2"])
+        world.pypi("store", "1.0", ["core<=1.5"])
+        ours = resolve("backtracking", f'packages = ["client", "store"]\nindex.url = "{index}"')
+        folder = folder_for("backtracking-uv")
+        uv = [*tools.uv_command(folder, ["client", "store"]), f"--default-index={index}"]
+        yield "1500 releases back, on loopback, cold", ours, "uv", Job(folder, uv)
+
+
 def scale() -> Iterator[Comparison]:
     with Server() as server:
         world, chance, jobs = World(server), random.Random(0), []
-        for size in (1000, 100):
+        for size in (1500, 150):
             names = [f"of{size}-{number}" for number in range(size)]
             for number, name in enumerate(names):
                 later = names[number + 1 :]
@@ -179,11 +213,12 @@ def scale() -> Iterator[Comparison]:
                     world.pypi(name, version, [f"{need}>=1" for need in needs])
             spec = f'packages = ["{names[0]}"]\nindex.url = "{server.url}/simple"'
             jobs.append(resolve(f"scale-{size}", spec))
-        yield "1000 packages on loopback, cold", jobs[0], "100 packages", jobs[1]
+        yield "1500 packages on loopback, cold", jobs[0], "150 packages", jobs[1]
 
 
 def main(names: list[str]) -> None:
-    groups = {group.__name__: group for group in (pip, conda, refusal, doctor, scale)}
+    all_groups = pip, latency, conda, conda_lock, refusal, doctor, backtracking, scale
+    groups = {group.__name__: group for group in all_groups}
     print("| Work | cudalock | Peak memory | Beside | Its time | Its memory | Ratio |")
     print("|---|--:|--:|---|--:|--:|--:|")
     for name in names or groups:

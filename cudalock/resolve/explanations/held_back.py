@@ -178,7 +178,9 @@ class _Wheel:
         name = self._name
         if release.file is None or (release.is_compiled and not release.has_wheel):
             finding = conflicts.uninstallable(self._finder, name, release)
-            return finding.component or ("target" if self._is_listed else ""), finding.message
+            # That an ordinary package has left the spec's Python behind is no news.
+            is_news = self._is_listed and self._catalog.framework_of(name)
+            return finding.component or ("target" if is_news else ""), finding.message
         if all(release.version != each.version for each in self._filter.matching(name, ())):
             return "", ""
         if rejection := self._filter.rejection(name, release, self._extras):
