@@ -1,4 +1,4 @@
-"""Errors that end a command. Each holds findings and the exit status that it stands for."""
+"""These errors end a command. Each holds findings and the exit status that it stands for."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Writing files so that a reader never sees half of one."""
+"""This module writes files so that a reader never sees half of one."""
 
 import os
 import uuid

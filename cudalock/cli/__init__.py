@@ -1,4 +1,4 @@
-"""The command line: the only place that prints or sets an exit status."""
+"""This package is the command line, the only place that prints or sets an exit status."""
 
 import gc
 import sys
@@ -8,12 +8,34 @@ from pkgutil import iter_modules
 
 import click
 
-from cudalock.cli.output import report
+from cudalock.cli.output import report, verbose
 from cudalock.errors import CudalockError
 from cudalock.findings import Code, Finding
 
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
+
+def _be_verbose(context: click.Context, _: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        context.with_resource(verbose())
+
+
+_VERBOSE = click.Option(
+    ["-v", "--verbose"],
+    is_flag=True,
+    expose_value=False,
+    callback=_be_verbose,
+    help="Log each step to standard error.",
+)
+
+
+def _with_verbose(command: click.Command) -> click.Command:
+    if _VERBOSE not in command.params:
+        command.params.append(_VERBOSE)
+        for subcommand in getattr(command, "commands", {}).values():
+            _with_verbose(subcommand)
+    return command
 
 
 class _Commands(click.Group):
@@ -25,11 +47,12 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = import_module(f"{__name__}.{cmd_name}").command
-        return command
+        return _with_verbose(import_module(f"{__name__}.{cmd_name}").command)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, params=[_VERBOSE], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="cudalock")
 def cudalock() -> None:
     """Lock pip and conda environments in which every CUDA library appears once."""

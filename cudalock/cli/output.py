@@ -1,5 +1,6 @@
-"""Findings, tables, JSON and progress."""
+"""This module prints findings, tables, JSON and progress."""
 
+import logging
 import shutil
 import sys
 import textwrap
@@ -13,13 +14,14 @@ import click
 import msgspec
 
 from cudalock.findings import Finding
+from cudalock.indexes.http import without_credentials
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def _columns(*, err: bool = False) -> int:
-    """The terminal's width; a file or pipe has no limit."""
+    """Return the terminal's width. A file or a pipe has no limit."""
     is_terminal = (sys.stderr if err else sys.stdout).isatty()
     return shutil.get_terminal_size().columns if is_terminal else sys.maxsize
 
@@ -41,7 +43,7 @@ def print_json(document: Any) -> None:
 
 
 def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None:
-    """With JSON, `fields` join the findings in one object; for people, only findings are shown."""
+    """Print the findings. `fields` join them in the JSON object, and are not shown otherwise."""
     findings = sorted(findings, key=lambda finding: list(_COLOURS).index(finding.severity))
     if as_json:
         print_json({"ok": not exit_status(findings), **fields, "findings": findings})
@@ -60,7 +62,7 @@ def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None
 
 
 def annotate(findings: Iterable[Finding]) -> None:
-    """As GitHub Actions workflow commands, which show on the lines of a pull request."""
+    """Print GitHub Actions workflow commands, which show on the lines of a pull request."""
 
     def escaped(text: object, special: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in f"%\r\n{special}" else c for c in str(text))
@@ -85,7 +87,7 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """One line that changes, on a terminal only."""
+    """Yield a function that shows its text on one changing line, on a terminal only."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -94,3 +96,26 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     with Console(stderr=True).status("Starting") as status:
         yield lambda text: status.update(Text(text))
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = f"{record.relativeCreated / 1000:.3f} {record.name}: {record.getMessage()}"
+        click.echo(without_credentials(line), err=True)
+
+
+_LOG_LINES = _LogLines()
+
+
+@contextmanager
+def verbose() -> Iterator[None]:
+    """Print cudalock's own loggers to standard error. Those of libraries may show secrets."""
+    logger = logging.getLogger("cudalock")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(_LOG_LINES)
+    try:
+        yield
+    finally:
+        logger.removeHandler(_LOG_LINES)
+        logger.setLevel(level)

@@ -1,1 +1,1 @@
-"""HTTP, the disk cache, and the user's own index settings."""
+"""This package reads Python indexes and conda channels, with the user's own settings."""

@@ -1,4 +1,4 @@
-"""A disk cache that several runs can share. A damaged entry reads as absent."""
+"""This module keeps a disk cache that several runs can share. A damaged entry reads as absent."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ def cache_folder() -> Path:
 
 
 def own_manifests() -> Path:
-    """Where `manifests update` keeps the user's copy."""
+    """Return the folder where `manifests update` keeps the user's copy."""
     return cache_folder() / "manifests"
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import logging
 import os
 import re
 import threading
@@ -22,6 +23,7 @@ CONNECTIONS = 16
 PAGE_LIMIT = 128 << 20
 DOWNLOAD_LIMIT = 8 << 30
 _BODY_ATTEMPTS = 3
+_log = logging.getLogger(__name__)
 
 
 def without_credentials(text: str) -> str:
@@ -140,6 +142,7 @@ class Http:
             raise NetworkError(message, fix) from None
         with response:
             status = response.status_code
+            _log.debug("GET %s: %d", url, status)
             if status >= 400:
                 fix = "Check your credentials for this host." if status in (401, 403) else ""
                 raise NetworkError(f"{url} answered HTTP {status}", fix, status)

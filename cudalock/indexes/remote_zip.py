@@ -1,4 +1,4 @@
-"""Read parts of a remote zip archive (a wheel or a .conda file) by Range request."""
+"""This module reads parts of a remote wheel or .conda file by Range request."""
 
 import io
 import re

@@ -1,4 +1,4 @@
-"""cudalock.lock: the record from which every other output is rendered."""
+"""This module reads and writes cudalock.lock, from which every other output is rendered."""
 
 import hashlib
 import json
@@ -83,7 +83,7 @@ class Variable(_Entry, frozen=True):
 
 
 class Support(_Entry, frozen=True):
-    """The machines that can run the environment."""
+    """This describes the machines that can run the environment."""
 
     oldest_driver: str
     gpus: tuple[str, ...]
@@ -129,7 +129,7 @@ class Environment(_Entry, frozen=True):
 
     @property
     def download_size(self) -> int:
-        """In bytes, of the files whose size the index states."""
+        """Return the total bytes of the files whose size the index states."""
         return sum(package.size or 0 for package in self.packages)
 
 
@@ -147,7 +147,7 @@ def dumps(lock: Lock) -> str:
 
 
 def digest(content: bytes) -> str:
-    """Of a rendered file, whichever line ends git checked it out with."""
+    """Hash a rendered file, whichever line ends git checked it out with."""
     return hashlib.sha256(content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")).hexdigest()
 
 
@@ -156,12 +156,12 @@ def _seal(table: dict[str, Any]) -> str:
 
 
 def read_lock(path: Path) -> Lock:
-    """`path` is the lock or its folder."""
+    """Read the lock at `path`, which may also be its folder."""
     return _read(path)[0]
 
 
 def read_with_seal(path: Path) -> tuple[Lock, bool]:
-    """The lock, and whether it still holds the values that cudalock wrote."""
+    """Return the lock, and whether it still holds the values that cudalock wrote."""
     lock, table = _read(path)
     return lock, table.pop("seal", None) == _seal(table)
 

@@ -1,4 +1,4 @@
-"""Putting a lock's files in their folder, and harming nothing else there."""
+"""This module puts a lock's files in their folder, and harms nothing else there."""
 
 import re
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ def refuse_if_in_the_way(folder: Path, name: str) -> None:
 
 
 def render(environments: tuple[Environment, ...]) -> tuple[Lock, dict[str, str]]:
-    """The lock and the text of every file, by its path within the folder."""
+    """Return the lock and the text of every file, by its path within the folder."""
     texts = {
         f"{environment.name}/{name}".lstrip("/"): text
         for environment in environments

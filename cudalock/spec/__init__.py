@@ -1,4 +1,4 @@
-"""The spec: what the user asks for."""
+"""This package reads the spec, the file in which the user says what to lock."""
 
 from cudalock.spec.model import Accepted, DeclaredMetadata, Listed, Spec
 from cudalock.spec.reader import parse_spec, read_spec

@@ -1,4 +1,4 @@
-"""One environment of a spec, checked and in normal form."""
+"""This module holds one environment of a spec, checked and in normal form."""
 
 import json
 from datetime import datetime
@@ -19,7 +19,7 @@ class _Value(Struct, frozen=True, omit_defaults=True, rename="kebab"):
 
 
 class Listed(_Value, frozen=True):
-    """An entry of `framework`. `major` is set by a name such as cupy-cuda12x."""
+    """This is an entry of `framework`. A name such as cupy-cuda12x sets `major`."""
 
     name: str
     specifier: str = ""
@@ -74,7 +74,7 @@ class Spec(_Value, frozen=True):
         return next((entry for entry in self.accept if entry.covers(finding)), None)
 
     def inputs(self) -> dict[str, Any]:
-        """What a lock records to tell later whether the spec has changed."""
+        """Return what a lock records to tell later whether the spec has changed."""
         text = msgspec.json.encode(self, order="sorted").decode()
         table: dict[str, Any] = json.loads(without_credentials(text))
         return {key: value for key, value in table.items() if key not in ("name", "target")}

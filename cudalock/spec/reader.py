@@ -1,4 +1,4 @@
-"""spec.toml to `Spec` values."""
+"""This module turns spec.toml into `Spec` values."""
 
 import re
 import tomllib
@@ -41,7 +41,7 @@ def read_spec(path: Path, catalog: Catalog) -> list[Spec]:
 
 
 def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spec]:
-    """One `Spec` for each of [environments], or else one for the whole text."""
+    """Return a `Spec` for each of [environments], or else one for the whole text."""
     try:
         document = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
@@ -59,7 +59,7 @@ def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spe
 
 
 def _remedy(text: str, error: Exception) -> str:
-    """The parser gives only a place, where the culprit is often invisible or pasted in."""
+    """Word a fix from the character at the error, which is often invisible or pasted in."""
     place = re.search(r"line (\d+), column (\d+)", str(error))
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if found == "\r":

@@ -1,4 +1,4 @@
-"""The spec's keys, as a JSON Schema for editors. The reader takes its key lists from here."""
+"""This module lists the spec's keys, for the reader and as a JSON Schema for editors."""
 
 from typing import Any
 

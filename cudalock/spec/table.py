@@ -1,4 +1,4 @@
-"""Reading a TOML table so that every complaint names the file and the key."""
+"""This module reads a TOML table so that every complaint names the file and the key."""
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
@@ -27,7 +27,7 @@ def normal_key(key: str) -> str:
 
 
 class Table:
-    """`layers` are (key prefix, table) pairs; later ones override earlier ones."""
+    """A table is made of layers, each a key prefix and its keys. Later layers win."""
 
     def __init__(self, file: str, layers: Iterable[tuple[str, Mapping[str, Any]]]) -> None:
         self._file = file
@@ -40,7 +40,7 @@ class Table:
                 self._entries.setdefault(normal_key(key), []).append((prefix + key, value))
 
     def names(self, convert: Callable[[str], str]) -> dict[str, str]:
-        """For a table whose keys the user chooses: each key, and what it converts to."""
+        """Map each key to what it converts to, in a table whose keys the user chooses."""
         converted = {}
         for key in self._entries:
             try:
@@ -67,7 +67,7 @@ class Table:
             raise self.error(key, str(problem), problem.fix) from None
 
     def each(self, key: str, convert: Callable[[Any], T]) -> tuple[T, ...]:
-        """A list, or one value that stands for a list of one."""
+        """Convert each item of a list. A single value stands for a list of one."""
 
         def convert_all(value: Any) -> tuple[T, ...]:
             return tuple(dict.fromkeys(map(convert, value if isinstance(value, list) else [value])))

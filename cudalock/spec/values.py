@@ -1,4 +1,4 @@
-"""Spec values as people type them, turned into normal form."""
+"""These functions turn spec values, as people type them, into normal form."""
 
 import os
 import re
@@ -28,7 +28,7 @@ _PLATFORM_ALIASES = {
 
 
 def text(value: Any) -> str:
-    """Unquoted numbers count: floats reach here as the text that was typed."""
+    """Return one line of text. Unquoted numbers count, and arrive as they were typed."""
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise Invalid(f"expected text, not {value!r}", "Write one value, in quotes.")
     stripped = str(value).strip()
@@ -99,7 +99,7 @@ def platform(value: Any) -> str:
 
 
 def cutoff(value: Any) -> datetime:
-    """A date runs to the end of that UTC day."""
+    """Return a moment in UTC. A date runs to the end of that day."""
     try:
         if isinstance(value, str):
             typed = value.strip()

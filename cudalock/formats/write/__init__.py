@@ -1,4 +1,4 @@
-"""One environment of a lock, as files for installers. Pure: text in, text out."""
+"""This package renders one environment of a lock as files for installers. It does no I/O."""
 
 from collections.abc import Callable
 

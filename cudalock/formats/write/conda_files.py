@@ -1,4 +1,4 @@
-"""environment.yml, explicit.txt and conda-lock.yml."""
+"""This module renders environment.yml, explicit.txt and conda-lock.yml."""
 
 import hashlib
 import json
@@ -6,14 +6,15 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import yaml
-
 from cudalock.formats.write import pip_files, shell
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 
 
 def _dump(document: dict[str, Any]) -> str:
-    return yaml.safe_dump(document, sort_keys=False, width=1 << 20)
+    import yaml
+
+    # PyYAML's wheels all have libyaml, which is several times faster.
+    return yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 20)
 
 
 def _dependencies(package: CondaPackage) -> dict[str, str]:
@@ -42,7 +43,7 @@ def _pip_pin(package: PypiPackage) -> str:
 
 
 def in_install_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
-    """Dependencies first. Of the cycle between python and pip, python goes first."""
+    """Put dependencies first. Of the cycle between python and pip, python goes first."""
     waiting = {package.name: package for package in packages}
     ordered = []
 

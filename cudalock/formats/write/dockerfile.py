@@ -1,4 +1,4 @@
-"""A Dockerfile that installs exactly the lock, the large CUDA stack in layers of its own."""
+"""This module renders a Dockerfile that installs the lock, with CUDA in layers of its own."""
 
 import shlex
 from collections.abc import Callable, Iterator
@@ -32,7 +32,10 @@ def _pip_stack(environment: Environment) -> str | None:
 
 
 def _pip_rest(environment: Environment) -> str | None:
-    """Only where requirements.txt will not do: pip fetches a URL again even if it is installed."""
+    """List the wheels outside the stack, where requirements.txt will not do.
+
+    pip fetches a requirement with a URL again even if it is installed.
+    """
     if not (_pip_stack(environment) and any(p.in_stack and p.by_url for p in environment.pypi)):
         return None
     return pip_files.hashed(environment, [p for p in environment.pypi if not p.in_stack])

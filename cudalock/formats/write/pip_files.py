@@ -1,13 +1,20 @@
-"""requirements.txt, constraints.txt and pylock.toml."""
+"""This module renders requirements.txt, constraints.txt and pylock.toml."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qs
 
 import tomli_w
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from cudalock.lockfile import Environment, PypiPackage
 from cudalock.model import series_of
+
+if TYPE_CHECKING:
+    from packaging.pylock import Package
 
 REQUIREMENTS = "requirements.txt"
 GIT_REQUIREMENTS = "requirements-git.txt"
@@ -45,7 +52,7 @@ def requirements(environment: Environment) -> str:
 
 
 def git_requirements(environment: Environment) -> str | None:
-    """Apart from the others, since pip cannot check a hash of a commit."""
+    """List git requirements apart from the others, since pip cannot check a commit's hash."""
     return lines(pin(package) for package in environment.pypi if package.is_git) or None
 
 
@@ -66,32 +73,36 @@ def pylock(environment: Environment) -> str | None:
     """PEP 751 describes whole environments, so it is written only where conda has no part."""
     if environment.conda:
         return None
+    from packaging.pylock import Pylock
+
     target = environment.target
-    return tomli_w.dumps(
-        {
-            "lock-version": "1.0",
-            "environments": [_PLATFORM_MARKERS[target.platform]],
-            "requires-python": f"=={series_of(target.python)}.*",
-            "created-by": "cudalock",
-            "packages": [_pylock_entry(package) for package in environment.pypi],
-        }
+    document = Pylock(
+        lock_version=Version("1.0"),
+        environments=[Marker(_PLATFORM_MARKERS[target.platform])],
+        requires_python=SpecifierSet(f"=={series_of(target.python)}.*"),
+        created_by="cudalock",
+        packages=[_pylock_entry(package) for package in environment.pypi],
     )
+    return tomli_w.dumps(document.to_dict())
 
 
-def _pylock_entry(package: PypiPackage) -> dict[str, Any]:
+def _pylock_entry(package: PypiPackage) -> "Package":
+    from packaging.pylock import Package, PackageArchive, PackageSdist, PackageVcs, PackageWheel
+
+    name, url = canonicalize_name(package.name), package.url
     if package.is_git:
-        address, _, fragment = package.url.removeprefix("git+").partition("#")
+        address, _, fragment = url.removeprefix("git+").partition("#")
         url, _, commit = address.rpartition("@")
-        within = {k: values[0] for k, values in parse_qs(fragment).items() if k == "subdirectory"}
-        return {
-            "name": package.name,
-            "vcs": {"type": "git", "url": url, "commit-id": commit, **within},
-        }
-    file: dict[str, Any] = {"url": package.url, "hashes": {"sha256": package.sha256}}
-    file |= {"size": package.size} if package.size else {}
+        within = next(iter(parse_qs(fragment).get("subdirectory", ())), None)
+        vcs = PackageVcs(type="git", url=url, commit_id=commit, subdirectory=within)
+        return Package(name=name, vcs=vcs)
+    version, hashes, size = Version(package.version), {"sha256": package.sha256}, package.size
     if package.file.endswith(".whl"):
-        source: dict[str, Any] = {"wheels": [{"name": package.file, **file}]}
-    else:
+        wheel = PackageWheel(name=package.file, url=url, size=size or None, hashes=hashes)
+        return Package(name=name, version=version, wheels=[wheel])
+    if package.by_url:
         # An archive at a URL need not have the name of an sdist.
-        source = {"archive": file} if package.by_url else {"sdist": {"name": package.file, **file}}
-    return {"name": package.name, "version": package.version, **source}
+        archive = PackageArchive(url=url, size=size or None, hashes=hashes)
+        return Package(name=name, version=version, archive=archive)
+    sdist = PackageSdist(name=package.file, url=url, size=size or None, hashes=hashes)
+    return Package(name=name, version=version, sdist=sdist)

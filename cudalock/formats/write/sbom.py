@@ -1,4 +1,4 @@
-"""A CycloneDX 1.6 bill of materials."""
+"""This module renders a CycloneDX 1.6 bill of materials."""
 
 from collections import defaultdict
 from typing import Any

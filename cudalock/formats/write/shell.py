@@ -1,4 +1,4 @@
-"""env.sh, and the commands that install an environment."""
+"""This module renders env.sh, and the commands that install an environment."""
 
 import shlex
 from pathlib import PurePath
@@ -11,7 +11,7 @@ SCRIPT = "env.sh"
 
 
 def value_of(variable: Variable, prefix: str) -> str:
-    """For use inside double quotes, in a shell or a Dockerfile."""
+    """Return the variable's value for use inside double quotes, in a shell or a Dockerfile."""
     own = variable.separator.join(variable.values).replace(PREFIX, prefix)
     # An empty element of a path would mean the current folder.
     rest = f"${{{variable.name}:+{variable.separator}${variable.name}}}"
@@ -35,7 +35,7 @@ def script(environment: Environment) -> str | None:
 
 
 def solver_settings(environment: Environment) -> list[str]:
-    """Variables without which installing environment.yml fails, or strays from the lock."""
+    """List the variables without which environment.yml fails to install, or strays."""
     depends = (text for package in environment.conda for text in package.depends)
     needs_gpu = environment.cuda and any(text.startswith("__cuda") for text in depends)
     return [

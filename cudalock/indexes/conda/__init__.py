@@ -1,1 +1,1 @@
-"""conda channels and the solver for them."""
+"""This package queries conda channels, solves over them and reads their packages."""

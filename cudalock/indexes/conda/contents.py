@@ -1,4 +1,4 @@
-"""What is inside a conda package, read without downloading all of it."""
+"""This module reads what is inside a conda package without downloading all of it."""
 
 import re
 import tarfile
@@ -29,7 +29,7 @@ _DISTRIBUTION = re.compile(
 
 
 class PathEntry(msgspec.Struct):
-    """One file, as info/paths.json describes it."""
+    """This is one file, as info/paths.json describes it."""
 
     path: str = msgspec.field(name="_path")
     sha256: str | None = None
@@ -60,13 +60,13 @@ def paths(http: Http, cache: Cache, record: Record) -> list[str]:
 
 
 def distributions(files: list[str]) -> Iterator[tuple[str, str, str]]:
-    """The name, version and metadata path of each Python distribution among these files."""
+    """Yield the name, version and metadata path of each Python distribution in these files."""
     for match in filter(None, map(_DISTRIBUTION.fullmatch, files)):
         yield canonicalize_name(match[1]), match[2], match[0]
 
 
 def payload_file(http: Http, cache: Cache, record: Record, path: str) -> bytes:
-    """The file's content; empty if it lies beyond SEARCH_LIMIT."""
+    """Return the file's content, which is empty if the file lies beyond SEARCH_LIMIT."""
 
     def read() -> bytes:
         found = _find(http, record.url, "pkg", lambda name: name == path)
@@ -90,7 +90,7 @@ def _find(
 
 @contextmanager
 def open_section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile]:
-    """A stream of the "info" or "pkg" files. A .tar.bz2 has both in one."""
+    """Open a stream of the "info" or the "pkg" files. A .tar.bz2 has both in one."""
     try:
         with _section(http, url, section) as tar:
             yield tar

@@ -1,22 +1,35 @@
-"""Match specs as people write them in environment files."""
+"""This module parses conda match specs, as people write them and as packages declare them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import rattler
-from rattler.exceptions import InvalidMatchSpecError
+from rattler.exceptions import InvalidMatchSpecError, InvalidVersionError
+
+_version_spec = cache(rattler.VersionSpec)
+_version = cache(rattler.Version)
 
 
 @dataclass(frozen=True)
 class MatchSpec:
+    """A part is empty if the spec leaves it open."""
+
     name: str
-    # In normal form, such as "==1.2", "1.2.*" or ">=1,<2"; empty if any will do.
+    # In normal form, such as "==1.2", "1.2.*" or ">=1,<2".
     version: str
     build: str
     channel: str
 
+    def admits(self, version: str) -> bool:
+        try:
+            return not self.version or _version_spec(self.version).matches(_version(version))
+        except InvalidVersionError:
+            return False
 
+
+@cache
 def parse_match_spec(text: str) -> MatchSpec:
-    """Raises ValueError for what is not one."""
+    """Parse the text, or raise ValueError if it is not a match spec."""
     try:
         spec = rattler.MatchSpec(text)
     except InvalidMatchSpecError as error:

@@ -1,45 +1,20 @@
-"""conda packages as plain values, and match specs."""
+"""This module holds the packages of a conda channel as plain values."""
 
 import re
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import rattler
-from rattler.exceptions import InvalidMatchSpecError, InvalidVersionError
 
 from cudalock.errors import NetworkError
+from cudalock.indexes.conda.match_specs import MatchSpec, parse_match_spec
 from cudalock.indexes.http import without_credentials
 
 # These end up in YAML and explicit files, so nothing else is let in.
 _SAFE = re.compile(r"[\w.+!-]+", re.ASCII)
 
-
-@dataclass(frozen=True)
-class Dependency:
-    name: str
-    version: str | None
-    channel: str | None
-
-    def admits(self, version: str) -> bool:
-        try:
-            return self.version is None or _version_spec(self.version).matches(_version(version))
-        except InvalidVersionError:
-            return False
-
-
-_version_spec = cache(rattler.VersionSpec)
-_version = cache(rattler.Version)
-
-
-@cache
-def parse_spec(text: str) -> Dependency:
-    """Raises ValueError for what is not a match spec."""
-    try:
-        spec = rattler.MatchSpec(text)
-    except InvalidMatchSpecError as error:
-        raise ValueError(str(error)) from None
-    channel = text.rpartition("::")[0] or None
-    return Dependency(spec.name.normalized, spec.version, channel)
+Dependency = MatchSpec
+parse_spec = parse_match_spec
 
 
 @dataclass(frozen=True)

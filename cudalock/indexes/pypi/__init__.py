@@ -1,1 +1,1 @@
-"""Python package indexes and the resolver for them."""
+"""This package reads Python package indexes and the files that they list."""

@@ -1,4 +1,4 @@
-"""Pinning a git requirement to a commit, and reading its metadata."""
+"""This module pins a git requirement to a commit, and reads its metadata."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _TIMEOUT_SECONDS = 300
 
 
 def split_revision(url: str) -> tuple[str, str, str]:
-    """`git+URL@REVISION#FRAGMENT` as those three parts."""
+    """Split `git+URL@REVISION#FRAGMENT` into those three parts."""
     address, _, fragment = url.removeprefix("git+").partition("#")
     revision = urlsplit(address).path.partition("@")[2]
     return address.removesuffix(f"@{revision}"), revision, fragment
@@ -31,7 +31,7 @@ def is_commit(revision: str) -> bool:
 
 
 def pin(project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
-    """The URL with its commit and without credentials, and the metadata at that commit."""
+    """Return the public URL with its commit, and the metadata at that commit."""
     from cudalock.indexes.pypi.source_trees import tree_metadata
 
     address, revision, fragment = split_revision(url)

@@ -1,4 +1,4 @@
-"""The target's Python as packaging sees it: wheel tags, markers and Requires-Python."""
+"""This module says which wheel tags, markers and Requires-Python suit the target's Python."""
 
 import re
 from functools import cache
@@ -23,7 +23,7 @@ parse_requirement = cache(Requirement)
 
 
 def wheel_platforms(file_name: str) -> set[str]:
-    """The cudalock platforms that a wheel is for, at any glibc and Python."""
+    """Return the cudalock platforms that a wheel is for, at any glibc and Python."""
     tag = file_name.removesuffix(".whl").rpartition("-")[2]
     patterns = {
         "linux-64": r"(?<!musl)linux[\d_]*x86_64",
@@ -79,7 +79,7 @@ class Interpreter:
         self.accepts = cache(self._accepts)
 
     def wheel_rank(self, file_name: str) -> int | None:
-        """Lower is better; None if the wheel cannot be installed."""
+        """Return a rank, of which lower is better, or None if the wheel cannot be installed."""
         return self._tag_rank("-".join(file_name.removesuffix(".whl").split("-")[-3:]))
 
     def _uncached_tag_rank(self, compressed: str) -> int | None:

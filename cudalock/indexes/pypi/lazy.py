@@ -1,4 +1,4 @@
-"""A list that is computed only as far as it is read."""
+"""This module has a list that is computed only as far as it is read."""
 
 import threading
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Core metadata of a wheel: from its sidecar if there is one, else by Range request."""
+"""This module reads a wheel's core metadata, from its sidecar or else by Range request."""
 
 import re
 import zipfile
@@ -29,7 +29,7 @@ class Metadata(Struct, frozen=True, array_like=True):
     malformed: str = ""
 
     def requirements(self, extras: Collection[str]) -> Iterator[Requirement]:
-        """Leaves out, unparsed, those that are plainly for other extras: usually most of them."""
+        """Yield the requirements, without parsing those that are plainly for other extras."""
         for text in self.requires:
             extra = _FOR_AN_EXTRA.search(text)
             if not extra or " or " in text or canonicalize_name(extra[1]) in extras:

@@ -17,6 +17,7 @@ from urllib.parse import urldefrag, urljoin
 import msgspec
 import zstandard
 from msgspec import Struct
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import NetworkError
@@ -145,7 +146,12 @@ def _version_text(project: str, file_name: str) -> str:
 
 
 def name_version(project: str, file_name: str) -> Version | None:
-    return parse_version(_version_text(project, file_name))
+    if not file_name.endswith(".whl"):
+        return parse_version(_version_text(project, file_name))
+    try:
+        return parse_wheel_filename(file_name)[1]
+    except InvalidWheelFilename:
+        return None
 
 
 def fetch_page(

@@ -1,4 +1,4 @@
-"""Metadata of source releases. Package code runs only in `built_metadata`."""
+"""This module reads the metadata of source releases. Only `built_metadata` runs their code."""
 
 import re
 import subprocess
@@ -78,7 +78,7 @@ def _unpack(download: IO[bytes], file_name: str, folder: str) -> None:
 
 
 def static_metadata(project: str, files: Mapping[str, bytes]) -> Metadata:
-    """From the most binding file that states the dependencies."""
+    """Read the dependencies from the most binding file that states them."""
     pkg_info = parse_metadata(files.get("PKG-INFO", b""))
     fields, _ = parse_email(files.get("PKG-INFO", b""))
     dynamic = {name.lower() for name in fields.get("dynamic", ())}
@@ -125,7 +125,7 @@ def _egg_requires(text: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _under(requirement: str, extra: str, marker: str) -> str:
-    """The requirement, made conditional on an extra and a marker besides its own."""
+    """Make the requirement conditional on an extra and a marker, besides its own marker."""
     base, _, own = requirement.partition(";")
     conditions = [f"({part})" for part in (own, marker) if part.strip()]
     conditions += [f'extra == "{extra}"'] if extra else []

@@ -1,4 +1,4 @@
-"""A project's files, grouped into the versions that one target can install."""
+"""This module groups a project's files into the versions that one target can install."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -13,7 +13,7 @@ from cudalock.indexes.pypi.pages import File, Page, name_version
 
 
 class ProjectRelease:
-    """One version. Its files are read on first use."""
+    """This is one version of a project. Its files are read on first use."""
 
     def __init__(
         self, version: Version, read: Callable[[], Iterable[File]], interpreter: Interpreter
@@ -33,7 +33,7 @@ class ProjectRelease:
 
     @property
     def file(self) -> File | None:
-        """Its best wheel for the target, else its sdist."""
+        """Return the best wheel for the target, or else the sdist."""
         return self._load()[1]
 
     @property
@@ -50,7 +50,7 @@ def file_version(project: str, file: File) -> Version | None:
 
 
 def releases_on(page: Page, interpreter: Interpreter, cutoff: float | None) -> Lazy[ProjectRelease]:
-    """Newest first. A version from after the cutoff has no files."""
+    """List the releases, newest first. One from after the cutoff has no files."""
 
     def in_time(packed: bytes) -> Iterator[File]:
         for file in page.unpack(packed):
@@ -79,7 +79,7 @@ def _best_file(files: Iterable[File], interpreter: Interpreter) -> File | None:
 def select(
     offers: Iterable[ProjectRelease], specifier: SpecifierSet, *, wheels_only: bool
 ) -> Iterator[ProjectRelease]:
-    """The offers that a requirement may take, by the rules for yanks and pre-releases.
+    """Yield the releases that a requirement may take, by the rules for yanks and pre-releases.
 
     A compiled project is built from source only when none of its wheels will do.
     """
