@@ -32,3 +32,13 @@ class NetworkError(CudalockError):
     def __init__(self, message: str, fix: str = "", status: int | None = None) -> None:
         super().__init__([Finding(Code.NETWORK, "error", message, fix)])
         self.status = status
+        # This is the public address that answered in the end, if the request was redirected.
+        self.redirect = ""
+
+
+class TimedOut(NetworkError):
+    """The time ran out while waiting for an index or for the conda solver."""
+
+
+class TooLarge(NetworkError):
+    """A reply is larger than its limit."""

@@ -1,11 +1,15 @@
 """This module writes files so that a reader never sees half of one."""
 
 import os
+import sys
+import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 STAGING_SUFFIX = ".cudalock-tmp"
+_ABANDONED_AFTER_SECONDS = 600
 
 
 def write_atomically(contents: Mapping[Path, bytes], *, durable: bool = True) -> None:
@@ -27,3 +31,31 @@ def write_atomically(contents: Mapping[Path, bytes], *, durable: bool = True) ->
     finally:
         for temporary in staged.values():
             temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def taking_turns(folder: Path) -> Iterator[bool]:
+    """Wait for other writers of the folder, and yield whether they are now kept out.
+
+    Windows and some network file systems cannot lock a folder.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        is_alone = False
+        if sys.platform != "win32":
+            import fcntl
+
+            with suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                is_alone = True
+        yield is_alone
+
+
+def remove_leftovers(folder: Path, *, is_alone: bool) -> None:
+    """Remove what a killed run staged. If others may be at work, remove only old files."""
+    for path in folder.glob(f".*{STAGING_SUFFIX}"):
+        with suppress(FileNotFoundError):
+            if is_alone or time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                path.unlink()

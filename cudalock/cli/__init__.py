@@ -1,8 +1,11 @@
 """This package is the command line, the only place that prints or sets an exit status."""
 
 import gc
+import io
+import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from pkgutil import iter_modules
 
@@ -11,6 +14,7 @@ import click
 from cudalock.cli.output import report, verbose
 from cudalock.errors import CudalockError
 from cudalock.findings import Code, Finding
+from cudalock.indexes.redaction import without_credentials
 
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -59,14 +63,45 @@ def cudalock() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Run a command and return its exit status. With no arguments, this is the whole process."""
+    _prepare_streams()
+    try:
+        status = _run(sys.argv[1:] if arguments is None else arguments)
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
+    except OSError:
+        # Not even the error could be printed.
+        status = 3
+    if arguments is None and status in (3, _INTERRUPTED):
+        # Threads may still be waiting on an index. A normal exit would join some of them, and
+        # py-rattler's would abort the process if they woke up during it.
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
+        os._exit(status)
+    return status
+
+
+def _prepare_streams() -> None:
+    """Let a command read and print with a closed stream, or with a narrow encoding."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None or stream.closed:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115, PTH123
+            stream = getattr(sys, name)
+        if mode == "w" and isinstance(stream, io.TextIOWrapper) and stream.errors == "strict":
+            stream.reconfigure(errors="backslashreplace")
+
+
+def _run(arguments: Sequence[str]) -> int:
     as_json = "--json" in arguments
     # A resolve makes many small objects and little garbage.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         return int(cudalock.main(arguments, "cudalock", standalone_mode=False) or 0)
     except click.ClickException as error:
-        error.show()
+        error.show(usage := io.StringIO())
+        click.echo(without_credentials(usage.getvalue()), err=True, nl=False)
         if as_json:
             report([Finding(Code.USAGE, "error", error.format_message())], as_json=True)
         return 2

@@ -1,5 +1,6 @@
 """This module prints findings, tables, JSON and progress."""
 
+import json
 import logging
 import shutil
 import sys
@@ -14,7 +15,7 @@ import click
 import msgspec
 
 from cudalock.findings import Finding
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -39,12 +40,18 @@ def exit_status(findings: Iterable[Finding]) -> int:
 
 
 def print_json(document: Any) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(document)).decode())
+    # ASCII is valid in any terminal's encoding, and can stand for any path.
+    click.echo(json.dumps(msgspec.to_builtins(document), indent=2))
+
+
+def _public(finding: Finding) -> Finding:
+    """Take secrets out of a message that quotes the user's own text."""
+    return msgspec.structs.replace(finding, message=without_credentials(finding.message))
 
 
 def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None:
     """Print the findings. `fields` join them in the JSON object, and are not shown otherwise."""
-    findings = sorted(findings, key=lambda finding: list(_COLOURS).index(finding.severity))
+    findings = sorted(map(_public, findings), key=lambda f: list(_COLOURS).index(f.severity))
     if as_json:
         print_json({"ok": not exit_status(findings), **fields, "findings": findings})
         return
@@ -67,7 +74,7 @@ def annotate(findings: Iterable[Finding]) -> None:
     def escaped(text: object, special: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in f"%\r\n{special}" else c for c in str(text))
 
-    for finding in findings:
+    for finding in map(_public, findings):
         level = "notice" if finding.severity == "note" else finding.severity
         fields = {"file": finding.file, "line": finding.line, "title": finding.code}
         properties = ",".join(f"{k}={escaped(v, ':,')}" for k, v in fields.items() if v)

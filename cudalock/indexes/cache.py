@@ -1,6 +1,7 @@
 """This module keeps a disk cache that several runs can share. A damaged entry reads as absent."""
 
 import hashlib
+import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,8 @@ import zstandard
 from cudalock.files import write_atomically
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 def cache_folder() -> Path:
@@ -30,19 +33,25 @@ class Cache:
 
     def path(self, bucket: str, key: str) -> Path:
         # Keys come from indexes; hashing keeps them from naming a path.
-        return self.folder / bucket / hashlib.sha256(key.encode()).hexdigest()
+        return self.folder / bucket / hashlib.sha256(os.fsencode(key)).hexdigest()
 
     def get(self, bucket: str, key: str, kind: type[T]) -> T | None:
         try:
             stored = self.path(bucket, key).read_bytes()
-            return msgspec.msgpack.decode(zstandard.decompress(stored), type=kind)
-        except (FileNotFoundError, zstandard.ZstdError, msgspec.DecodeError):
+            value = msgspec.msgpack.decode(zstandard.decompress(stored), type=kind)
+        except (OSError, zstandard.ZstdError, msgspec.DecodeError):
             return None
+        _log.debug("found in %s: %.200s", bucket, key)
+        return value
 
     def put(self, bucket: str, key: str, value: object) -> None:
         compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
         stored = compressor.compress(msgspec.msgpack.encode(value))
-        write_atomically({self.path(bucket, key): stored}, durable=False)
+        try:
+            write_atomically({self.path(bucket, key): stored}, durable=False)
+        except OSError as error:
+            # A read-only or full cache costs time, and changes no result.
+            _log.debug("cannot write to %s: %s", self.folder, error.strerror)
 
     def remember(self, bucket: str, key: str, kind: type[T], compute: Callable[[], T]) -> T:
         value = self.get(bucket, key, kind)

@@ -9,12 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from cudalock.errors import NetworkError
-from cudalock.indexes.http import Http
+from cudalock.errors import NetworkError, TooLarge
+from cudalock.indexes.http import Http, Reply
 
 MEMBER_LIMIT = 16 << 20
 _FIRST_READ = 64 << 10
 _LARGEST_READ = 8 << 20
+# Mirrors answer a Range that they do not support with any of these.
+_NO_RANGE = (400, 405, 416, 501)
+_NO_SUFFIX_RANGE = (*_NO_RANGE, 403, 404, 500, 502)
+_END_OF_DIRECTORY = b"PK\x05\x06"
 
 
 class _RangeFile(io.RawIOBase):
@@ -54,32 +58,70 @@ class _RangeFile(io.RawIOBase):
         # Reading on from the last window suggests a large member, so the window grows.
         ahead = 4 * len(data) if self._position == start + len(data) else _FIRST_READ
         end = min(self._position + min(max(length, ahead), _LARGEST_READ), self._tail[0])
-        reply = self._http.get(self._url, _range(f"{self._position}-{end - 1}"))
-        if reply.status != 206 or len(reply.body) != end - self._position:
-            raise NetworkError(f"{self._url} answered a Range request with other bytes")
-        self._window = (self._position, reply.body)
-        return self._position, memoryview(reply.body)
+        self._window = self._position, _read(self._http, self._url, self._position, end, self._size)
+        return self._position, memoryview(self._window[1])
 
 
 def _range(span: str) -> dict[str, str]:
     return {"Range": f"bytes={span}", "Accept-Encoding": "identity"}
 
 
-def _open(http: Http, url: str, spool: IO[bytes]) -> IO[bytes] | _RangeFile:
+def _span(reply: Reply) -> tuple[int, int, int] | None:
+    """Return where a partial reply starts and ends, and the size of the whole file."""
+    match = re.search(r"(\d+)-(\d+)/(\d+)$", reply.headers.get("Content-Range", ""))
+    if reply.status != 206 or match is None:
+        return None
+    return int(match[1]), int(match[2]) + 1, int(match[3])
+
+
+def _read(http: Http, url: str, start: int, end: int, size: int) -> bytes:
+    reply = http.get(url, _range(f"{start}-{end - 1}"))
+    if _span(reply) != (start, end, size) or len(reply.body) != end - start:
+        raise NetworkError(f"{url} answered a Range request with other bytes")
+    return reply.body
+
+
+def _by_suffix(http: Http, url: str) -> IO[bytes] | _RangeFile | None:
+    """Open the file with one request for its end, or return None if the host cannot do that."""
     try:
-        reply = http.save(url, spool, _range(f"-{_FIRST_READ}"))
+        reply = http.get(url, _range(f"-{_FIRST_READ}"), limit=1 << 20)
     except NetworkError as error:
-        if error.status not in (400, 405, 416, 501):
+        if isinstance(error, TooLarge) or error.status in _NO_SUFFIX_RANGE:
+            return None
+        raise
+    tail, span = reply.body, _span(reply)
+    if _END_OF_DIRECTORY not in tail[-_FIRST_READ:]:
+        return None
+    if span and span[1] == span[2] == span[0] + len(tail):
+        return _RangeFile(http, url, span[2], tail)
+    return io.BytesIO(tail) if reply.status == 200 and len(tail) != _FIRST_READ else None
+
+
+def _by_offsets(http: Http, url: str, spool: IO[bytes]) -> IO[bytes] | _RangeFile:
+    # Unlike HEAD, this also gives the size where a link is signed for GET alone.
+    try:
+        reply = http.save(url, spool, _range("0-0"))
+    except NetworkError as error:
+        if error.status not in _NO_RANGE:
             raise
-        reply = http.save(url, spool)
-    if reply.status != 206:
-        return spool
-    total = re.search(r"/(\d+)$", reply.headers.get("Content-Range", ""))
-    if total is None:
-        http.save(url, spool)
-        return spool
-    spool.seek(0)
-    return _RangeFile(http, url, int(total[1]), spool.read())
+    else:
+        if span := _span(reply):
+            size = span[2]
+            tail = _read(http, url, max(0, size - _FIRST_READ), size, size)
+            return _RangeFile(http, url, size, tail)
+        if reply.status == 200 and spool.tell() > 1:
+            return spool
+    http.save(url, spool)
+    return spool
+
+
+def _open(http: Http, url: str, spool: IO[bytes]) -> IO[bytes] | _RangeFile:
+    host = "/".join(url.split("/")[:3])
+    if host not in http.without_suffix_ranges and (opened := _by_suffix(http, url)):
+        return opened
+    opened = _by_offsets(http, url, spool)
+    http.without_suffix_ranges.add(host)
+    return opened
 
 
 @contextmanager
@@ -87,9 +129,9 @@ def remote_zip(http: Http, url: str) -> Iterator[zipfile.ZipFile]:
     """Open the archive. A server without Range support sends all of it, once."""
     with tempfile.SpooledTemporaryFile(MEMBER_LIMIT) as spool:
         try:
-            with zipfile.ZipFile(_open(http, url, spool)) as archive:
+            with zipfile.ZipFile(http.local_path(url) or _open(http, url, spool)) as archive:
                 yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             raise NetworkError(f"{url} is not a sound zip archive: {error}") from None
 
 

@@ -52,6 +52,8 @@ class PypiPackage(_Entry, frozen=True):
     requested: str = ""
     # Part of the large, rarely changing CUDA stack.
     in_stack: bool = False
+    # The extras that anything in the lock asks of it. pip before 23.3 needs them on its pin.
+    extras: tuple[Annotated[str, msgspec.Meta(pattern=r"\A[\w.-]+\Z")], ...] = ()
 
     @property
     def is_git(self) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cudalock import lockfile
 from cudalock.errors import BadInput
-from cudalock.files import STAGING_SUFFIX, write_atomically
+from cudalock.files import remove_leftovers, taking_turns, write_atomically
 from cudalock.findings import Code
 from cudalock.formats.write import FILE_NAMES
 from cudalock.formats.write import render as render_environment
@@ -49,6 +49,13 @@ def render(environments: tuple[Environment, ...]) -> tuple[Lock, dict[str, str]]
 def write(folder: Path, texts: Mapping[str, str], earlier: Lock | None) -> None:
     for name in texts:
         refuse_if_in_the_way(folder, name)
+    with taking_turns(folder) as is_alone:
+        _replace(folder, texts, earlier, is_alone=is_alone)
+
+
+def _replace(
+    folder: Path, texts: Mapping[str, str], earlier: Lock | None, *, is_alone: bool
+) -> None:
     contents = {folder / name: text.encode() for name, text in texts.items()}
     changed = {p: data for p, data in contents.items() if not p.exists() or p.read_bytes() != data}
     write_atomically(changed)
@@ -57,10 +64,9 @@ def write(folder: Path, texts: Mapping[str, str], earlier: Lock | None) -> None:
         folder / environment.name for environment in (earlier.environments if earlier else ())
     }
     for home in homes:
-        for path in home.glob(f".*{STAGING_SUFFIX}"):
-            path.unlink(missing_ok=True)
+        remove_leftovers(home, is_alone=is_alone)
         for path in (home / name for name in FILE_NAMES):
             if path not in contents and is_generated(path):
-                path.unlink()
+                path.unlink(missing_ok=True)
         if home != folder and home.is_dir() and not any(home.iterdir()):
             home.rmdir()

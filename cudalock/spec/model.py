@@ -1,6 +1,6 @@
 """This module holds one environment of a spec, checked and in normal form."""
 
-import json
+import re
 from datetime import datetime
 from typing import Any, Literal
 
@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from cudalock.findings import Finding
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_logins
 from cudalock.model import Target
 
 DEFAULT_CHANNELS = ("conda-forge",)
@@ -75,6 +75,17 @@ class Spec(_Value, frozen=True):
 
     def inputs(self) -> dict[str, Any]:
         """Return what a lock records to tell later whether the spec has changed."""
-        text = msgspec.json.encode(self, order="sorted").decode()
-        table: dict[str, Any] = json.loads(without_credentials(text))
-        return {key: value for key, value in table.items() if key not in ("name", "target")}
+        table = msgspec.json.decode(msgspec.json.encode(self, order="sorted"))
+        return {k: _public(value) for k, value in table.items() if k not in ("name", "target")}
+
+
+def _public(value: Any) -> Any:
+    """Drop logins and conda's tokens. The reader has refused every other literal secret."""
+    if isinstance(value, dict):
+        return {key: _public(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_public(item) for item in value]
+    if isinstance(value, str):
+        # Locks of format 1 record a token at the root as absent, even if it is a variable.
+        return re.sub(r"(https?://[^/\s]+)/t/[^/\s]+", r"\1", without_logins(value))
+    return value

@@ -82,7 +82,7 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         cuda=table.get("cuda", values.cuda, None),
         source=table.get("source", values.source, "pip"),
         packages=tuple(sorted(table.each("packages", values.requirement))),
-        conda_packages=tuple(sorted(table.each("conda-packages", values.text))),
+        conda_packages=tuple(sorted(table.each("conda-packages", values.match_spec))),
         channels=channels or DEFAULT_CHANNELS,
         compiler=table.get("compiler", values.boolean, False),
         exclude_newer=table.get("exclude-newer", values.cutoff, None),
@@ -113,12 +113,13 @@ def _target(table: Table, catalog: Catalog) -> Target:
     machine = table.table("machine").allow(MACHINE_KEYS, _HOMES)
     if not python:
         raise table.error("python", "is required", 'Add python = "3.12" at the top.')
+    gpus = {gpu for named in machine.each("gpus", partial(values.gpus, catalog)) for gpu in named}
     return Target(
         python,
         machine.get("platform", values.platform, "linux-64"),
         machine.get("glibc", values.glibc, "2.28"),
         machine.get("driver", values.driver, None),
-        tuple(sorted(machine.each("gpus", partial(values.gpu, catalog)), key=numbers)),
+        tuple(sorted(gpus, key=numbers)),
     )
 
 
@@ -153,7 +154,7 @@ def _declared(parent: Table, key: str) -> DeclaredMetadata:
 def _accepted(value: Any) -> Accepted:
     fields = set(value) if isinstance(value, Mapping) else set()
     if not {"code", "reason"} <= fields <= {"code", "reason", "package"}:
-        fix = 'Write { code = Code.MISSING_LIBRARY, package = "name", reason = "why it is safe" }.'
+        fix = 'Write { code = "missing-library", package = "name", reason = "why it is safe" }.'
         raise Invalid("each entry needs a code and a reason, and may name a package", fix)
     package = values.package_name(value["package"]) if "package" in value else ""
     return Accepted(values.text(value["code"]).lower(), values.text(value["reason"]), package)

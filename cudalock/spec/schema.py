@@ -40,7 +40,7 @@ INDEX_KEYS = {
 METADATA_KEYS = {"version": _VERSION, "requires": _some(_TEXT)}
 _ACCEPTED = _table({"code": _TEXT, "reason": _TEXT, "package": _TEXT}, "code", "reason")
 KEYS = {
-    "python": _key(_VERSION, 'The Python version, such as "3.12".'),
+    "python": _key(_VERSION, 'The Python version, such as "3.12", or "3.13t" without the GIL.'),
     "framework": _key(_some(_TEXT), "Frameworks, as GPU builds. Earlier entries get priority."),
     "cuda": _key(_VERSION, '"12", "12.4", "12.4.1" or "cpu". Absent: the newest that fits.'),
     "source": _key({"enum": ["pip", "conda"]}, "Where frameworks and CUDA libraries come from."),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 
 T = TypeVar("T")
 

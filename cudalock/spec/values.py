@@ -1,6 +1,5 @@
 """These functions turn spec values, as people type them, into normal form."""
 
-import os
 import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time
@@ -10,8 +9,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from cudalock.indexes.redaction import VARIABLE, without_credentials, without_logins
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.model import CPU, PLATFORMS, numbers
+from cudalock.spec.gpu_names import capabilities
 from cudalock.spec.model import Listed
 from cudalock.spec.table import Invalid, did_you_mean
 
@@ -48,7 +49,7 @@ def _matching(pattern: str, what: str, example: str) -> Callable[[Any], str]:
 
 
 _python = _matching(
-    r"(?:python|py|==?)?\s*(3\.\d\d?(?:\.\d+)?)(?:\.\*)?", "one Python version", "3.11"
+    r"(?:python|py|==?)?\s*(3\.\d\d?(?:\.\d+)?t?)(?:\.\*)?", "one Python version", "3.11"
 )
 glibc = _matching(r"(2\.\d\d)", "a glibc version", "2.28")
 driver = _matching(
@@ -59,7 +60,9 @@ environment_name = _matching(r"(\w[\w-]{0,63})", "usable as a folder name", "old
 
 
 def python(value: Any) -> str:
-    version = _python(value)
+    version = _python(value).lower()
+    if version.endswith("t") and numbers(version) < (3, 13):
+        raise Invalid(f"there is no free-threaded Python {version[:-1]}", 'Write "3.13t" or later.')
     if numbers(version) < (3, 6):
         raise Invalid(f"Python {version} is older than 3.6", 'Did you mean "3.10" or later?')
     return version
@@ -111,21 +114,36 @@ def cutoff(value: Any) -> datetime:
         raise Invalid(f"{value!r} is not a date", "Write it like 2026-12-24.") from None
 
 
+def _without_literal_secret(typed: str) -> str:
+    """Refuse a secret that a lock would have to repeat. A login is not one: it is dropped."""
+    if (public := without_credentials(typed)) != without_logins(typed):
+        name = next(n for n in VARIABLE.findall(public) if f"${{{n}}}" not in typed)
+        fix = f'Keep it in the variable {name}, and write "{public}".'
+        raise Invalid("holds a secret, which the lock would repeat", fix)
+    return typed
+
+
 def url(value: Any) -> str:
-    """Variables such as ${TOKEN} are expanded when the address is used."""
+    """Check an index's address. Variables such as ${TOKEN} are expanded only when it is used."""
     typed = text(value)
-    if not re.fullmatch(r"https?://[^\s\"'\\#]+", os.path.expandvars(typed)):
+    # A variable may hold the whole address, and need not be set to check a lock.
+    if not re.fullmatch(r"(https?://|file://|(?=\$[{\w]))[^\s\"'\\#]+", without_logins(typed)):
         raise Invalid("is not an http(s) URL", 'Write it like "https://mirror.example/simple".')
-    return typed.rstrip("/")
+    return _without_literal_secret(typed).rstrip("/")
+
+
+def match_spec(value: Any) -> str:
+    return _without_literal_secret(text(value))
 
 
 def channel(value: Any) -> str:
     typed = text(value).rstrip("/")
     if typed.lower() == "defaults":
         raise Invalid("'defaults' stands for several channels", "Give each one's full URL.")
-    if not re.fullmatch(r"\w[\w./-]*|(https?|file)://[^\s\"'\\#]+", typed, re.ASCII):
+    address = r"(https?://|file://|(?=\$\{))[^\s\"'\\#]+"
+    if not re.fullmatch(rf"\w[\w./-]*|{address}", without_logins(typed), re.ASCII):
         raise Invalid(f"{typed!r} is not a channel", 'Give a name such as "conda-forge", or a URL.')
-    return typed if "://" in typed else typed.lower()
+    return _without_literal_secret(typed) if "://" in typed or "$" in typed else typed.lower()
 
 
 def package_name(value: Any) -> str:
@@ -157,7 +175,7 @@ def _parse_requirement(value: Any) -> Requirement:
 
 
 def requirement(value: Any) -> str:
-    return str(_parse_requirement(value))
+    return _without_literal_secret(str(_parse_requirement(value)))
 
 
 def framework(catalog: Catalog, value: Any) -> Listed:
@@ -176,28 +194,19 @@ def framework(catalog: Catalog, value: Any) -> Listed:
     return Listed(known.name, str(parsed.specifier), extras, next(filter(None, majors), None))
 
 
-def _words(name: str) -> list[str]:
-    return [w for w in re.findall(r"[a-z]+|\d+", name.lower()) if w not in ("nvidia", "tesla")]
+def gpus(catalog: Catalog, value: Any) -> tuple[str, ...]:
+    """Return the compute capability of each GPU that the text names, as in "V100, A100"."""
+    found: list[str] = []
+    for part in re.split(r"(?i)[,;/|&+]|\s(?:and|or)\s", text(value)):
+        # nvidia-smi can print the memory after a name.
+        if not re.fullmatch(r"(?i)\s*(\d+\s*[MG]i?B|PTX|PCIe|SSE2)?\s*", part):
+            found += capabilities(catalog, part.strip())
+    return tuple(sorted(set(found or capabilities(catalog, text(value))), key=numbers))
 
 
 def gpu(catalog: Catalog, value: Any) -> str:
-    """A compute capability, from itself or from a name as nvidia-smi prints it."""
-    typed = text(value)
-    if match := re.fullmatch(r"(?i)(?:sm|compute)?[_ -]?(1\d|[3-9])\.?(\d)[af]?", typed):
-        return f"{match[1]}.{match[2]}"
-    words = _words(typed)
-    known = {name: row.capability for row in catalog.hardware.gpus for name in row.names}
-
-    def is_named(name: str) -> bool:
-        run = _words(name)
-        # A bare model number is enough where it is the whole entry: "4090", "P100".
-        is_tail = len(words) > 0 and run[-len(words) :] == words and run[0] in ("rtx", "gtx")
-        return is_tail or any(words[i : i + len(run)] == run for i in range(len(words)))
-
-    # The longest name wins: "GTX TITAN X" is not "TITAN X".
-    if named := sorted(filter(is_named, known), key=lambda name: -len(_words(name))):
-        return known[named[0]]
-    fix = "Give its capability: `nvidia-smi --query-gpu=compute_cap --format=csv` prints it."
-    raise Invalid(
-        f"{typed!r} is not a GPU that cudalock knows", f"{did_you_mean(typed, known)} {fix}".strip()
-    )
+    """Return the compute capability of one GPU, from itself or from its name."""
+    first, *others = gpus(catalog, value)
+    if others:
+        raise Invalid(f"{text(value)!r} names several GPUs", "Give each as an entry of its own.")
+    return first

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cudalock.formats.write import pip_files, shell
+from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 
 
@@ -24,9 +25,11 @@ def _dependencies(package: CondaPackage) -> dict[str, str]:
 
 def environment_yml(environment: Environment) -> str:
     dependencies: list[Any] = [
-        f"{p.channel}::{p.name}=={p.version}={p.build}" for p in environment.conda
+        # Installers expand a variable under `channels`, and not in front of a package.
+        f"{'' if '$' in p.channel else f'{p.channel}::'}{p.name}=={p.version}={p.build}"
+        for p in environment.conda
     ]
-    dependencies = dependencies or [f"python={environment.target.python}", "pip"]
+    dependencies = dependencies or [*python_specs(environment.target.python), "pip"]
     if environment.pypi:
         pins = [_pip_pin(package) for package in environment.pypi]
         dependencies.append({"pip": [*pip_files.index_option(environment), *pins]})
@@ -35,6 +38,12 @@ def environment_yml(environment: Environment) -> str:
         advice.append(f"# After activating it, source {shell.SCRIPT}.")
     document = {"channels": list(environment.channels), "dependencies": dependencies}
     return pip_files.lines(advice) + _dump(document)
+
+
+def python_specs(python: str) -> list[str]:
+    """Return the match specs that ask conda-forge for a target's Python."""
+    threading = ["python-freethreading"] if is_free_threaded(python) else []
+    return [f"python={python.removesuffix('t')}", *threading]
 
 
 def _pip_pin(package: PypiPackage) -> str:
@@ -65,11 +74,17 @@ def explicit_list(environment: Environment, packages: Iterable[CondaPackage]) ->
 
 
 def explicit(environment: Environment) -> str | None:
-    return explicit_list(environment, environment.conda) if environment.conda else None
+    if not environment.conda:
+        return None
+    names = " and ".join(pip_files.variables_in(package.url for package in environment.conda))
+    advice = f"# conda does not expand {names} here: install a copy made by envsubst.\n"
+    return (advice if names else "") + explicit_list(environment, environment.conda)
 
 
 def conda_lock(environment: Environment) -> str | None:
-    """The format has no place for a commit that installers agree on, so git rules it out."""
+    """Render conda-lock's file, unless it needs a commit or a variable, which mamba cannot read."""
+    if pip_files.variables_in(package.url for package in environment.packages):
+        return None
     if not environment.conda or any(package.is_git for package in environment.pypi):
         return None
     platform = environment.target.platform

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from cudalock.formats.write import conda_files, pip_files, shell
+from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.lockfile import Environment
 from cudalock.model import numbers, series_of
 
@@ -14,6 +15,13 @@ _NETRC = "--mount=type=secret,id=netrc,target=/root/.netrc"
 _PIP_CONF = "--mount=type=secret,id=pip-conf,target=/root/.config/pip/pip.conf"
 _CONDA_STACK, _CONDA_REST = "layer-conda-stack.txt", "layer-conda-rest.txt"
 _PIP_STACK, _PIP_REST = "layer-pip-stack.txt", "layer-pip-rest.txt"
+# Every Debian and Ubuntu image has perl, and few have envsubst.
+_EXPAND = r"perl -pe 's/\$\{(\w+)\}/$ENV{$1}/g'"
+# Installers record where each package came from, secrets included. This leaves only the host.
+_FORGET_ADDRESSES = (
+    rf"find {_PREFIX} -type f \( -name direct_url.json -o -path '*/conda-meta/*' \)"
+    r""" -exec perl -pi -e 's{(\w+://)(?:[^/"\s]*@)?([^/"\s]*)[^"\s]*}{$1$2}g' {} +"""
+)
 
 
 def _conda_layer(environment: Environment, *, in_stack: bool) -> str | None:
@@ -60,13 +68,29 @@ def _run(*commands: str, mounts: tuple[str, ...] = ()) -> str:
     return "RUN " + " \\\n    ".join((*mounts, " \\\n && ".join(commands)))
 
 
+def _fetch(*commands: str, variables: list[str], mounts: tuple[str, ...]) -> str:
+    """Return a step that has the variables as build secrets, which no layer keeps."""
+    secrets = (f"--mount=type=secret,id={name},required=true" for name in variables)
+    reads = (f'{name}="$(cat /run/secrets/{name})" && export {name}' for name in variables)
+    return _run(*reads, *commands, mounts=(*mounts, *secrets))
+
+
+def _conda_variables(environment: Environment) -> list[str]:
+    packages = (*environment.conda, *filter(None, [environment.installer]))
+    return pip_files.variables_in(package.url for package in packages)
+
+
 def _base(environment: Environment) -> Iterator[str]:
     target = environment.target
     python = f"python{series_of(target.python)}"
     architecture = "arm64" if target.platform == "linux-aarch64" else "amd64"
-    default = _CONDA_BASE if environment.conda else f"python:{target.python}-slim"
+    # Docker's Python images have no free-threaded build, so conda-forge supplies that one.
+    uses_conda = bool(environment.conda) or is_free_threaded(target.python)
+    default = _CONDA_BASE if uses_conda else f"python:{target.python}-slim"
+    variables = sorted({*pip_files.pip_variables(environment), *_conda_variables(environment)})
+    secrets = "".join(f" --secret id={name},env={name}" for name in variables)
     yield (
-        f"# In this folder: docker build --platform linux/{architecture} .\n"
+        f"# In this folder: docker build --platform linux/{architecture}{secrets} .\n"
         "# Credentials: --secret id=netrc,src=FILE or --secret id=pip-conf,src=FILE\n"
         f"ARG BASE_IMAGE={environment.base_image or default}\n"
         "# hadolint ignore=DL3006\n"
@@ -77,7 +101,7 @@ def _base(environment: Environment) -> Iterator[str]:
     tools = {"ls /etc/ssl/certs/ca-certificates.crt": "ca-certificates"}
     if environment.installer:
         tools |= {"command -v curl": "curl", "command -v bzip2": "bzip2"}
-    if not environment.conda:
+    if not uses_conda:
         tools[f"{python} -c 'import ensurepip'"] = f"{python}-venv {python}-dev"
     if environment.needs_c_compiler:
         tools["command -v g++"] = "g++"
@@ -94,6 +118,12 @@ def _base(environment: Environment) -> Iterator[str]:
     yield "# System tools that the base lacks.\n# hadolint ignore=DL3008\n" + _run(*checks, install)
     if environment.conda:
         yield _micromamba(environment)
+    elif uses_conda:
+        yield _micromamba(environment)
+        channels = (f"-c {shlex.quote(name)}" for name in environment.channels if "$" not in name)
+        specs = " ".join((*channels, *conda_files.python_specs(target.python), "pip"))
+        create = f"micromamba create -y -r /tmp/mamba -p {_PREFIX} {specs}"
+        yield _run(create, "rm -rf /tmp/mamba", mounts=(_NETRC,))
     else:
         yield _run(f"{python} -m venv {_PREFIX}")
     yield f'ENV PATH="{_PREFIX}/bin:$PATH"'
@@ -104,24 +134,37 @@ def _micromamba(environment: Environment) -> str:
     if installer is None:
         return f"COPY --from={_MICROMAMBA_IMAGE} /bin/micromamba /usr/local/bin/micromamba"
     archive = "/tmp/micromamba.tar.bz2"
-    return _run(
-        f"curl -fsSL --netrc-optional -o {archive} {shlex.quote(installer.url)}",
+    variables = pip_files.variables_in([installer.url])
+    # A URL in a lock holds no quote, backtick or $ besides those of its variables.
+    url = f'"{installer.url}"' if variables else shlex.quote(installer.url)
+    return _fetch(
+        f"curl -fsSL --netrc-optional -o {archive} {url}",
         f"echo '{installer.sha256}  {archive}' > {archive}.sha256",
         f"sha256sum -c {archive}.sha256",
         f"tar -xjf {archive} -C /usr/local bin/micromamba",
         f"rm {archive} {archive}.sha256",
+        variables=variables,
         mounts=(_NETRC,),
     )
 
 
 def _installs(environment: Environment) -> Iterator[str]:
     def conda(verb: str, name: str) -> str:
-        install = f"micromamba {verb} -y -r /tmp/mamba -p {_PREFIX} -f /lock/{name}"
-        return f"COPY {name} /lock/\n" + _run(install, "rm -rf /tmp/mamba", mounts=(_NETRC,))
+        variables = _conda_variables(environment)
+        listing = "/tmp/mamba/explicit.txt" if variables else f"/lock/{name}"
+        commands = [f"micromamba {verb} -y -r /tmp/mamba -p {_PREFIX} -f {listing}"]
+        if variables:
+            expand = f"{_EXPAND} /lock/{name} > {listing}"
+            commands = ["mkdir -p /tmp/mamba/pkgs", expand, *commands, _FORGET_ADDRESSES]
+        step = _fetch(*commands, "rm -rf /tmp/mamba", variables=variables, mounts=(_NETRC,))
+        return f"COPY {name} /lock/\n{step}"
 
     def pip(name: str, options: str = "--require-hashes ") -> str:
+        variables = pip_files.pip_variables(environment)
         install = f"python -m pip install --no-cache-dir --no-deps {options}-r /lock/{name}"
-        return f"COPY {name} /lock/\n" + _run(install, mounts=(_NETRC, _PIP_CONF))
+        commands = [install, _FORGET_ADDRESSES] if variables else [install]
+        step = _fetch(*commands, variables=variables, mounts=(_NETRC, _PIP_CONF))
+        return f"COPY {name} /lock/\n{step}"
 
     if environment.conda:
         yield conda("create", _CONDA_STACK)

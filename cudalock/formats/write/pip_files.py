@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from cudalock.indexes.redaction import VARIABLE
 from cudalock.lockfile import Environment, PypiPackage
 from cudalock.model import series_of
 
@@ -30,12 +31,20 @@ def lines(texts: Iterable[str]) -> str:
     return "".join(f"{text}\n" for text in texts)
 
 
+def variables_in(texts: Iterable[str]) -> list[str]:
+    """List the variables that stand for secrets in these addresses."""
+    return sorted(set(VARIABLE.findall(" ".join(texts))))
+
+
+def pip_variables(environment: Environment) -> list[str]:
+    """List the variables that pip needs to install the environment."""
+    urls = (package.url for package in environment.pypi if package.by_url)
+    return variables_in((environment.index_url, *urls))
+
+
 def pin(package: PypiPackage) -> str:
-    return (
-        f"{package.name} @ {package.url}"
-        if package.by_url
-        else f"{package.name}=={package.version}"
-    )
+    name = f"{package.name}[{','.join(package.extras)}]" if package.extras else package.name
+    return f"{name} @ {package.url}" if package.by_url else f"{name}=={package.version}"
 
 
 def index_option(environment: Environment) -> list[str]:
@@ -70,8 +79,8 @@ def constraints(environment: Environment) -> str:
 
 
 def pylock(environment: Environment) -> str | None:
-    """PEP 751 describes whole environments, so it is written only where conda has no part."""
-    if environment.conda:
+    """Render PEP 751's file, which has no place for conda packages or for variables."""
+    if environment.conda or variables_in(package.url for package in environment.pypi):
         return None
     from packaging.pylock import Pylock
 

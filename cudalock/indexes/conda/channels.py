@@ -1,47 +1,49 @@
-"""Querying and solving conda channels with py-rattler."""
+"""This module queries conda channels and solves over them, with py-rattler."""
 
-import asyncio
+import logging
 import os
-import re
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import rattler
-from rattler.exceptions import FetchRepoDataError, GatewayError, InvalidChannelError, SolverError
+from rattler.exceptions import InvalidChannelError, SolverError
 
-from cudalock.errors import BadInput, NetworkError
+from cudalock.errors import BadInput, TimedOut
 from cudalock.indexes import settings
 from cudalock.indexes.cache import Cache
-from cudalock.indexes.conda.client import make_client
+from cudalock.indexes.conda.gateway import Gateway
 from cudalock.indexes.conda.records import Record, to_record
 from cudalock.indexes.http import Http, without_credentials
 from cudalock.model import MACOS_VERSION, Target
 
-T = TypeVar("T")
-
-_SOLVE_TIMEOUT = timedelta(seconds=60)
+_SOLVE_SECONDS = 60.0
+_log = logging.getLogger(__name__)
 
 
 class NoCondaSolution(Exception):
-    """Holds the solver's own explanation."""
+    """The conda packages conflict. The message is the solver's own explanation."""
 
 
 def channel_url(name: str, config: Mapping[str, Any]) -> str:
-    """A channel's address under the user's .condarc."""
-    name = os.path.expandvars(name)
-    if "://" in name:
+    """Return a channel's address under the user's .condarc, to pass to `Http.register`."""
+    if "://" in os.path.expandvars(name):
         return name.rstrip("/")
     if mirrors := (config.get("mirrored_channels") or {}).get(name):
-        return os.path.expandvars(str(mirrors[0])).rstrip("/")
+        return str(mirrors[0]).rstrip("/")
     custom = config.get("custom_channels") or {}
     base = custom.get(name) or custom.get(name.partition("/")[0]) or config.get("channel_alias")
     if base:
-        return f"{os.path.expandvars(base).rstrip('/')}/{name}"
-    return rattler.Channel(name).base_url.rstrip("/")
+        return f"{base.rstrip('/')}/{name}"
+    try:
+        return rattler.Channel(name).base_url.rstrip("/")
+    except InvalidChannelError as error:
+        raise BadInput(f"channels: {without_credentials(str(error))}") from None
 
 
 class Channels:
+    """These are the channels of one target, in order. `locked` holds an earlier lock's URLs."""
+
     def __init__(
         self,
         names: Sequence[str],
@@ -49,34 +51,33 @@ class Channels:
         cutoff: datetime | None,
         http: Http,
         cache: Cache,
+        *,
+        locked: Collection[str] = (),
     ) -> None:
         config = settings.conda_settings()
-        self._target, self._cutoff = target, cutoff
-        self._subdirs = [rattler.Subdir(target.platform), rattler.Subdir("noarch")]
+        self._target, self._cutoff, self._deadline = target, cutoff, http.deadline
         self._addresses = {
             without_credentials(name): http.register(channel_url(name, config)) for name in names
         }
         self._names = {url: name for name, url in self._addresses.items()}
-        try:
-            self._channels = [rattler.Channel(url) for url in self._addresses.values()]
-        except InvalidChannelError as error:
-            raise BadInput(f"channels: {without_credentials(str(error))}") from None
-        self._gateway = rattler.Gateway(
-            cache_dir=cache.folder / "conda",
-            default_config=rattler.SourceConfig(
-                cache_action="force-cache-only" if http.offline else "cache-or-fetch"
-            ),
-            client=make_client(http, self._names, settings.conda_ca_bundle()),
-        )
+        self._gateway = Gateway(http, cache, list(self._names), target.platform, locked)
+        self._connection = self._gateway.connection
         self._records: dict[str, list[Record]] = {}
         self._solutions: dict[object, list[Record] | str] = {}
 
+    def ask_again(self) -> bool:
+        """Fetch the channels anew if they may have come from the cache, and say if they will be."""
+        if not self._gateway.ask_again():
+            return False
+        self._records, self._solutions = {}, {}
+        return True
+
     def records(self, name: str) -> list[Record]:
-        """Every build of a package, in every channel, that is not past the cutoff."""
+        """Return every build of a package, in every channel, that is not past the cutoff."""
         if name not in self._records:
             self._records[name] = [
                 self._record(record)
-                for record in self._query([name])
+                for record in self._gateway.query([name])
                 if not (self._cutoff and record.timestamp and record.timestamp > self._cutoff)
             ]
         return self._records[name]
@@ -88,13 +89,17 @@ class Channels:
         cuda: str | None = None,
         keep: Iterable[tuple[str, str, str]] = (),
     ) -> list[Record]:
-        """`keep` holds the (name, version, build) that are preferred over newer ones."""
+        """Solve the specs, preferring each (name, version, build) of `keep` to newer ones."""
         key = tuple(specs), tuple(constraints), cuda, frozenset(keep)
         if key not in self._solutions:
             try:
                 self._solutions[key] = self._solve(*key)
             except SolverError as error:
-                self._solutions[key] = without_credentials(str(error))
+                if "has been cancelled" in str(error):
+                    message = f"the conda solver ran out of time on {', '.join(self._names)}"
+                    fix = "Give the conda packages narrower versions, or raise --budget."
+                    raise TimedOut(message, fix) from None
+                self._solutions[key] = self._connection.redact(str(error))
         solution = self._solutions[key]
         if isinstance(solution, str):
             raise NoCondaSolution(solution)
@@ -107,43 +112,43 @@ class Channels:
         cuda: str | None,
         keep: frozenset[tuple[str, str, str]],
     ) -> list[Record]:
+        _log.debug("solving %s with %d constraints", ", ".join(specs), len(constraints))
+        named = self._gateway.query(sorted(name for name, _, _ in keep)) if keep else []
         kept = {
             record.name.normalized: record
-            for record in reversed(self._query(sorted(name for name, _, _ in keep)) if keep else [])
+            for record in reversed(named)
             if (record.name.normalized, str(record.version), str(record.build)) in keep
             if not (self._cutoff and record.timestamp and record.timestamp > self._cutoff)
         }
-        solving = rattler.solve(
-            self._channels,
-            [self._match_spec(spec) for spec in specs],
-            gateway=self._gateway,
-            platforms=self._subdirs,
-            locked_packages=list(kept.values()),
-            virtual_packages=self._virtual_packages(cuda),
-            timeout=_SOLVE_TIMEOUT,
-            # With strict priority, one channel's CPU builds would hide another's CUDA builds.
-            channel_priority=rattler.ChannelPriority.Flexible,
-            exclude_newer=self._cutoff,
-            constraints=[rattler.MatchSpec(spec) for spec in constraints],
-            channel_relations="disabled",
-            timestamp_policy="allow-missing",
+        solved = self._gateway.run(
+            lambda gateway: rattler.solve(
+                self._gateway.channels,
+                [self._match_spec(spec) for spec in specs],
+                gateway=gateway,
+                platforms=self._gateway.subdirs,
+                locked_packages=list(kept.values()),
+                virtual_packages=self._virtual_packages(cuda),
+                # py-rattler takes a zero for no limit.
+                timeout=timedelta(seconds=max(1e-6, min(_SOLVE_SECONDS, self._deadline.left))),
+                # With strict priority, one channel's CPU builds would hide another's CUDA builds.
+                channel_priority=rattler.ChannelPriority.Flexible,
+                exclude_newer=self._cutoff,
+                constraints=[rattler.MatchSpec(spec) for spec in constraints],
+                channel_relations="disabled",
+                timestamp_policy="allow-missing",
+            )
         )
-        return sorted(map(self._record, _run(solving)), key=lambda record: record.name)
+        return sorted(map(self._record, solved), key=lambda record: record.name)
 
     def _match_spec(self, spec: str) -> rattler.MatchSpec:
         channel, separator, rest = spec.rpartition("::")
-        address = self._addresses.get(without_credentials(channel), channel)
-        return rattler.MatchSpec(f"{address}{separator}{rest}")
-
-    def _query(self, names: Sequence[str]) -> list[rattler.RepoDataRecord]:
-        query = self._gateway.query(
-            self._channels, self._subdirs, names, recursive=False, channel_relations="disabled"
-        )
-        return [record for source in _run(query) for record in source]
+        address = self._addresses.get(without_credentials(channel.strip()), "")
+        return rattler.MatchSpec(f"{self._connection.urls.get(address, channel)}{separator}{rest}")
 
     def _record(self, source: rattler.RepoDataRecord) -> Record:
-        address = without_credentials(source.url).rsplit("/", 2)[0]
-        return to_record(source, self._names.get(address, address))
+        url = self._connection.public(source.url)
+        address = url.rsplit("/", 2)[0]
+        return to_record(source, self._names.get(address, address), url)
 
     def _virtual_packages(self, cuda: str | None) -> list[rattler.GenericVirtualPackage]:
         target = self._target
@@ -162,12 +167,3 @@ class Channels:
             )
             for name, version, build in rows
         ]
-
-
-def _run(work: Coroutine[Any, Any, T]) -> T:
-    try:
-        return asyncio.run(work)
-    except (GatewayError, FetchRepoDataError) as error:
-        cause = re.sub(r"\s+", " ", without_credentials(str(error)))
-        fix = "Check the channel's address and your connection; --offline needs a full cache."
-        raise NetworkError(f"a conda channel could not be read: {cause}", fix) from None

@@ -2,15 +2,11 @@
 
 import re
 import tarfile
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import msgspec
-import urllib3
 import zstandard
 from packaging.utils import canonicalize_name
 
@@ -22,9 +18,12 @@ from cudalock.indexes.remote_zip import MEMBER_LIMIT, remote_zip
 
 # How much of a package's payload is unpacked in search of one file.
 SEARCH_LIMIT = 256 << 20
+# The name and the version end up in constraints.txt, so nothing else is let in.
 _DISTRIBUTION = re.compile(
-    r"(?:(?:lib/python[\d.t]+|[Ll]ib)/)?site-packages/([^/-]+)-([^/-]+?)(?:-py[\d.]+[^/]*)?"
-    r"\.(?:dist-info/METADATA|egg-info(?:/PKG-INFO)?|egg/EGG-INFO/PKG-INFO)"
+    r"(?:(?:lib/python[\d.t]+|[Ll]ib)/)?site-packages/"
+    r"([A-Za-z0-9](?:[\w.]*[A-Za-z0-9])?)-([\w.+!]+?)(?:-py[\d.]+[\w.-]*)?"
+    r"\.(?:dist-info/METADATA|egg-info(?:/PKG-INFO)?|egg/EGG-INFO/PKG-INFO)",
+    re.ASCII,
 )
 
 
@@ -78,19 +77,25 @@ def payload_file(http: Http, cache: Cache, record: Record, path: str) -> bytes:
 def _find(
     http: Http, url: str, section: str, wanted: Callable[[str], bool]
 ) -> tuple[str, bytes] | None:
-    with open_section(http, url, section) as tar:
-        for member in tar:
-            is_wanted = wanted(member.name) and member.isfile() and member.size < 4 * MEMBER_LIMIT
-            if is_wanted and (content := tar.extractfile(member)):
-                return member.name, content.read()
-            if section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT:
-                break
-    return None
+    def search() -> tuple[str, bytes] | None:
+        with open_section(http, url, section) as tar:
+            for member in tar:
+                http.deadline.check(url)
+                is_small_file = member.isfile() and member.size < 4 * MEMBER_LIMIT
+                if wanted(member.name) and is_small_file and (content := tar.extractfile(member)):
+                    return member.name, content.read()
+                if section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT:
+                    break
+        return None
+
+    return http.deadline.run(url, search)
 
 
 @contextmanager
 def open_section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile]:
     """Open a stream of the "info" or the "pkg" files. A .tar.bz2 has both in one."""
+    import urllib3
+
     try:
         with _section(http, url, section) as tar:
             yield tar
@@ -102,15 +107,13 @@ def open_section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile
 def _section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile]:
     with ExitStack() as stack:
         local: IO[bytes] | None = None
-        if url.startswith("file:"):
-            local = stack.enter_context(open(url2pathname(urlsplit(url).path), "rb"))  # noqa: PTH123
+        if path := http.local_path(url):
+            local = stack.enter_context(path.open("rb"))
         stream: Any
         if url.endswith(".tar.bz2"):
             stream = local or stack.enter_context(http.stream(url)).raw
         else:
-            archive = stack.enter_context(
-                zipfile.ZipFile(local) if local else remote_zip(http, url)
-            )
+            archive = stack.enter_context(remote_zip(http, url))
             names = [name for name in archive.namelist() if name.startswith(f"{section}-")]
             if not names:
                 raise tarfile.ReadError(f"it has no {section} section")

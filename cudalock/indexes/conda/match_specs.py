@@ -30,11 +30,13 @@ class MatchSpec:
 @cache
 def parse_match_spec(text: str) -> MatchSpec:
     """Parse the text, or raise ValueError if it is not a match spec."""
+    # py-rattler cannot parse every login or variable in the address of a channel.
+    channel, _, rest = text.rpartition("::")
     try:
-        spec = rattler.MatchSpec(text)
+        spec = rattler.MatchSpec(rest)
     except InvalidMatchSpecError as error:
         raise ValueError(str(error)) from None
     version, build = (
         "" if part in (None, "*") else str(part) for part in (spec.version, spec.build)
     )
-    return MatchSpec(spec.name.normalized, version, build, text.rpartition("::")[0].strip())
+    return MatchSpec(spec.name.normalized, version, build, channel.strip())

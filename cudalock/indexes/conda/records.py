@@ -8,7 +8,6 @@ import rattler
 
 from cudalock.errors import NetworkError
 from cudalock.indexes.conda.match_specs import MatchSpec, parse_match_spec
-from cudalock.indexes.http import without_credentials
 
 # These end up in YAML and explicit files, so nothing else is let in.
 _SAFE = re.compile(r"[\w.+!-]+", re.ASCII)
@@ -39,7 +38,7 @@ class Record:
         return any(dependency.name == name for dependency in self.dependencies)
 
 
-def to_record(source: rattler.RepoDataRecord, channel: str) -> Record:
+def to_record(source: rattler.RepoDataRecord, channel: str, url: str) -> Record:
     name, version, build = source.name.normalized, str(source.version), str(source.build)
     if not all(map(_SAFE.fullmatch, (name, version, build, source.subdir, source.file_name))):
         raise NetworkError(f"channel {channel} lists a malformed package: {source.file_name!r}")
@@ -49,7 +48,7 @@ def to_record(source: rattler.RepoDataRecord, channel: str) -> Record:
         build,
         channel,
         source.subdir,
-        without_credentials(source.url),
+        url,
         (source.sha256 or b"").hex(),
         (source.md5 or b"").hex(),
         source.size,

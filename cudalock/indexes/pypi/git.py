@@ -5,19 +5,24 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, quote
 
 from cudalock.errors import BadInput, NetworkError
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.http import Http
 from cudalock.indexes.pypi.metadata import Metadata
+from cudalock.indexes.redaction import split_login
 
 _TIMEOUT_SECONDS = 300
 
 
 def split_revision(url: str) -> tuple[str, str, str]:
     """Split `git+URL@REVISION#FRAGMENT` into those three parts."""
-    address, _, fragment = url.removeprefix("git+").partition("#")
-    revision = urlsplit(address).path.partition("@")[2]
+    text = url.removeprefix("git+")
+    # The login is set aside first, since a password may hold # and @.
+    rest = split_login(text.partition("://")[2])[1] or text
+    location, _, fragment = rest.partition("#")
+    address = text.removesuffix(rest) + location
+    revision = location.partition("@")[2]
     return address.removesuffix(f"@{revision}"), revision, fragment
 
 
@@ -30,15 +35,31 @@ def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision))
 
 
-def pin(project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
+def _remote(http: Http, address: str) -> str:
+    """Return the address as git needs it, with its secrets."""
+    private, login = http.addresses.reveal(f"git+{address}")
+    nearest = http.addresses.nearest(private)
+    login = login or next((known.login for known, _ in nearest), None)
+    private = private.removeprefix("git+")
+    if login and private.startswith("http"):
+        user, password = (quote(part, "") for part in login)
+        return private.replace("://", f"://{user}{password and ':'}{password}@", 1)
+    return private
+
+
+def pin(http: Http, project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
     """Return the public URL with its commit, and the metadata at that commit."""
     from cudalock.indexes.pypi.source_trees import tree_metadata
 
-    address, revision, fragment = split_revision(url)
-    public = without_credentials(address)
-    with tempfile.TemporaryDirectory() as folder:
+    public, revision, fragment = split_revision(url)
+    address = _remote(http, public)
+    revision = os.path.expandvars(revision)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
 
         def git(*arguments: str) -> str:
+            return http.deadline.run(public, lambda: run(*arguments))
+
+        def run(*arguments: str) -> str:
             try:
                 return subprocess.run(
                     ["git", "-C", folder, *arguments],
@@ -46,14 +67,15 @@ def pin(project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
                     capture_output=True,
                     text=True,
                     check=True,
-                    timeout=_TIMEOUT_SECONDS,
+                    timeout=min(_TIMEOUT_SECONDS, http.deadline.left),
                 ).stdout.strip()
             except FileNotFoundError:
                 raise BadInput(
                     f"{project} is a git requirement, and git is not installed"
                 ) from None
             except subprocess.SubprocessError:
-                message = f"git could not get {revision or 'HEAD'} of {public}"
+                http.deadline.check(public)
+                message = f"git could not get {split_revision(url)[1] or 'HEAD'} of {public}"
                 raise NetworkError(message, "Check the address and the revision.") from None
 
         git("init", "--quiet")
@@ -67,5 +89,5 @@ def pin(project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
         tree = Path(folder, parse_qs(fragment).get("subdirectory", [""])[0]).resolve()
         if not tree.is_relative_to(Path(folder).resolve()):
             raise BadInput(f"the subdirectory of {project} lies outside its repository")
-        pinned = at_revision(without_credentials(url), git("rev-parse", "HEAD"))
+        pinned = at_revision(url, git("rev-parse", "HEAD"))
         return pinned, tree_metadata(project, tree, may_build=may_build)

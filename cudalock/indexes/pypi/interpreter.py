@@ -19,7 +19,16 @@ _SYSTEMS = {
 }
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
+# platform.release() gives the kernel's version: macOS 11 to 15 have Darwin 20 to 24. Linux 4.18 is
+# in the distributions that have the default glibc.
+_RELEASES = {"linux": "4.18.0", "win32": "10", "darwin": f"{MACOS_VERSION[0] + 9}.0.0"}
+
 parse_requirement = cache(Requirement)
+
+
+def is_free_threaded(python: str) -> bool:
+    """Say whether a target's Python, such as "3.13t", is the build without the GIL."""
+    return python.endswith("t")
 
 
 def wheel_platforms(file_name: str) -> set[str]:
@@ -54,7 +63,7 @@ class Interpreter:
         self.version = ".".join(map(str, (*numbers(target.python), 0)[:3]))
         major, minor = numbers(target.python)[:2]
         name, platforms = f"cp{major}{minor}", _platform_tags(target)
-        abi = name + ("m" if minor < 8 else "")
+        abi = name + ("t" if is_free_threaded(target.python) else "m" if minor < 8 else "")
         supported = [
             *tags.cpython_tags((major, minor), [abi], platforms),
             *tags.compatible_tags((major, minor), name, platforms),
@@ -68,7 +77,7 @@ class Interpreter:
             "os_name": "nt" if sys_platform == "win32" else "posix",
             "platform_machine": machine,
             "platform_python_implementation": "CPython",
-            "platform_release": "",
+            "platform_release": _RELEASES[sys_platform],
             "platform_system": system,
             "platform_version": "",
             "python_full_version": self.version,

@@ -1,5 +1,7 @@
 """This module reads a wheel's core metadata, from its sidecar or else by Range request."""
 
+import hashlib
+import logging
 import re
 import zipfile
 from collections.abc import Collection, Iterator
@@ -10,11 +12,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import NetworkError
+from cudalock.indexes.addresses import sidecar_of
 from cudalock.indexes.http import Http
 from cudalock.indexes.pypi.interpreter import parse_requirement
-from cudalock.indexes.pypi.pages import File
+from cudalock.indexes.pypi.pages import File, name_version, parse_version
 from cudalock.indexes.remote_zip import MEMBER_LIMIT, read_member, remote_zip
 
+_log = logging.getLogger(__name__)
 _FOR_AN_EXTRA = re.compile(r"""(?:;|\band)\s*extra\s*==\s*['"]([^'"]+)['"]\s*$""")
 
 
@@ -41,6 +45,9 @@ UNKNOWN = Metadata(known=False)
 
 def checked(metadata: Metadata) -> Metadata:
     for text in metadata.requires:
+        # Only the user may have a variable's value sent to an address.
+        if "$" in text and re.search(r"\$[{\w]", text):
+            return replace(metadata, malformed=text)
         try:
             parse_requirement(text)
         except InvalidRequirement:
@@ -70,16 +77,30 @@ def archive_metadata(archive: zipfile.ZipFile) -> Metadata:
     return UNKNOWN
 
 
+def _is_sidecar_of(file: File, text: bytes, metadata: Metadata) -> bool:
+    if file.sidecar_sha256 and hashlib.sha256(text).hexdigest() != file.sidecar_sha256:
+        return False
+    named = re.search(rb"(?mi)^Name:[ \t]*(\S+)", text)
+    name = canonicalize_name(named[1].decode(errors="replace")) if named else ""
+    stated, listed = parse_version(metadata.version), name_version(name, file.name)
+    if name != canonicalize_name(file.name.partition("-")[0]) or not (stated and listed):
+        return False
+    # Some builds have their local version only in the name of the file.
+    return stated == listed or stated == parse_version(listed.public)
+
+
 def wheel_metadata(http: Http, file: File) -> Metadata:
+    """Read the sidecar if it is sound, and the wheel itself otherwise."""
     if file.has_sidecar:
         try:
-            metadata = parse_metadata(http.get(f"{file.url}.metadata", limit=MEMBER_LIMIT).body)
+            text = http.get(sidecar_of(file.url), limit=MEMBER_LIMIT).body
         except NetworkError as error:
             # Mirrors copy the page's flag without always copying the sidecar.
             if error.status not in (403, 404):
                 raise
         else:
-            if metadata.known:
+            if _is_sidecar_of(file, text, metadata := parse_metadata(text)):
                 return metadata
+            _log.debug("the sidecar of %s fails its hash, name or version", file.name)
     with remote_zip(http, file.url) as archive:
         return archive_metadata(archive)

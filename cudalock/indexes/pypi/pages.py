@@ -1,18 +1,17 @@
-"""Project pages of the Simple API, in JSON or HTML, digested and cached.
+"""This module holds a project's page on an index, and the files that it lists.
 
 A page can list thousands of files, of which a resolve reads a few, so each version's files stay
 packed until they are asked for.
 """
 
 import re
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
-from urllib.parse import urldefrag, urljoin
+from typing import NamedTuple
+from urllib.parse import urljoin
 
 import msgspec
 import zstandard
@@ -20,18 +19,18 @@ from msgspec import Struct
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
-from cudalock.errors import NetworkError
 from cudalock.indexes.cache import Cache, cache_folder
-from cudalock.indexes.http import Http, Reply
 
-_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"  # noqa: E501
 # These end up in requirements files and Dockerfiles, so nothing else is let in.
-_SAFE_FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*", re.ASCII)
-SAFE_URL = re.compile(r"https?://[\w.~:/?@!&()*+,;=%\[\]-]+", re.ASCII)
+SAFE_FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*", re.ASCII)
+_URL_TEXT = r"[\w.~:/?@!&()*+,;=%\[\]-]*+"
+SAFE_URL = re.compile(
+    rf"(?:https?://(?=\[[\da-fA-F:]+\]|[^/\[\]]+(?:/|$))|file://|(?=\$))"
+    rf"{_URL_TEXT}(?:\$\{{\w+\}}{_URL_TEXT})*",
+    re.ASCII,
+)
 SDIST_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz")
-_SHA256 = re.compile(r"[0-9a-f]{64}")
-# Threads cannot parse in parallel anyway, and taking turns holds one decoded page at a time.
-_parsing = threading.Lock()
+SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
 class File(Struct, frozen=True, array_like=True):
@@ -43,13 +42,23 @@ class File(Struct, frozen=True, array_like=True):
     requires_python: str = ""
     yanked: bool = False
     has_sidecar: bool = False
+    sidecar_sha256: str = ""
 
     @property
     def is_wheel(self) -> bool:
         return self.name.endswith(".whl")
 
 
-class _JsonFile(Struct, rename="kebab", omit_defaults=True, gc=False):
+class LeftOut(NamedTuple):
+    """This is a file that a page lists and that no lock can name. Both texts are safe to print."""
+
+    name: str
+    reason: str
+
+
+class Link(Struct, rename="kebab", omit_defaults=True, gc=False):
+    """This is a file as the JSON form of a page describes it (PEP 691)."""
+
     filename: str
     url: str
     hashes: dict[str, str] = {}
@@ -60,15 +69,14 @@ class _JsonFile(Struct, rename="kebab", omit_defaults=True, gc=False):
     core_metadata: bool | dict[str, str] | None = None
     dist_info_metadata: bool | dict[str, str] | None = None
 
-
-class _JsonPage(Struct):
-    files: list[_JsonFile]
+    # This says why `url` was emptied.
+    flaw: str = msgspec.field(default="", name="_cudalock-flaw")
 
 
 # A version, and its packed files.
 PackedRelease = tuple[str, bytes]
 _NEWEST_RELEASES = 4
-_unpack = msgspec.msgpack.Decoder(list[_JsonFile]).decode
+_unpack = msgspec.msgpack.Decoder(list[Link]).decode
 
 
 class Page(Struct, frozen=True, array_like=True):
@@ -87,7 +95,7 @@ class Page(Struct, frozen=True, array_like=True):
 
     @property
     def releases(self) -> Iterator[PackedRelease]:
-        """Newest first."""
+        """Yield the releases, newest first."""
         yield from self.newest
         if self.older:
             yield from msgspec.msgpack.decode(
@@ -95,24 +103,33 @@ class Page(Struct, frozen=True, array_like=True):
             )
 
     def unpack(self, packed: bytes) -> tuple[File, ...]:
-        return tuple(filter(_is_safe, (_file(self.url, entry) for entry in _unpack(packed))))
+        files = (_file(self.url, link) for link in _unpack(packed))
+        return tuple(file for file in files if not _flaw(self.url, file))
+
+    def left_out(self, packed: bytes) -> tuple[LeftOut, ...]:
+        """Return the files of a release that `unpack` leaves out."""
+        flaws = ((link, _flaw(self.url, _file(self.url, link))) for link in _unpack(packed))
+        return tuple(
+            LeftOut(ascii(link.filename)[1:-1], ascii(link.flaw or flaw)[1:-1])
+            for link, flaw in flaws
+            if flaw
+        )
 
     @property
     def files(self) -> tuple[File, ...]:
         return tuple(file for _, packed in self.releases for file in self.unpack(packed))
 
-    def where(self, keep: Callable[[File], bool]) -> "Page":
-        kept = (
-            (version, [entry for entry in _unpack(packed) if keep(_file(self.url, entry))])
-            for version, packed in self.releases
-        )
-        return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in kept if e))
+    def where(self, keep: Callable[[File], bool], *, dated: bool = True) -> "Page":
+        """Return the page with only some files, and with no upload times unless `dated`."""
 
+        def links(packed: bytes) -> list[Link]:
+            kept = [link for link in _unpack(packed) if keep(_file(self.url, link))]
+            for link in () if dated else kept:
+                link.upload_time = None
+            return kept
 
-class _CachedPage(Struct, array_like=True):
-    page: Page
-    etag: str = ""
-    fresh_until: float = 0.0
+        releases = ((version, links(packed)) for version, packed in self.releases)
+        return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in releases if e))
 
 
 def default_index() -> str:
@@ -135,6 +152,7 @@ def parse_version(text: str) -> Version | None:
 
 def _version_text(project: str, file_name: str) -> str:
     if file_name.endswith(".whl"):
+        # packaging's parser would also expand the tags of each of a page's thousands of files.
         parts = file_name.split("-")
         return parts[1] if len(parts) in (5, 6) else ""
     for suffix in SDIST_SUFFIXES:
@@ -154,91 +172,47 @@ def name_version(project: str, file_name: str) -> Version | None:
         return None
 
 
-def fetch_page(
-    http: Http, cache: Cache, index: str, project: str, absent: tuple[int, ...] = (404,)
-) -> Page:
-    """It is empty if the index answers with a status in `absent`."""
-    url = f"{index.rstrip('/')}/{project}/"
-    cached = cache.get("pages", url, _CachedPage)
-    if cached and (http.offline or time.time() < cached.fresh_until):
-        return cached.page
-    headers = {"Accept": _ACCEPT} | (
-        {"If-None-Match": cached.etag} if cached and cached.etag else {}
-    )
-    try:
-        reply = http.get(url, headers)
-    except NetworkError as error:
-        if error.status not in absent:
-            raise
-        cache.put("pages", url, _CachedPage(Page()))
-        return Page()
-    with _parsing:
-        page = cached.page if cached and reply.status == 304 else _parse(project, reply)
-    max_age = re.search(r"max-age=(\d+)", reply.headers.get("Cache-Control", ""))
-    fresh_until = time.time() + int(max_age[1]) if max_age else 0.0
-    cache.put("pages", url, _CachedPage(page, reply.headers.get("ETag", ""), fresh_until))
-    return page
-
-
-def _parse(project: str, reply: Reply) -> Page:
-    try:
-        if "json" in reply.headers.get("Content-Type", ""):
-            entries = msgspec.json.decode(reply.body, type=_JsonPage).files
-        else:
-            entries = list(_html_entries(reply))
-    except (msgspec.DecodeError, ValueError) as error:
-        raise NetworkError(f"{reply.url} is not a package index page: {error}") from None
-    return Page.of(reply.url, _by_version(project, entries))
-
-
-def _by_version(project: str, entries: Iterable[_JsonFile]) -> Iterator[PackedRelease]:
+def by_version(project: str, entries: Iterable[Link]) -> Iterator[PackedRelease]:
     by_text = defaultdict(list)
-    by_version: dict[Version, list[_JsonFile]] = defaultdict(list)
+    grouped: dict[Version, list[Link]] = defaultdict(list)
     for entry in entries:
         by_text[_version_text(project, entry.filename)].append(entry)
     # 1.0 and 1.0.0 are one version.
     for text, same in by_text.items():
         if (version := parse_version(text)) is not None:
-            by_version[version] += same
-    for version in sorted(by_version, reverse=True):
-        yield str(version), msgspec.msgpack.encode(by_version[version])
+            grouped[version] += same
+    for version in sorted(grouped, reverse=True):
+        yield str(version), msgspec.msgpack.encode(grouped[version])
 
 
-def _is_safe(file: File) -> bool:
-    has_sound_hash = not file.sha256 or _SHA256.fullmatch(file.sha256)
-    return bool(
-        _SAFE_FILE_NAME.fullmatch(file.name) and SAFE_URL.fullmatch(file.url) and has_sound_hash
-    )
+def _flaw(base: str, file: File) -> str:
+    if not SAFE_FILE_NAME.fullmatch(file.name):
+        return "its name holds characters that no package's file has"
+    if not SAFE_URL.fullmatch(file.url):
+        return "its link is not an http(s) URL"
+    if file.url.startswith("file:") and base.startswith("http"):
+        return "its link leads from a remote index to a local file"
+    if file.sha256 and not SHA256.fullmatch(file.sha256):
+        return "its sha256 hash is malformed"
+    return ""
 
 
-def _file(base: str, entry: _JsonFile) -> File:
-    absolute, moment = entry.url.startswith(("https://", "http://")), entry.upload_time
+def _file(base: str, link: Link) -> File:
+    url, moment = link.url, link.upload_time
+    if url and not url.startswith(("https://", "http://", "${")):
+        try:
+            url = urljoin(base, url)
+        except ValueError:
+            url = ""
+    sidecar = link.dist_info_metadata if link.core_metadata is None else link.core_metadata
     return File(
-        entry.filename,
-        (entry.url if absolute else urljoin(base, entry.url)).partition("#")[0],
-        entry.hashes.get("sha256", "").lower(),
-        entry.size,
+        link.filename,
+        url.partition("#")[0],
+        link.hashes.get("sha256", "").lower(),
+        link.size,
         moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None,
-        entry.requires_python or "",
-        entry.yanked not in (False, None),
-        (entry.core_metadata or entry.dist_info_metadata) not in (False, None),
+        link.requires_python or "",
+        link.yanked not in (False, None),
+        sidecar not in (False, None),
+        sidecar.get("sha256", "").lower() if isinstance(sidecar, dict) else "",
     )
-
-
-def _html_entries(reply: Reply) -> Iterator[_JsonFile]:
-    from pypi_simple import RepositoryPage
-
-    for link in RepositoryPage.from_html(reply.body, base_url=reply.url).links:
-        url, fragment = urldefrag(link.url)
-        algorithm, _, digest = fragment.partition("=")
-        uploaded = link.get_str_attrib("data-upload-time")
-        sidecar = link.attrs.get("data-core-metadata", link.attrs.get("data-dist-info-metadata"))
-        yield _JsonFile(
-            link.text.strip(),
-            url,
-            {algorithm: digest},
-            upload_time=datetime.fromisoformat(uploaded) if uploaded else None,
-            requires_python=link.get_str_attrib("data-requires-python"),
-            yanked="data-yanked" in link.attrs,
-            core_metadata=sidecar not in (None, "false"),
-        )

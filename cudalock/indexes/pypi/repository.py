@@ -1,47 +1,88 @@
-"""Everything that a resolve reads from Python indexes, fetched once and ahead of need."""
+"""This module gives a run everything that it reads from Python indexes, once and ahead of need."""
 
 import re
 import tempfile
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote
 
 from msgspec.structs import replace
 
-from cudalock.errors import BadInput, NetworkError
+from cudalock.errors import BadInput, NetworkError, TimedOut
 from cudalock.indexes import settings
+from cudalock.indexes.addresses import child
 from cudalock.indexes.cache import Cache, cache_folder
 from cudalock.indexes.http import CONNECTIONS, Http
-from cudalock.indexes.pypi import git
+from cudalock.indexes.pypi import git, variants
 from cudalock.indexes.pypi.metadata import Metadata, checked, wheel_metadata
-from cudalock.indexes.pypi.pages import SAFE_URL, File, Page, default_index, fetch_page
+from cudalock.indexes.pypi.pages import SAFE_FILE_NAME, SAFE_URL, SHA256, File, Page, default_index
+from cudalock.indexes.pypi.simple_api import fetch_page, page_url, remember_absence
+from cudalock.indexes.redaction import without_credentials
+from cudalock.indexes.waiting import Workers
 
 T = TypeVar("T")
+U = TypeVar("U")
+
+_CLOSING_SECONDS = 0.5
+# The first bytes of zip, gzip, bzip2 and xz files.
+_ARCHIVES = (b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 
 class Repository:
-    def __init__(self, http: Http, cache: Cache) -> None:
-        self.http, self.cache = http, cache
-        self._pool = ThreadPoolExecutor(CONNECTIONS)
+    """`refresh` names the projects to ask the index for though they are cached, or is True."""
+
+    def __init__(
+        self, http: Http, cache: Cache, *, refresh: bool | Collection[str] = False
+    ) -> None:
+        self.http, self.cache, self._refresh = http, cache, refresh
+        http.refreshes_channels = bool(refresh)
+        self._pool = Workers(CONNECTIONS)
         self._results: dict[Hashable, Future[Any]] = {}
         self._lock = threading.Lock()
+        # These are by project: the indexes whose page came from the cache, and how many times
+        # `ask_again` has replaced them.
+        self._from_cache: dict[str, set[tuple[str, tuple[int, ...]]]] = {}
+        self._editions: dict[str, int] = {}
+        self._answering: set[str] = set()
+        self._locked_hashes: dict[str, str] = {}
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        """End the background work, without waiting for a request that is stuck."""
+        self.limit_time(0)
+        self._pool.close(_CLOSING_SECONDS)
         self.http.close()
+
+    def limit_time(self, seconds: float | None) -> None:
+        """Make every wait end with `TimedOut` this long from now. None lifts the limit."""
+        self.http.deadline.move(seconds)
+
+    def slow_index(self) -> TimedOut | None:
+        """Return the error to raise if the time since `limit_time` went in waiting for an index."""
+        return self.http.deadline.slow_index()
 
     def ahead(self, task: Callable[[], object]) -> None:
         """Warm the caches in the background. A failure surfaces only if the result is needed."""
         if not self.http.offline:
-            with suppress(RuntimeError):  # the pool has closed
-                self._pool.submit(task)
+            self._pool.submit(task)
+
+    def map(
+        self, function: Callable[[T], U], items: Iterable[T], *, workers: int = CONNECTIONS
+    ) -> list[U]:
+        """Call the function on each item in parallel, within the time limit."""
+        pool = Workers(workers)
+        try:
+            futures = [pool.submit(partial(function, item)) for item in items]
+            return [self.http.deadline.wait(future) for future in futures]
+        finally:
+            pool.close()
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The first caller computes; others wait for its result or its error."""
+        """Compute the value for the first caller. Others wait for its result or its error."""
         with self._lock:
             future, is_first = self._results.get(key), key not in self._results
             if future is None:
@@ -50,102 +91,213 @@ class Repository:
             try:
                 future.set_result(compute())
             except BaseException as error:
+                if isinstance(error, TimedOut):
+                    # The next environment has time of its own.
+                    del self._results[key]
                 future.set_exception(error)
-        result: T = future.result()
+        try:
+            result: T = future.result() if future.done() else self.http.deadline.wait(future)
+        except TimedOut:
+            if is_first or self.http.deadline.left <= 0:
+                raise
+            return self.once(key, compute)
         return result
 
     def page(self, index: str, project: str, absent: tuple[int, ...] = (404,)) -> Page:
-        return self.once(
-            (index, project), lambda: fetch_page(self.http, self.cache, index, project, absent)
-        )
+        edition = self.edition(project)
+
+        def fetch() -> Page:
+            asked = self._refresh if isinstance(self._refresh, bool) else project in self._refresh
+            page, is_from_cache = fetch_page(
+                self.http, self.cache, index, project, absent, refresh=asked or edition > 0
+            )
+            if is_from_cache:
+                self._from_cache.setdefault(project, set()).add((index, absent))
+            return page
+
+        return self.once(("page", index, project, edition), fetch)
+
+    def edition(self, project: str) -> int:
+        """Return a number for the key of anything that is derived from the project's pages."""
+        return self._editions.get(project, 0)
+
+    def ask_again(self, project: str) -> bool:
+        """Fetch those of the project's pages that came from the cache, and say if any had."""
+        if self.http.offline or not (cached := self._from_cache.pop(project, None)):
+            return False
+        self._editions[project] = self.edition(project) + 1
+        for index, absent in cached.copy():
+            self.page(index, project, absent)
+        return True
 
     def files(self, index: str, project: str) -> tuple[File, ...]:
         return self.page(index, project).files
 
-    def variant_page(self, index: str, variant: str, project: str) -> Page:
-        """The files of one variant ("cu124") on PyTorch's index, where 403 means absent."""
+    def variant_page(
+        self,
+        index: str,
+        variant: str,
+        project: str,
+        *,
+        witness: str = "torch",
+        others: Iterable[str] = variants.USUAL_VARIANTS,
+    ) -> Page:
+        """Return the files of one variant, such as "cu124", with no upload times.
 
-        def belongs(file: File) -> bool:
-            # Pages also list look-alikes (cu121_full, +cu121.with.pypi.cudnn) and, for a few
-            # releases, wheels that only their folder marks as CUDA builds.
-            folder = unquote(urlsplit(file.url).path).split("/")[-2]
-            local = re.search(r"\+([^-]+)-", file.name)
-            if re.fullmatch(r"(cu\d|cpu|rocm|xpu).*", folder) and folder != variant:
-                return False
-            return local[1] == variant if local else folder == variant or "triton" in project
+        Those times say when a file was last copied. A 403 means that the project is absent,
+        unless the index also refuses the project `witness` in this and all `others` variants.
+        """
 
-        own = self.page(f"{index}/{variant}", project, (403, 404))
-        page = own if own.newest else self.page(index, project, (403, 404))
-        return self.once((index, project, variant), lambda: page.where(belongs))
+        def page(folder: str) -> Page:
+            try:
+                found = self.page(folder, project)
+            except NetworkError as error:
+                if error.status != 403:
+                    raise
+                refused.append(page_url(folder, project))
+                return Page()
+            self._answering.add(index)
+            return found
+
+        def read() -> Page:
+            own = page(child(index, variant))
+            found = own if own.newest else page(index)
+            probe = self.http, index, (witness, project), (variant, *others)
+            if index not in self._answering and variants.refuses_everything(*probe):
+                message = f"{index} answered HTTP 403 to every request"
+                raise NetworkError(message, "Check the address and your credentials.", 403)
+            self._answering.add(index)
+            for url in refused:
+                remember_absence(self.cache, url)
+            return found.where(partial(variants.belongs, project, variant), dated=False)
+
+        refused: list[str] = []
+        return self.once(("variant", index, project, variant, self.edition(project)), read)
 
     def metadata(self, project: str, file: File, may_build: Collection[str] = ()) -> Metadata:
         def read() -> Metadata:
+            if known := self.cache.get(bucket, key, Metadata):
+                return known
             if file.is_wheel:
-                return checked(wheel_metadata(self.http, file))
-            from cudalock.indexes.pypi.source_trees import sdist_metadata
+                found = checked(wheel_metadata(self.http, file))
+            else:
+                from cudalock.indexes.pypi.source_trees import sdist_metadata
 
-            return checked(sdist_metadata(self.http, project, file, may_build=project in may_build))
+                found = checked(sdist_metadata(self.http, project, file, may_build=builds))
+            if _is_public(found):
+                self.cache.put(bucket, key, found)
+            return found
 
-        key = f"{file.name} {file.sha256 or file.url} {project in may_build}"
-        return self.once(key, lambda: self.cache.remember("metadata", key, Metadata, read))
+        bucket, builds = "metadata" if file.is_wheel else "sdist-metadata", project in may_build
+        content = file.sha256 or file.url + self.http.addresses.fingerprint(file.url)
+        key = f"{file.name} {content} {builds}"
+        return self.once(key, read)
+
+    def trust_hashes(self, hashes: Mapping[str, str]) -> None:
+        """Take these sha256 hashes, by URL, for files that come without one."""
+        self._locked_hashes |= {url: h for url, h in hashes.items() if SHA256.fullmatch(h)}
 
     def with_hash(self, file: File) -> File:
-        """The file with its hash, which costs a download where the index gives none."""
+        """Return the file with its hash, which costs a download if nothing else gives it."""
         if file.sha256 or file.url.startswith("git+"):
             return file
 
         def digest() -> str:
             with tempfile.TemporaryFile() as download:
-                return self.http.download(file.url, download)
+                sha256 = self.http.download(file.url, download)
+                if not (download.read(8).startswith(_ARCHIVES) or file.name.endswith(".tar")):
+                    raise NetworkError(f"{file.url} is not an archive", "Try again later.")
+                return sha256
 
-        return replace(file, sha256=self._mutable("hashes", file.url, str, digest))
+        known = self._locked_hashes.get(file.url)
+        return replace(file, sha256=known or self._mutable("hashes", file.url, str, digest))
 
     def direct(self, project: str, url: str, may_build: Collection[str]) -> tuple[File, Metadata]:
-        """A `name @ URL` requirement, pinned to a hash or a commit."""
+        """Pin a `name @ URL` requirement to a hash or a commit."""
         public = self.http.register(url)
-        if not SAFE_URL.fullmatch(re.sub(r"^git\+(ssh|https?)", "https", public).replace("#", "")):
-            fix = "Use an http(s), git+https or git+ssh URL; a lock holds no local paths."
-            raise BadInput(f"{project} is required from an address that cannot be locked", fix)
-        if url.startswith("git+"):
-            key = f"{public} {project in may_build}"
-            pinned, metadata = self._mutable(
-                "git",
-                key,
-                tuple[str, Metadata],
-                lambda: git.pin(project, url, may_build=project in may_build),
-                fixed=git.is_commit(git.split_revision(url)[1]),
-            )
-            # The next resolve asks for the commit, and may be offline.
-            self.cache.put("git", f"{pinned} {project in may_build}", (pinned, metadata))
-            return File(project, pinned), metadata
+        plain = re.sub(r"^git\+(ssh|https?)://|^git\+(?=\$)", "https://", public).replace("#", "")
+        unfit = BadInput(
+            f"{project} is required from an address that cannot be locked",
+            "Use an http(s), git+https or git+ssh URL; a lock holds no local paths.",
+        )
+        if not SAFE_URL.fullmatch(plain) or self.http.local_path(public):
+            raise unfit
+        if public.startswith("git+"):
+            return self._from_git(project, public, may_build=project in may_build)
         address, _, fragment = public.partition("#")
-        name = unquote(urlsplit(address).path.rpartition("/")[2])
-        file = self.with_hash(File(name, address, parse_qs(fragment).get("sha256", [""])[0]))
+        # A variable may stand for the file's name too.
+        named = self.http.addresses.reveal(address)[0] if "$" in _last(address) else address
+        name, sha256 = unquote(_last(named)), parse_qs(fragment).get("sha256", [""])[0].lower()
+        is_git_in_variable = named.startswith("git+")
+        if is_git_in_variable or (sha256 and not SHA256.fullmatch(sha256)):
+            raise unfit
+        if named != address and not SAFE_FILE_NAME.fullmatch(name):
+            raise unfit
+        file = self.with_hash(File(name, address, sha256))
         return file, self.metadata(project, file, may_build)
 
+    def _from_git(self, project: str, url: str, *, may_build: bool) -> tuple[File, Metadata]:
+        def pin() -> tuple[str, Metadata]:
+            pinned, metadata = git.pin(self.http, project, url, may_build=may_build)
+            return pinned, checked(metadata)
+
+        pinned, metadata = self._mutable(
+            "git",
+            f"{url} {may_build}",
+            tuple[str, Metadata],
+            pin,
+            fixed=git.is_commit(git.split_revision(url)[1]),
+            keep=lambda found: _is_public(found[1]),
+        )
+        if _is_public(metadata):
+            # The next resolve asks for the commit, and may be offline.
+            self.cache.put("git", f"{pinned} {may_build}", (pinned, metadata))
+        return File(project, pinned), metadata
+
     def _mutable(
-        self, bucket: str, key: str, kind: type[T], compute: Callable[[], T], *, fixed: bool = False
+        self,
+        bucket: str,
+        key: str,
+        kind: type[T],
+        compute: Callable[[], T],
+        *,
+        fixed: bool = False,
+        keep: Callable[[T], bool] = bool,
     ) -> T:
-        """For an address whose content can change: the cache serves only when offline."""
+        """Fetch from an address whose content can change. The cache serves only when offline."""
 
         def fetch() -> T:
             if (fixed or self.http.offline) and (known := self.cache.get(bucket, key, kind)):
                 return known
-            if self.http.offline:
+            if self.http.offline and not key.startswith("file:"):
                 raise NetworkError(f"{key.split()[0]} is not in the cache", "Run once online.")
             value = compute()
-            self.cache.put(bucket, key, value)
+            if keep(value):
+                self.cache.put(bucket, key, value)
             return value
 
         return self.once((bucket, key), fetch)
 
 
+def _last(url: str) -> str:
+    return url.partition("?")[0].rpartition("/")[2]
+
+
+def _is_public(metadata: Metadata) -> bool:
+    """Say whether it may be cached. A private package can require a URL with a login in it."""
+    return all(without_credentials(text) == text for text in metadata.requires)
+
+
 @contextmanager
-def open_repository(*, offline: bool = False) -> Iterator[Repository]:
-    """With the user's own cache and CA settings."""
-    repository = Repository(
-        Http(offline=offline, ca_bundles=settings.ca_bundles()), Cache(cache_folder())
-    )
+def open_repository(
+    *, offline: bool = False, refresh: bool | Collection[str] = False
+) -> Iterator[Repository]:
+    """Open a repository with the user's own cache and settings.
+
+    `refresh` names the projects to ask the index for though they are cached, or is True for all.
+    With any of them, conda channels are asked again as well.
+    """
+    repository = Repository(Http(offline=offline), Cache(cache_folder()), refresh=refresh)
     try:
         yield repository
     finally:
@@ -153,4 +305,5 @@ def open_repository(*, offline: bool = False) -> Iterator[Repository]:
 
 
 def user_index(project: Path) -> str:
+    """Return the user's main index as their settings give it, to pass to `Http.register`."""
     return settings.index_url(project) or default_index()

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
+import msgspec
 from msgspec.structs import replace
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
@@ -25,6 +26,15 @@ from cudalock.model import numbers
 _METADATA_FILE = re.compile(
     r"PKG-INFO|pyproject\.toml|([^/]+/){0,2}[^/]+\.egg-info/(PKG-INFO|requires\.txt)"
 )
+
+
+class _Project(msgspec.Struct, rename="kebab"):
+    name: str
+    version: str = ""
+    requires_python: str = ""
+    dynamic: list[str] = []
+    dependencies: list[str] = []
+    optional_dependencies: dict[str, list[str]] = {}
 
 
 def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> Metadata:
@@ -87,6 +97,9 @@ def static_metadata(project: str, files: Mapping[str, bytes]) -> Metadata:
     declared = _pyproject_metadata(files.get("pyproject.toml", b""))
     if declared.known:
         return replace(declared, version=declared.version or pkg_info.version)
+    if "requires-dist" in dynamic:
+        # What PKG-INFO and the egg-info list then holds only for the machine that made them.
+        return UNKNOWN
     if pkg_info.requires:
         return pkg_info
     for path in sorted(files, key=len):
@@ -99,17 +112,15 @@ def static_metadata(project: str, files: Mapping[str, bytes]) -> Metadata:
 
 def _pyproject_metadata(text: bytes) -> Metadata:
     try:
-        project = tomllib.loads(text.decode("utf-8-sig")).get("project")
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError):
+        project = msgspec.convert(tomllib.loads(text.decode("utf-8-sig")).get("project"), _Project)
+    except (ValueError, msgspec.ValidationError):
         return UNKNOWN
-    if not project or {"dependencies", "optional-dependencies"} & set(project.get("dynamic", ())):
+    if {"dependencies", "optional-dependencies"} & set(project.dynamic):
         return UNKNOWN
-    requires = list(project.get("dependencies", ()))
-    optional = project.get("optional-dependencies", {})
-    requires += [_under(line, extra, "") for extra in optional for line in optional[extra]]
-    extras = tuple(map(canonicalize_name, optional))
-    version, python = project.get("version", ""), project.get("requires-python", "")
-    return Metadata(version, tuple(requires), extras, python)
+    optional = project.optional_dependencies
+    by_extra = (_under(line, extra, "") for extra in optional for line in optional[extra])
+    requires, extras = (*project.dependencies, *by_extra), tuple(map(canonicalize_name, optional))
+    return Metadata(project.version, requires, extras, project.requires_python)
 
 
 def _egg_requires(text: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -5,19 +5,25 @@ from functools import partial
 from itertools import takewhile
 
 from packaging.specifiers import SpecifierSet
+from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
-from cudalock.indexes.pypi.pages import File, Page, name_version
+from cudalock.indexes.pypi.pages import File, LeftOut, Page, name_version
 
 
 class ProjectRelease:
     """This is one version of a project. Its files are read on first use."""
 
     def __init__(
-        self, version: Version, read: Callable[[], Iterable[File]], interpreter: Interpreter
+        self,
+        version: Version,
+        read: Callable[[], Iterable[File]],
+        interpreter: Interpreter,
+        left_out: Callable[[], Iterable[LeftOut]] = tuple,
     ) -> None:
+        self._left_out = left_out
         self.version, self._read, self._interpreter = version, read, interpreter
         self._contents: tuple[tuple[File, ...], File | None] | None = None
 
@@ -35,6 +41,16 @@ class ProjectRelease:
     def file(self) -> File | None:
         """Return the best wheel for the target, or else the sdist."""
         return self._load()[1]
+
+    @property
+    def left_out(self) -> tuple[LeftOut, ...]:
+        """Return the files that could suit the target, and that a lock cannot name."""
+        rank = self._interpreter.wheel_rank
+        return tuple(
+            file
+            for file in self._left_out()
+            if not file.name.endswith(".whl") or rank(file.name) is not None
+        )
 
     @property
     def has_wheel(self) -> bool:
@@ -58,9 +74,19 @@ def releases_on(page: Page, interpreter: Interpreter, cutoff: float | None) -> L
                 yield file
 
     return Lazy(
-        ProjectRelease(Version(text), partial(in_time, packed), interpreter)
+        ProjectRelease(
+            Version(text), partial(in_time, packed), interpreter, partial(page.left_out, packed)
+        )
         for text, packed in page.releases
     )
+
+
+def _build_tag(file: File) -> BuildTag:
+    try:
+        # Few wheels have one, and only those need parsing.
+        return parse_wheel_filename(file.name)[2] if file.name.count("-") == 5 else ()
+    except InvalidWheelFilename:
+        return ()
 
 
 def _best_file(files: Iterable[File], interpreter: Interpreter) -> File | None:
@@ -69,19 +95,25 @@ def _best_file(files: Iterable[File], interpreter: Interpreter) -> File | None:
         tag_rank = interpreter.wheel_rank(file.name) if file.is_wheel else 0
         if tag_rank is None or not interpreter.accepts(file.requires_python):
             continue
-        # The name comes last so that the higher build tag wins, whatever the page's order.
-        rank = (not file.yanked, file.is_wheel, -tag_rank, file.name.endswith(".gz"), file.name)
+        # The name comes last so that the page's order never decides.
+        build, is_gzip = _build_tag(file), file.name.endswith(".gz")
+        rank = (not file.yanked, file.is_wheel, -tag_rank, build, is_gzip, file.name)
         if best_rank is None or rank > best_rank:
             best, best_rank = file, rank
     return best
 
 
 def select(
-    offers: Iterable[ProjectRelease], specifier: SpecifierSet, *, wheels_only: bool
+    offers: Iterable[ProjectRelease],
+    specifier: SpecifierSet,
+    *,
+    wheels_only: bool,
+    prereleases: bool = False,
 ) -> Iterator[ProjectRelease]:
     """Yield the releases that a requirement may take, by the rules for yanks and pre-releases.
 
-    A compiled project is built from source only when none of its wheels will do.
+    A compiled project is built from source only when none of its wheels will do. With
+    `prereleases`, as for an index of nightlies, a pre-release is as good as a release.
     """
     pinned = any(c.operator in ("==", "===") and "*" not in c.version for c in specifier)
     # By (is an unasked pre-release, must be compiled).
@@ -92,7 +124,7 @@ def select(
             continue
         if (offer.file.yanked and not pinned) or (wheels_only and not offer.has_wheel):
             continue
-        is_unasked = offer.version.is_prerelease and not specifier.prereleases
+        is_unasked = offer.version.is_prerelease and not (prereleases or specifier.prereleases)
         drawbacks = is_unasked, not offer.has_wheel and _has_been_compiled(offers, offer.version)
         if any(drawbacks):
             fallbacks.setdefault(drawbacks, []).append(offer)
