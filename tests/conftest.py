@@ -26,7 +26,9 @@ def _isolated(request, monkeypatch, tmp_path_factory):
         monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "live-cache"))
         return
     for name in os.environ:
-        if re.match(r"(?i)PIP_|UV_(?!PYTHON)|CONDA|MAMBA|XDG_|NETRC|LD_LIB|\w+_proxy$", name):
+        if re.match(
+            r"(?i)PIP_|UV_(?!PYTHON)|CONDA|MAMBA|XDG_|NETRC|SSL_CLIENT|LD_LIB|\w+_proxy$", name
+        ):
             monkeypatch.delenv(name)
     home, url = tmp_path_factory.mktemp("home"), request.getfixturevalue("server").url
     monkeypatch.setenv("HOME", str(home))
@@ -34,6 +36,7 @@ def _isolated(request, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("XDG_CONFIG_DIRS", str(home / "etc"))
     monkeypatch.setattr("cudalock.indexes.settings.SYSTEM_FOLDER", home / "etc")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_KEYRING_PROVIDER", "disabled")
     monkeypatch.setenv("PIP_INDEX_URL", f"{url}/simple")
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", url)
 

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.spec import parse_spec, read_spec
+from cudalock.spec import parse_spec, read_spec, values
 from cudalock.spec.reader import SIZE_LIMIT
+from cudalock.spec.table import Invalid
 from tests.support.world import CATALOG
 
 CLEAN = """python = "3.10"
@@ -91,3 +92,33 @@ def test_an_unreadable_spec_names_the_cause(project, content, cause):
     result = project.resolve()
     assert result.status == 2
     assert cause in result.err
+
+
+@pytest.mark.parametrize(
+    ("typed", "capabilities"),
+    [
+        *((f"V100{between}A100", ("7.0", "8.0")) for between in (", ", " ", "/", " and ", "+")),
+        ("sm_70 sm_80", ("7.0", "8.0")),
+        ("7.0;8.0+PTX", ("7.0", "8.0")),
+        ("V100 8.0", ("7.0", "8.0")),
+        ("RTX 3090 4090", ("8.6", "8.9")),
+        ("NVIDIA A100-SXM4-80GB, 81920 MiB", ("8.0",)),
+        ("GeForce GTX TITAN X", ("5.2",)),
+    ],
+)
+def test_one_string_may_name_several_gpus(typed, capabilities):
+    (spec,) = parse_spec(CLEAN.replace('["sm_80"]', f'"{typed}"'), CATALOG)
+    assert spec.target.gpus == capabilities
+
+
+def test_no_gpu_of_a_string_is_passed_over():
+    with pytest.raises(Invalid, match="Z9000"):
+        values.gpus(CATALOG, "V100, Z9000")
+    with pytest.raises(Invalid, match="several"):
+        values.gpu(CATALOG, "V100 A100")
+
+
+def test_every_known_name_is_one_gpu():
+    rows = CATALOG.hardware.gpus
+    known = {name: row.capability for row in rows for name in row.names}
+    assert {name: values.gpu(CATALOG, f"NVIDIA {name} 16GB") for name in known} == known

@@ -109,7 +109,7 @@ class Addresses:
         for name in VARIABLE.findall(template):
             value = _split(self._expanded(f"${{{name}}}"))[1]
             if len(value) >= _SHORTEST_VALUE and not VARIABLE.search(value):
-                self._hide(name, value)
+                self._record(name, value)
         redaction.replace_literals(private, self._hide)
         public = redaction.replace_literals(_without_token(template), self._hide)
         typed = typed_login if typed_login is not None else inner_login
@@ -120,17 +120,25 @@ class Addresses:
         user, _, password = _from_environment(typed).partition(":")
         # Some indexes repeat the password in their links.
         if len(secret := password or user) >= (_SHORTEST_PASSWORD if password else _UNMISTAKABLE):
-            names = [n for n in VARIABLE.findall(typed) if os.environ[n] == secret]
-            self._hide(names[0] if names else redaction.PATH_TOKEN, secret)
+            names = redaction.secret_variables()
+            names |= {os.environ[name]: name for name in VARIABLE.findall(typed)}
+            self._hide(names.get(secret, redaction.PATH_TOKEN), secret)
         return Address(public, private, (unquote(user), unquote(password)))
 
     def _hide(self, name: str, value: str) -> str:
-        """Have the value written as a variable from now on, and return that variable."""
+        """Find a variable for a literal secret, named `name` if that is free, and return it."""
         for known, held in self._values.items():
             if held == value:
                 return f"${{{known}}}"
-        while name in self._values:
+        while name in self._values or os.environ.get(name, value) not in (value, unquote(value)):
             name += "_"
+        self._record(name, value)
+        return f"${{{name}}}"
+
+    def _record(self, name: str, value: str) -> None:
+        """Have the value written as the variable from now on."""
+        if name in self._values:
+            return
         self._values = self._values | {name: value}
         if len(value) >= _SHORTEST_VALUE:
             # A server may quote any character of it, in either case.
@@ -142,7 +150,6 @@ class Addresses:
                 pattern = rf"(?<![\w.+-]){pattern}" + ("" if value[-1] == "/" else r"(?![\w.+-])")
             patterns = (*self._patterns, (re.compile(pattern), f"${{{name}}}"))
             self._patterns = tuple(sorted(patterns, key=lambda pair: -len(pair[0].pattern)))
-        return f"${{{name}}}"
 
     def _expanded(self, text: str) -> str:
         return VARIABLE.sub(lambda m: os.environ.get(m[1]) or self._values.get(m[1], m[0]), text)

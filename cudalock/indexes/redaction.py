@@ -32,7 +32,9 @@ _SECRET_KEY = re.compile(
     r"|(?:^|[_-])(?:key|sig|pass|pat|code|sas|t)$"
 )
 _PLAIN_KEY = re.compile(r"(?i)(?:sha\d*|md5|hash|ref|rev|commit|at|(?:version)?id|file\w*|path)$")
-_SECRET_VARIABLE = re.compile(r"(?i)TOKEN|SECRET|PASSW|CREDENTIAL|(?:^|_|API)(?:KEY|PAT|PASS)$")
+_SECRET_VARIABLE = re.compile(
+    r"(?i)(?:TOKEN|SECRET|PASSW|CREDENTIAL)(?!.*(?:NAME|ID|USER)$)|(?:^|_|API)(?:KEY|PAT|PASS)$"
+)
 _FILE = re.compile(r"\.(?:whl|zip|gz|tgz|bz2|conda|metadata)$")
 
 
@@ -49,14 +51,16 @@ def split_login(rest: str) -> tuple[str | None, str]:
     if "@" not in rest or not authority:
         return None, rest
     is_host = "@" not in authority and bool(_ANY_HOST.fullmatch(authority))
+    word = rest.split()[0]
+    if "@" in word and re.search(r":\W*$", authority):
+        is_host = False
     if is_host and _SURE_HOST.match(authority):
         return None, rest
-    word = rest.split()[0]
     reach = word if is_host or "@" in word else rest
     signs = [position for position, letter in enumerate(reach) if letter == "@"]
     for position in signs:
         host = _SURE_HOST.match(rest, position + 1)
-        if host and (not is_host or rest.startswith("/", host.end())):
+        if host and (not is_host or ":" in authority or rest.startswith("/", host.end())):
             return rest[:position], rest[position + 1 :]
     if is_host or not signs:
         return None, rest

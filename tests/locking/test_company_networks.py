@@ -1,16 +1,14 @@
 """The user's own settings are honoured, and their credentials go nowhere else."""
 
 import base64
-import os
 import ssl
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import trustme
-import zstandard
 
 from tests.support.project import versions
+from tests.support.secrets import leaks
 from tests.support.server import Server
 from tests.support.world import World
 
@@ -25,13 +23,7 @@ def with_login(url):
 
 
 def assert_no_secret(project, result):
-    assert SECRET not in result.text
-    cache = Path(os.environ["CUDALOCK_CACHE_DIR"])
-    for path in (*Path("lock").rglob("*"), *cache.rglob("*")):
-        content = path.read_bytes() if path.is_file() else b""
-        with suppress(zstandard.ZstdError):
-            content = zstandard.decompress(content)
-        assert SECRET.encode() not in bytes(path) + content, path
+    assert leaks(SECRET, result.text) == []
 
 
 def write_at_home(name, text):

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 @dataclass
 class Fault:
     pattern: str
-    # An HTTP status, or "reset", "truncate", "stall" or "ignore-range".
+    # An HTTP status, or "reset", "truncate", "stall", "drip" or "ignore-range".
     kind: int | str
     times: float = float("inf")
     headers: dict = field(default_factory=dict)
@@ -34,6 +34,8 @@ class Server(ThreadingHTTPServer):
         self.requests = []
         self.sent = {}
         self.authorization = None
+        # These go with every file.
+        self.headers = {}
         self.before_reply = lambda path: None
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -75,6 +77,11 @@ class _Handler(BaseHTTPRequestHandler):
             fault.times -= 1
         if kind in ("stall", "reset"):
             return self._hang_up(after=5 if kind == "stall" else 0)
+        if kind == "drip":
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n")
+            while not server.closing.wait(0.05):
+                self.wfile.write(b" ")
+            return None
         if isinstance(kind, int):
             return self._send(kind, b"", fault.headers)
         if server.authorization not in (None, self.headers.get("Authorization")):
@@ -83,6 +90,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(404, b"", {})
         body, content_type = server.files[path]
         status, headers = 200, {"Content-Type": content_type, "Accept-Ranges": "bytes"}
+        headers |= server.headers
         span = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         if span and kind != "ignore-range":
             start = int(span[1]) if span[1] else max(0, len(body) - int(span[2]))

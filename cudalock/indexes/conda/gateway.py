@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -54,14 +55,16 @@ class Gateway:
             folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        if self._http.offline and folder.is_dir():
-            shutil.copytree(
-                folder, self._scratch.name, copy_function=shutil.copyfile, dirs_exist_ok=True
-            )
-            for path, _, _ in os.walk(self._scratch.name):
-                Path(path).chmod(0o700)
-        return Path(self._scratch.name)
+        scratch = Path(tempfile.mkdtemp())
+        weakref.finalize(self, shutil.rmtree, scratch, ignore_errors=True)
+        for path in folder.rglob("*") if self._http.offline else ():
+            if path.is_file():
+                # copytree would also copy the folders' read-only modes.
+                copy = scratch / path.relative_to(folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(path, copy)
+                copy.chmod(0o600)
+        return scratch
 
     def _connect(self) -> None:
         def config(*, sharded: bool) -> rattler.SourceConfig:
