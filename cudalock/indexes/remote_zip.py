@@ -17,7 +17,7 @@ _FIRST_READ = 64 << 10
 _LARGEST_READ = 8 << 20
 # Mirrors answer a Range that they do not support with any of these.
 _NO_RANGE = (400, 405, 416, 501)
-_NO_SUFFIX_RANGE = (*_NO_RANGE, 403, 404, 500, 502)
+_NO_SUFFIX_RANGE = (*_NO_RANGE, 404, 500, 502)
 _END_OF_DIRECTORY = b"PK\x05\x06"
 
 

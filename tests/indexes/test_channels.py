@@ -1,6 +1,7 @@
 """What is believed of a conda channel."""
 
 import base64
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -99,3 +100,10 @@ def test_a_cache_that_cannot_be_written(world, project):
 def test_a_path_cannot_add_a_line_to_the_constraints(stem):
     paths = [f"site-packages/{name}.dist-info/METADATA" for name in (stem, "Good_One-1.0")]
     assert [name for name, _, _ in contents.distributions(paths)] == ["good-one"]
+
+
+def test_a_read_only_cache_still_serves_offline(world, project, monkeypatch):
+    first = project.lock(SPEC)
+    # Modes would not stop a test that runs as root.
+    monkeypatch.setattr("os.access", lambda _, mode, **__: mode != os.W_OK)
+    assert project.lock(None, "--offline") == first

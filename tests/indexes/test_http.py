@@ -147,7 +147,7 @@ def test_netrc_gives_the_password_of_a_bare_user(web, http):
 
 HEAD, SIZE = WHEEL[: 64 << 10], len(WHEEL)
 SUFFIX_REPLIES = {
-    **{str(status): (status, {}, b"") for status in (400, 403, 404, 416, 500, 501)},
+    **{str(status): (status, {}, b"") for status in (400, 404, 416, 500, 501)},
     "the start": (206, {"Content-Range": f"bytes 0-{len(HEAD) - 1}/{SIZE}"}, HEAD),
     "a lie": (206, {"Content-Range": f"bytes {SIZE - len(HEAD)}-{SIZE - 1}/{SIZE}"}, HEAD),
     "the start as the whole": (200, {}, HEAD),

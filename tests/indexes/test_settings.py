@@ -3,6 +3,7 @@
 import io
 import json
 import ssl
+import subprocess
 import sys
 from pathlib import Path
 
@@ -173,3 +174,13 @@ def test_a_path_that_the_terminal_cannot_encode(world, project, monkeypatch, enc
     project.write_spec(PIP)
     assert b"\\udcff" in printed()
     assert json.loads(printed("--json"))["folder"] == folder
+
+
+def test_a_warm_offline_run_imports_no_network_library(world, project):
+    project.lock(PIP)
+    (Path.home() / ".condarc").write_text("ssl_verify: true")
+    script = (
+        "import sys; from cudalock.cli import main; status = main(['resolve', '--offline'])\n"
+        "print(status, {'requests', 'urllib3', 'rattler', 'keyring'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("0 set()\n")

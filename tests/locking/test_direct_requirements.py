@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.project import versions
+from tests.support.secrets import leaks
 
 BACKEND = """
 import pathlib
@@ -86,3 +87,34 @@ def test_package_code_runs_only_where_allowed(world, project):
     assert project.resolve('packages = ["coded"]').status == 1
     assert not marker.exists()
     assert "tqdm" in versions(project.lock('packages = ["coded"]\nallow-build = ["coded"]').pypi)
+
+
+@pytest.mark.parametrize(
+    ("typed", "fetched", "locked"),
+    [
+        (
+            "https://me:${V}@git.example",
+            "https://me:a%2Fhunter2@git.example",
+            "https://git.example",
+        ),
+        (
+            "https://me:a/hunter2@git.example",
+            "https://me:a%2Fhunter2@git.example",
+            "https://git.example",
+        ),
+        ("ssh://git:hunter2@git.example", "ssh://git@git.example", "ssh://git@git.example"),
+        ("https://git.example/${V}", "https://git.example/a/hunter2", "https://git.example/${V}"),
+    ],
+)
+def test_git_gets_a_secret_and_the_lock_does_not(
+    world, project, repository, monkeypatch, typed, fetched, locked
+):
+    commit = repository("1.0")
+    monkeypatch.setenv("V", "a/hunter2")
+    monkeypatch.setenv("GIT_CONFIG_VALUE_0", f"{fetched}/")
+    # Should the address come out otherwise, git must not leave this machine.
+    monkeypatch.setenv("GIT_ALLOW_PROTOCOL", "file")
+    for _ in range(2):
+        result = project.resolve(f'packages = ["app @ git+{typed}/app@main"]', "-v")
+        assert (result.status, leaks("hunter2", result.text)) == (0, []), result.text
+        assert project.environments[0].pypi[0].url == f"git+{locked}/app@{commit}"

@@ -15,6 +15,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from packaging.pylock import Pylock
 
 from cudalock import lockfile
+from cudalock.resolve import outputs
 from tests.support.project import versions
 
 TOOLS = Path(sys.executable).parent
@@ -130,3 +131,8 @@ def test_format_1_is_current_and_its_pins_are_kept(world, project):
     world.pypi("tqdm", "5.0")
     kept = project.lock((FORMAT_1 / "spec.toml").read_text())
     assert versions(kept.pypi) == versions(lockfile.read_lock(FORMAT_1).environments[0].pypi)
+
+
+def test_format_1_renders_the_same_bytes():
+    stored = lockfile.read_lock(FORMAT_1)
+    assert outputs.render(stored.environments)[0].rendered == stored.rendered

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qs
 
 import tomli_w
-from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -87,12 +86,13 @@ def pylock(environment: Environment) -> str | None:
     target = environment.target
     document = Pylock(
         lock_version=Version("1.0"),
-        environments=[Marker(_PLATFORM_MARKERS[target.platform])],
         requires_python=SpecifierSet(f"=={series_of(target.python)}.*"),
         created_by="cudalock",
         packages=[_pylock_entry(package) for package in environment.pypi],
     )
-    return tomli_w.dumps(document.to_dict())
+    # A Marker would print with double quotes, which TOML then has to escape.
+    head = {"lock-version": "", "environments": [_PLATFORM_MARKERS[target.platform]]}
+    return tomli_w.dumps({**head, **document.to_dict()})
 
 
 def _pylock_entry(package: PypiPackage) -> "Package":

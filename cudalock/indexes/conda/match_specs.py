@@ -1,11 +1,13 @@
 """This module parses conda match specs, as people write them and as packages declare them."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 
 import rattler
 from rattler.exceptions import InvalidMatchSpecError, InvalidVersionError
 
+_ADDRESS = re.compile(r"(\w+://|\$)\S+")
 _version_spec = cache(rattler.VersionSpec)
 _version = cache(rattler.Version)
 
@@ -33,7 +35,7 @@ def parse_match_spec(text: str) -> MatchSpec:
     # py-rattler cannot parse every login or variable in the address of a channel.
     channel, _, rest = text.rpartition("::")
     try:
-        spec = rattler.MatchSpec(rest)
+        spec = rattler.MatchSpec(rest if _ADDRESS.fullmatch(channel.strip()) else text)
     except InvalidMatchSpecError as error:
         raise ValueError(str(error)) from None
     version, build = (

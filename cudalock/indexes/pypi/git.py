@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, quote
 
 from cudalock.errors import BadInput, NetworkError
+from cudalock.indexes.addresses import Address, Login
 from cudalock.indexes.http import Http
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.redaction import split_login
@@ -35,24 +36,22 @@ def is_commit(revision: str) -> bool:
     return bool(re.fullmatch(r"[0-9a-f]{40}", revision))
 
 
-def _remote(http: Http, address: str) -> str:
+def _remote(http: Http, address: str, login: Login | None) -> str:
     """Return the address as git needs it, with its secrets."""
-    private, login = http.addresses.reveal(f"git+{address}")
-    nearest = http.addresses.nearest(private)
-    login = login or next((known.login for known, _ in nearest), None)
-    private = private.removeprefix("git+")
+    private = http.addresses.reveal(f"git+{address}")[0].removeprefix("git+")
     if login and private.startswith("http"):
         user, password = (quote(part, "") for part in login)
         return private.replace("://", f"://{user}{password and ':'}{password}@", 1)
     return private
 
 
-def pin(http: Http, project: str, url: str, *, may_build: bool) -> tuple[str, Metadata]:
+def pin(http: Http, project: str, source: Address, *, may_build: bool) -> tuple[str, Metadata]:
     """Return the public URL with its commit, and the metadata at that commit."""
     from cudalock.indexes.pypi.source_trees import tree_metadata
 
+    url = source.public
     public, revision, fragment = split_revision(url)
-    address = _remote(http, public)
+    address = _remote(http, public, source.login)
     revision = os.path.expandvars(revision)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
 

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from cudalock.errors import BadInput, NetworkError, TimedOut
 from cudalock.indexes import settings
-from cudalock.indexes.addresses import child
+from cudalock.indexes.addresses import Address, child
 from cudalock.indexes.cache import Cache, cache_folder
 from cudalock.indexes.http import CONNECTIONS, Http
 from cudalock.indexes.pypi import git, variants
@@ -214,7 +214,8 @@ class Repository:
 
     def direct(self, project: str, url: str, may_build: Collection[str]) -> tuple[File, Metadata]:
         """Pin a `name @ URL` requirement to a hash or a commit."""
-        public = self.http.register(url)
+        source = self.http.addresses.register(url)
+        public = source.public
         plain = re.sub(r"^git\+(ssh|https?)://|^git\+(?=\$)", "https://", public).replace("#", "")
         unfit = BadInput(
             f"{project} is required from an address that cannot be locked",
@@ -223,7 +224,7 @@ class Repository:
         if not SAFE_URL.fullmatch(plain) or self.http.local_path(public):
             raise unfit
         if public.startswith("git+"):
-            return self._from_git(project, public, may_build=project in may_build)
+            return self._from_git(project, source, may_build=project in may_build)
         address, _, fragment = public.partition("#")
         # A variable may stand for the file's name too.
         named = self.http.addresses.reveal(address)[0] if "$" in _last(address) else address
@@ -236,9 +237,11 @@ class Repository:
         file = self.with_hash(File(name, address, sha256))
         return file, self.metadata(project, file, may_build)
 
-    def _from_git(self, project: str, url: str, *, may_build: bool) -> tuple[File, Metadata]:
+    def _from_git(self, project: str, source: Address, *, may_build: bool) -> tuple[File, Metadata]:
+        url = source.public
+
         def pin() -> tuple[str, Metadata]:
-            pinned, metadata = git.pin(self.http, project, url, may_build=may_build)
+            pinned, metadata = git.pin(self.http, project, source, may_build=may_build)
             return pinned, checked(metadata)
 
         pinned, metadata = self._mutable(

@@ -77,7 +77,9 @@ def fetch_page(
         reply = http.get(url, headers)
     except NetworkError as error:
         root = http.local_path(index)
-        is_elsewhere = error.redirect and project not in canonicalize_name(error.redirect)
+        # A login page's own 404 says nothing of the project.
+        answered = error.redirect.partition("?")[0].rstrip("/").rpartition("/")[2]
+        is_elsewhere = error.redirect and canonicalize_name(answered) != project
         if error.status not in absent or is_elsewhere or (root and not root.is_dir()):
             raise
         return Fetched(remember_absence(cache, url), False)
@@ -119,7 +121,7 @@ def _require_project_page(project: str, reply: Reply, links: list[Link]) -> None
     """Tell a project with no files from a maintenance or login page, which has none either."""
     is_own = re.compile(rf"{re.escape(project)}-v?\d").match
     if not any(is_own(canonicalize_name(link.filename)) for link in links) and not re.search(
-        rb"(?i)pypi:repository-version|<(title|h1)>\s*links for\b|: links</", reply.body
+        rb"(?i)name=.(pypi:repository|api)-version|<(title|h1)>\s*links for\b|: links</", reply.body
     ):
         raise ValueError(f"it lists no file of {project}")
 
