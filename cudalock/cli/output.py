@@ -1,5 +1,7 @@
-"""Findings, tables, JSON and progress."""
+"""This module prints findings, tables, JSON and progress."""
 
+import json
+import logging
 import shutil
 import sys
 import textwrap
@@ -13,13 +15,14 @@ import click
 import msgspec
 
 from cudalock.findings import Finding
+from cudalock.indexes.redaction import without_credentials
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
 
 def _columns(*, err: bool = False) -> int:
-    """The terminal's width; a file or pipe has no limit."""
+    """Return the terminal's width. A file or a pipe has no limit."""
     is_terminal = (sys.stderr if err else sys.stdout).isatty()
     return shutil.get_terminal_size().columns if is_terminal else sys.maxsize
 
@@ -37,12 +40,18 @@ def exit_status(findings: Iterable[Finding]) -> int:
 
 
 def print_json(document: Any) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(document)).decode())
+    # ASCII is valid in any terminal's encoding, and can stand for any path.
+    click.echo(json.dumps(msgspec.to_builtins(document), indent=2))
+
+
+def _public(finding: Finding) -> Finding:
+    """Take secrets out of a message that quotes the user's own text."""
+    return msgspec.structs.replace(finding, message=without_credentials(finding.message))
 
 
 def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None:
-    """With JSON, `fields` join the findings in one object; for people, only findings are shown."""
-    findings = sorted(findings, key=lambda finding: list(_COLOURS).index(finding.severity))
+    """Print the findings. `fields` join them in the JSON object, and are not shown otherwise."""
+    findings = sorted(map(_public, findings), key=lambda f: list(_COLOURS).index(f.severity))
     if as_json:
         print_json({"ok": not exit_status(findings), **fields, "findings": findings})
         return
@@ -60,12 +69,12 @@ def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None
 
 
 def annotate(findings: Iterable[Finding]) -> None:
-    """As GitHub Actions workflow commands, which show on the lines of a pull request."""
+    """Print GitHub Actions workflow commands, which show on the lines of a pull request."""
 
     def escaped(text: object, special: str = "") -> str:
         return "".join(f"%{ord(c):02X}" if c in f"%\r\n{special}" else c for c in str(text))
 
-    for finding in findings:
+    for finding in map(_public, findings):
         level = "notice" if finding.severity == "note" else finding.severity
         fields = {"file": finding.file, "line": finding.line, "title": finding.code}
         properties = ",".join(f"{k}={escaped(v, ':,')}" for k, v in fields.items() if v)
@@ -85,7 +94,7 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str], None]]:
-    """One line that changes, on a terminal only."""
+    """Yield a function that shows its text on one changing line, on a terminal only."""
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -94,3 +103,26 @@ def progress() -> Iterator[Callable[[str], None]]:
 
     with Console(stderr=True).status("Starting") as status:
         yield lambda text: status.update(Text(text))
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        line = f"{record.relativeCreated / 1000:.3f} {record.name}: {record.getMessage()}"
+        click.echo(without_credentials(line), err=True)
+
+
+_LOG_LINES = _LogLines()
+
+
+@contextmanager
+def verbose() -> Iterator[None]:
+    """Print cudalock's own loggers to standard error. Those of libraries may show secrets."""
+    logger = logging.getLogger("cudalock")
+    level = logger.level
+    logger.setLevel(logging.DEBUG)
+    logger.addHandler(_LOG_LINES)
+    try:
+        yield
+    finally:
+        logger.removeHandler(_LOG_LINES)
+        logger.setLevel(level)

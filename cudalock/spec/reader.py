@@ -1,4 +1,4 @@
-"""spec.toml to `Spec` values."""
+"""This module turns spec.toml into `Spec` values."""
 
 import re
 import tomllib
@@ -41,7 +41,7 @@ def read_spec(path: Path, catalog: Catalog) -> list[Spec]:
 
 
 def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spec]:
-    """One `Spec` for each of [environments], or else one for the whole text."""
+    """Return a `Spec` for each of [environments], or else one for the whole text."""
     try:
         document = tomllib.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
@@ -59,7 +59,7 @@ def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spe
 
 
 def _remedy(text: str, error: Exception) -> str:
-    """The parser gives only a place, where the culprit is often invisible or pasted in."""
+    """Word a fix from the character at the error, which is often invisible or pasted in."""
     place = re.search(r"line (\d+), column (\d+)", str(error))
     found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if found == "\r":
@@ -82,7 +82,7 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         cuda=table.get("cuda", values.cuda, None),
         source=table.get("source", values.source, "pip"),
         packages=tuple(sorted(table.each("packages", values.requirement))),
-        conda_packages=tuple(sorted(table.each("conda-packages", values.text))),
+        conda_packages=tuple(sorted(table.each("conda-packages", values.match_spec))),
         channels=channels or DEFAULT_CHANNELS,
         compiler=table.get("compiler", values.boolean, False),
         exclude_newer=table.get("exclude-newer", values.cutoff, None),
@@ -113,12 +113,13 @@ def _target(table: Table, catalog: Catalog) -> Target:
     machine = table.table("machine").allow(MACHINE_KEYS, _HOMES)
     if not python:
         raise table.error("python", "is required", 'Add python = "3.12" at the top.')
+    gpus = {gpu for named in machine.each("gpus", partial(values.gpus, catalog)) for gpu in named}
     return Target(
         python,
         machine.get("platform", values.platform, "linux-64"),
         machine.get("glibc", values.glibc, "2.28"),
         machine.get("driver", values.driver, None),
-        tuple(sorted(machine.each("gpus", partial(values.gpu, catalog)), key=numbers)),
+        tuple(sorted(gpus, key=numbers)),
     )
 
 
@@ -153,7 +154,7 @@ def _declared(parent: Table, key: str) -> DeclaredMetadata:
 def _accepted(value: Any) -> Accepted:
     fields = set(value) if isinstance(value, Mapping) else set()
     if not {"code", "reason"} <= fields <= {"code", "reason", "package"}:
-        fix = 'Write { code = Code.MISSING_LIBRARY, package = "name", reason = "why it is safe" }.'
+        fix = 'Write { code = "missing-library", package = "name", reason = "why it is safe" }.'
         raise Invalid("each entry needs a code and a reason, and may name a package", fix)
     package = values.package_name(value["package"]) if "package" in value else ""
     return Accepted(values.text(value["code"]).lower(), values.text(value["reason"]), package)

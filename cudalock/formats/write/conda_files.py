@@ -1,4 +1,4 @@
-"""environment.yml, explicit.txt and conda-lock.yml."""
+"""This module renders environment.yml, explicit.txt and conda-lock.yml."""
 
 import hashlib
 import json
@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import yaml
-
 from cudalock.formats.write import pip_files, shell
+from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 
 
 def _dump(document: dict[str, Any]) -> str:
-    return yaml.safe_dump(document, sort_keys=False, width=1 << 20)
+    import yaml
+
+    # PyYAML's wheels all have libyaml, which is several times faster.
+    return yaml.dump(document, Dumper=yaml.CSafeDumper, sort_keys=False, width=1 << 20)
 
 
 def _dependencies(package: CondaPackage) -> dict[str, str]:
@@ -23,9 +25,11 @@ def _dependencies(package: CondaPackage) -> dict[str, str]:
 
 def environment_yml(environment: Environment) -> str:
     dependencies: list[Any] = [
-        f"{p.channel}::{p.name}=={p.version}={p.build}" for p in environment.conda
+        # Installers expand a variable under `channels`, and not in front of a package.
+        f"{'' if '$' in p.channel else f'{p.channel}::'}{p.name}=={p.version}={p.build}"
+        for p in environment.conda
     ]
-    dependencies = dependencies or [f"python={environment.target.python}", "pip"]
+    dependencies = dependencies or [*python_specs(environment.target.python), "pip"]
     if environment.pypi:
         pins = [_pip_pin(package) for package in environment.pypi]
         dependencies.append({"pip": [*pip_files.index_option(environment), *pins]})
@@ -36,13 +40,19 @@ def environment_yml(environment: Environment) -> str:
     return pip_files.lines(advice) + _dump(document)
 
 
+def python_specs(python: str) -> list[str]:
+    """Return the match specs that ask conda-forge for a target's Python."""
+    threading = ["python-freethreading"] if is_free_threaded(python) else []
+    return [f"python={python.removesuffix('t')}", *threading]
+
+
 def _pip_pin(package: PypiPackage) -> str:
     is_hashed = package.by_url and package.sha256
     return pip_files.pin(package) + (f"#sha256={package.sha256}" if is_hashed else "")
 
 
 def in_install_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
-    """Dependencies first. Of the cycle between python and pip, python goes first."""
+    """Put dependencies first. Of the cycle between python and pip, python goes first."""
     waiting = {package.name: package for package in packages}
     ordered = []
 
@@ -64,11 +74,17 @@ def explicit_list(environment: Environment, packages: Iterable[CondaPackage]) ->
 
 
 def explicit(environment: Environment) -> str | None:
-    return explicit_list(environment, environment.conda) if environment.conda else None
+    if not environment.conda:
+        return None
+    names = " and ".join(pip_files.variables_in(package.url for package in environment.conda))
+    advice = f"# conda does not expand {names} here: install a copy made by envsubst.\n"
+    return (advice if names else "") + explicit_list(environment, environment.conda)
 
 
 def conda_lock(environment: Environment) -> str | None:
-    """The format has no place for a commit that installers agree on, so git rules it out."""
+    """Render conda-lock's file, unless it needs a commit or a variable, which mamba cannot read."""
+    if pip_files.variables_in(package.url for package in environment.packages):
+        return None
     if not environment.conda or any(package.is_git for package in environment.pypi):
         return None
     platform = environment.target.platform

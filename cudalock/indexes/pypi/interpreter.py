@@ -1,4 +1,4 @@
-"""The target's Python as packaging sees it: wheel tags, markers and Requires-Python."""
+"""This module says which wheel tags, markers and Requires-Python suit the target's Python."""
 
 import re
 from functools import cache
@@ -19,11 +19,20 @@ _SYSTEMS = {
 }
 _LEGACY_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
+# platform.release() gives the kernel's version: macOS 11 to 15 have Darwin 20 to 24. Linux 4.18 is
+# in the distributions that have the default glibc.
+_RELEASES = {"linux": "4.18.0", "win32": "10", "darwin": f"{MACOS_VERSION[0] + 9}.0.0"}
+
 parse_requirement = cache(Requirement)
 
 
+def is_free_threaded(python: str) -> bool:
+    """Say whether a target's Python, such as "3.13t", is the build without the GIL."""
+    return python.endswith("t")
+
+
 def wheel_platforms(file_name: str) -> set[str]:
-    """The cudalock platforms that a wheel is for, at any glibc and Python."""
+    """Return the cudalock platforms that a wheel is for, at any glibc and Python."""
     tag = file_name.removesuffix(".whl").rpartition("-")[2]
     patterns = {
         "linux-64": r"(?<!musl)linux[\d_]*x86_64",
@@ -54,7 +63,7 @@ class Interpreter:
         self.version = ".".join(map(str, (*numbers(target.python), 0)[:3]))
         major, minor = numbers(target.python)[:2]
         name, platforms = f"cp{major}{minor}", _platform_tags(target)
-        abi = name + ("m" if minor < 8 else "")
+        abi = name + ("t" if is_free_threaded(target.python) else "m" if minor < 8 else "")
         supported = [
             *tags.cpython_tags((major, minor), [abi], platforms),
             *tags.compatible_tags((major, minor), name, platforms),
@@ -68,7 +77,7 @@ class Interpreter:
             "os_name": "nt" if sys_platform == "win32" else "posix",
             "platform_machine": machine,
             "platform_python_implementation": "CPython",
-            "platform_release": "",
+            "platform_release": _RELEASES[sys_platform],
             "platform_system": system,
             "platform_version": "",
             "python_full_version": self.version,
@@ -79,7 +88,7 @@ class Interpreter:
         self.accepts = cache(self._accepts)
 
     def wheel_rank(self, file_name: str) -> int | None:
-        """Lower is better; None if the wheel cannot be installed."""
+        """Return a rank, of which lower is better, or None if the wheel cannot be installed."""
         return self._tag_rank("-".join(file_name.removesuffix(".whl").split("-")[-3:]))
 
     def _uncached_tag_rank(self, compressed: str) -> int | None:
