@@ -91,7 +91,7 @@ def outcome(context: Context) -> str:
     search = Search(context)
     try:
         if attempt := search.run():
-            return judged(assemble(context, attempt))
+            return judged(assemble(attempt))
         causes = refusal.explain(search)
     except Unsatisfiable as error:
         causes = list(error.findings)

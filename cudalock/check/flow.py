@@ -14,7 +14,7 @@ from cudalock.findings import Code, Finding
 from cudalock.formats import read
 from cudalock.formats.read.listing import Listing, Place
 from cudalock.indexes.cache import own_manifests
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory.files.environments import Environment, Machine, environments
 from cudalock.inventory.files.indexes import describes
 from cudalock.manifests.catalog import Catalog

@@ -1,4 +1,4 @@
-"""`cudalock resolve`."""
+"""This module is the command `cudalock resolve`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -78,14 +78,19 @@ def command(
     summaries = [
         _summary(e, lines) | {"link-check": done.link_checks[e.name]} for e, lines in installs
     ]
-    report(done.findings, as_json=as_json, folder=str(done.folder), environments=summaries)
+    about = {"folder": str(done.folder), "environments": summaries, "changes": done.changes}
+    report(done.findings, as_json=as_json, **about)
     if not as_json:
         for environment, commands in installs:
-            _print_environment(environment)
+            _print_environment(environment, is_glibc_assumed=environment.name in done.assumed_glibc)
             if environment.cuda:
                 say(_link_line(environment, done.link_checks[environment.name]))
             say(f"Wrote {done.folder / environment.name}. To install it:")
             print_table([[line] for line in commands], "  ")
+        if done.changes:
+            say("Changed:")
+        for change in done.changes:
+            say(f"  {change}")
     return 0
 
 
@@ -121,7 +126,7 @@ def _link_line(environment: Environment, check: "Coverage") -> str:
     return line
 
 
-def _print_environment(environment: Environment) -> None:
+def _print_environment(environment: Environment, *, is_glibc_assumed: bool) -> None:
     target, support = environment.target, environment.support
     name = f"[{environment.name}] " if environment.name else ""
     cuda = f"CUDA {environment.cuda}" if environment.cuda else "No CUDA"
@@ -145,6 +150,8 @@ def _print_environment(environment: Environment) -> None:
         say(f"Compute capabilities: {', '.join(support.gpus)}{by_ptx}.")
         if support.gpus_unchecked_for:
             say(f"  Not known, and maybe fewer, for {', '.join(support.gpus_unchecked_for)}.")
+    if target.is_linux:
+        say(f"For glibc {target.glibc} or later{' (assumed)' if is_glibc_assumed else ''}.")
     at_least = "" if all(package.size for package in environment.packages) else "at least "
     size = megabytes(environment.download_size)
     say(f"{len(environment.packages)} packages, {at_least}{size} to download.")

@@ -23,6 +23,7 @@ class Code(StrEnum):
     FILE_COLLISION = "file-collision"
     FILE_IN_THE_WAY = "file-in-the-way"
     GPU_UNSUPPORTED = "gpu-unsupported"
+    HASH_MISMATCH = "hash-mismatch"
     HELD_BACK = "held-back"
     LOCK_DRIFT = "lock-drift"
     MISSING_INDEX = "missing-index"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from cudalock.formats.read.listing import Entry, Place
-from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi.pages import default_index
+from cudalock.indexes.redaction import without_credentials
 from cudalock.init import stack
 from cudalock.init.draft import Draft
 from cudalock.inventory.files import indexes

@@ -106,6 +106,8 @@ class Environment(_Entry, frozen=True):
     # The listed ones, with their versions.
     frameworks: dict[str, str] = {}
     support: Support | None = None
+    # The spec names no glibc, and a package needs a newer one than the default.
+    is_glibc_raised: bool = False
     index_url: str = ""
     channels: tuple[str, ...] = ()
     base_image: str = ""

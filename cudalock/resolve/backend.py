@@ -20,6 +20,9 @@ class Backend(Protocol):
     # Where the listed frameworks come from.
     ecosystem: Ecosystem
 
+    def prepare(self) -> None:
+        """Begin to read what the search will need, anew if the cache lacks one of the pins."""
+
     def newer_toolkits(self) -> Iterable[ToolkitRow]:
         """Describe the toolkit releases that the indexes have and the manifests lack."""
 

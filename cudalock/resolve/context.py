@@ -57,6 +57,10 @@ class Preferences:
     conda: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     # Each git URL, as it was asked for, has the commit that it led to.
     commits: Mapping[str, str] = field(default_factory=dict)
+    # Each locked file has its sha256 hash, by its URL.
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    # It is set if the earlier lock had to raise an assumed glibc.
+    glibc: str = ""
 
     def version(self, ecosystem: Ecosystem, name: str) -> str:
         return self.pypi.get(name, "") if ecosystem == "pypi" else self.conda.get(name, ("",))[0]
@@ -83,6 +87,11 @@ class Context:
         """These are the packages whose old releases were held to their successors' bounds."""
         return set()
 
+    @cached_property
+    def wanted_glibcs(self) -> set[str]:
+        """With these, packages that had a part in a conflict would have had more candidates."""
+        return set()
+
     def address(self, url: str) -> str:
         return self.repository.http.register(url).rstrip("/")
 
@@ -106,4 +115,5 @@ class Context:
         spec, repository = self.spec, self.repository
         named = filter(None, (parse_spec(text).channel for text in spec.conda_packages))
         key = tuple(dict.fromkeys((*spec.channels, *named))), spec.target, spec.exclude_newer
-        return repository.once(key, lambda: Channels(*key, repository.http, repository.cache))
+        http, cache, locked = repository.http, repository.cache, self.preferences.hashes
+        return repository.once(key, lambda: Channels(*key, http, cache, locked=locked))

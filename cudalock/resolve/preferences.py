@@ -1,5 +1,6 @@
-"""Which earlier choices a resolve tries to keep."""
+"""This module decides which of an earlier lock's choices a resolve tries to keep."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
@@ -23,11 +24,13 @@ def _pins(environment: Environment) -> Preferences:
         {package.name: package.version for package in environment.pypi},
         {package.name: (package.version, package.build) for package in conda},
         _commits(environment.pypi),
+        {package.url: package.sha256 for package in environment.packages},
+        environment.target.glibc if environment.is_glibc_raised else "",
     )
 
 
 def _family(catalog: Catalog, name: str) -> str | None:
-    """The framework whose packages must move together with this one."""
+    """Name the framework whose packages must move together with this one."""
     framework = catalog.framework_named(name) or catalog.conda_framework_of(name)
     return (framework.companion_of or framework.name) if framework else None
 
@@ -44,7 +47,7 @@ def upgrades_something(catalog: Catalog, environment: Environment, name: str) ->
 
 
 def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -> Preferences:
-    """The environment's pins, less the upgraded ones and those that must move with them."""
+    """Return the environment's pins, less the upgraded ones and those that move with them."""
     pins = _pins(environment)
     families = {_family(catalog, name) for name in upgrade} - {None}
     moves_cuda = bool(families) or any(_is_cuda(catalog, name) for name in upgrade)
@@ -58,13 +61,15 @@ def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -
         {name: pin for name, pin in pins.pypi.items() if stays(name)},
         {name: pin for name, pin in pins.conda.items() if stays(name)},
         _commits(package for package in environment.pypi if stays(package.name)),
+        {package.url: package.sha256 for package in environment.packages if stays(package.name)},
+        pins.glibc,
     )
 
 
 def shared(
     catalog: Catalog, environments: Sequence[Environment], own: Sequence[Preferences]
 ) -> list[Preferences]:
-    """Each environment's own pins, then a common version of every other ordinary package.
+    """Return each environment's own pins, and a common version of every other ordinary package.
 
     The common version is one that some environment keeps, or else the oldest that any got: the
     others were free to take it, and that one could take nothing newer.
@@ -92,14 +97,8 @@ def shared(
         now = _pins(environment)
         moved = {n: (conda[n], "") for n, (v, _) in now.conda.items() if conda.get(n, v) != v}
         aligned = {name: pypi.get(name, version) for name, version in now.pypi.items()}
-        result.append(
-            Preferences(
-                now.release,
-                {**aligned, **mine.pypi},
-                {**now.conda, **moved, **mine.conda},
-                now.commits,
-            )
-        )
+        conda_pins = {**now.conda, **moved, **mine.conda}
+        result.append(dataclasses.replace(now, pypi={**aligned, **mine.pypi}, conda=conda_pins))
     return result
 
 

@@ -1,4 +1,4 @@
-"""Whether a committed lock still matches its spec and its files. It reads no index."""
+"""This module tells whether a lock still matches its spec and its files. It reads no index."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +20,7 @@ def default_folder(spec_path: Path) -> Path:
 
 
 def check(spec_path: Path, folder: Path | None = None) -> list[Finding]:
-    """Errors for all that is stale, missing or edited; none if the lock is current."""
+    """Return an error for all that is stale, missing or edited, and none if the lock is current."""
     folder = folder or default_folder(spec_path)
     specs, path = read_spec(spec_path, Catalog()), folder / LOCK_NAME
     if not path.exists():
@@ -44,6 +44,8 @@ def _spec_changes(specs: list[Spec], lock: Lock) -> Iterator[str]:
         environment = locked[spec.name]
         now: dict[str, Any] = spec.inputs() | msgspec.to_builtins(spec.target)
         then: dict[str, Any] = environment.inputs | msgspec.to_builtins(environment.target)
+        if spec.is_glibc_assumed and environment.is_glibc_raised:
+            then["glibc"] = now["glibc"]
         if keys := [key for key in sorted(now | then) if now.get(key) != then.get(key)]:
             where = f" in environment {spec.name}" if spec.name else ""
             yield f"the spec has changed{where}: {', '.join(keys)}"

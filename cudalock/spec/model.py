@@ -65,6 +65,8 @@ class Spec(_Value, frozen=True):
     metadata: dict[str, DeclaredMetadata] = {}
     accept: tuple[Accepted, ...] = ()
     base_image: str | None = None
+    # The spec names no glibc, so the target's is only the default.
+    is_glibc_assumed: bool = False
 
     @property
     def uses_conda(self) -> bool:
@@ -76,7 +78,8 @@ class Spec(_Value, frozen=True):
     def inputs(self) -> dict[str, Any]:
         """Return what a lock records to tell later whether the spec has changed."""
         table = msgspec.json.decode(msgspec.json.encode(self, order="sorted"))
-        return {k: _public(value) for k, value in table.items() if k not in ("name", "target")}
+        elsewhere = ("name", "target", "is-glibc-assumed")
+        return {key: _public(value) for key, value in table.items() if key not in elsewhere}
 
 
 def _public(value: Any) -> Any:

@@ -97,6 +97,7 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         metadata=_by_package(table.table("metadata"), _declared),
         accept=table.each("accept", _accepted),
         base_image=table.get("base-image", values.image, None),
+        is_glibc_assumed="glibc" not in table.table("machine").names(str),
     )
     if not (spec.framework or spec.packages or spec.conda_packages):
         fix = 'Add framework = "torch", or `packages` or `conda-packages`.'

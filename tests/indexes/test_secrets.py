@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 from cudalock.spec import parse_spec
 from tests.support.secrets import leaks
 from tests.support.world import CATALOG

@@ -210,3 +210,21 @@ def test_bytes_do_not_depend_on_hash_seed_or_fetch_order(world, project, spec):
         outputs.append(project.contents())
         shutil.rmtree("lock")
     assert outputs[0] == outputs[1] == outputs[2]
+
+
+def test_a_raised_glibc_is_current_until_nothing_needs_it(world, project):
+    world.pypi("codec", "1.0", tags=["py3-none-manylinux_2_34_x86_64"])
+    assert project.lock('packages = ["codec"]').target.glibc == "2.34"
+    assert project.resolve(None, "--check").status == 0
+    assert project.resolve('packages = ["codec"]\nmachine.glibc = "2.28"', "--check").status == 1
+    assert project.lock('packages = ["tqdm"]').target.glibc == "2.28"
+
+
+def test_a_free_threaded_python_from_conda(empty_world, project):
+    empty_world.conda("python", "3.13.1", "cp313")
+    empty_world.conda("python", "3.13.0", "cp313t")
+    empty_world.conda("python-freethreading", "3.13.0", depends=["python 3.13.0 cp313t"])
+    for abi in ("cp313", "cp313t"):
+        empty_world.pypi("fast", "1.0", tags=[f"cp313-{abi}-manylinux_2_17_x86_64"])
+    locked = project.lock('python = "3.13t"\npackages = "fast"\nconda-packages = "python"')
+    assert (locked.conda[0].build, locked.pypi[0].file.split("-")[3]) == ("cp313t", "cp313t")

@@ -14,7 +14,8 @@ from cudalock.indexes import settings
 from cudalock.indexes.cache import Cache
 from cudalock.indexes.conda.gateway import Gateway
 from cudalock.indexes.conda.records import Record, to_record
-from cudalock.indexes.http import Http, without_credentials
+from cudalock.indexes.http import Http
+from cudalock.indexes.redaction import without_credentials
 from cudalock.model import MACOS_VERSION, Target
 
 _SOLVE_SECONDS = 60.0
@@ -74,13 +75,16 @@ class Channels:
 
     def records(self, name: str) -> list[Record]:
         """Return every build of a package, in every channel, that is not past the cutoff."""
-        if name not in self._records:
-            self._records[name] = [
-                self._record(record)
-                for record in self._gateway.query([name])
-                if not (self._cutoff and record.timestamp and record.timestamp > self._cutoff)
-            ]
+        self.read([name])
         return self._records[name]
+
+    def read(self, names: Iterable[str]) -> None:
+        """Fetch the records of several packages at once."""
+        found: dict[str, list[Record]] = {name: [] for name in names if name not in self._records}
+        for record in self._gateway.query(list(found)) if found else ():
+            if not (self._cutoff and record.timestamp and record.timestamp > self._cutoff):
+                found[record.name.normalized].append(self._record(record))
+        self._records |= found
 
     def solve(
         self,

@@ -31,6 +31,11 @@ def is_free_threaded(python: str) -> bool:
     return python.endswith("t")
 
 
+def python_folder(python: str) -> str:
+    """Name the folder under lib/ that holds this Python's site-packages."""
+    return f"python{series_of(python)}" + "t" * is_free_threaded(python)
+
+
 def wheel_platforms(file_name: str) -> set[str]:
     """Return the cudalock platforms that a wheel is for, at any glibc and Python."""
     tag = file_name.removesuffix(".whl").rpartition("-")[2]

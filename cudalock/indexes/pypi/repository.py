@@ -121,6 +121,9 @@ class Repository:
         """Return a number for the key of anything that is derived from the project's pages."""
         return self._editions.get(project, 0)
 
+    def is_from_cache(self, project: str) -> bool:
+        return not self.http.offline and project in self._from_cache
+
     def ask_again(self, project: str) -> bool:
         """Fetch those of the project's pages that came from the cache, and say if any had."""
         if self.http.offline or not (cached := self._from_cache.pop(project, None)):

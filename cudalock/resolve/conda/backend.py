@@ -7,7 +7,8 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from cudalock.findings import Code, Finding, phrase
-from cudalock.indexes.pypi.interpreter import parse_requirement
+from cudalock.indexes.conda.records import parse_spec
+from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requirement
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.manifests.scrape.conda_toolkits import metapackage_rows
@@ -29,6 +30,9 @@ from cudalock.spec.model import Listed
 
 class PipOnCondaBackend(PipBackend):
     """The frameworks are wheels, and conda supplies Python and the `conda-packages`."""
+
+    def prepare(self) -> None:
+        _read_channels(self._context, [])
 
     def open_releases(self, releases: list[ToolkitRelease]) -> list[ToolkitRelease]:
         return [r for r in releases if not RecordFilter(self._context, r).excluding_entries()]
@@ -52,6 +56,10 @@ class CondaBackend:
 
     def __init__(self, context: Context) -> None:
         self._context, self._catalog = context, context.catalog
+
+    def prepare(self) -> None:
+        entries = self._context.spec.framework
+        _read_channels(self._context, [self.package_name(e, None) + e.specifier for e in entries])
 
     def newer_toolkits(self) -> Iterable[ToolkitRow]:
         known = {release.version for release in self._catalog.releases}
@@ -99,6 +107,19 @@ class CondaBackend:
             yield other_source(spec, "pip")
 
 
+def _read_channels(context: Context, frameworks: list[str]) -> None:
+    """Ask for the records that every attempt needs in one query, which is much the quicker."""
+    catalog, channels = context.catalog, context.channels
+    pins = [f"{name} =={version}" for name, (version, _) in context.preferences.conda.items()]
+    wanted = [parse_spec(text) for text in (*context.spec.conda_packages, *pins)]
+    wanted += [parse_spec(text.replace("===", "==").partition("+")[0]) for text in frameworks]
+    names = ["pip", "micromamba", *(row.conda_carrier_name for row in catalog.frameworks.values())]
+    names += [*catalog.naming.conda_release_packages, *catalog.components["cudart"].conda]
+    channels.read([*names, *(each.name for each in wanted)])
+    if not all(any(each.admits(r.version) for r in channels.records(each.name)) for each in wanted):
+        channels.ask_again()
+
+
 def _solve(
     context: Context, release: ToolkitRelease | None, *, conda_has_frameworks: bool
 ) -> Solved:
@@ -109,7 +130,8 @@ def _solve(
     settled: set[str] = set()
     prefix = conda.solve()
     while True:
-        finder = PackageFinder(context, replace(context.spec.target, python=prefix.python))
+        python = prefix.python + "t" * is_free_threaded(context.spec.target.python)
+        finder = PackageFinder(context, replace(context.spec.target, python=python))
         fixed = [provider for name, provider in prefix.providers.items() if name in settled]
         provider = WheelProvider(
             CandidateFilter(context, finder, release, fixed),

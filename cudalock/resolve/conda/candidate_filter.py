@@ -45,7 +45,7 @@ class RecordFilter:
 
     def candidates(self, name: str) -> list[Record]:
         """Return the package's builds for the target's Python."""
-        python = self._spec.target.python
+        python = self._spec.target.python.removesuffix("t")
         spellings = (python, f"{series_of(python)}.0", f"{series_of(python)}.99")
 
         def suits(record: Record) -> bool:

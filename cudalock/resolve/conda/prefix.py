@@ -1,7 +1,6 @@
 """A prefix holds the conda packages of one attempt, as the wheels on top of them see them."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +12,6 @@ from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.records import Record
-from cudalock.indexes.http import CONNECTIONS
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.inventory import Inventory, Package, Provider
 from cudalock.manifests.schema import ToolkitRelease
@@ -64,9 +62,8 @@ class Prefix:
 
         self._context.progress("Reading conda packages")
         python_packages = [record for record in self.records if record.depends_on("python")]
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
-            listings = pool.map(lambda r: repository.once(r, lambda: read(r)), python_packages)
-            return dict(zip(python_packages, listings, strict=True))
+        listings = repository.map(lambda r: repository.once(r, lambda: read(r)), python_packages)
+        return dict(zip(python_packages, listings, strict=True))
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:

@@ -15,6 +15,7 @@ from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.channels import NoCondaSolution
 from cudalock.indexes.conda.records import Record, parse_spec
+from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.manifests import demands
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import numbers
@@ -76,7 +77,9 @@ class CondaSolver:
             raise Unsatisfiable([self._explained(failure, None)]) from None
 
     def _base_specs(self, requests: Sequence[CondaRequest]) -> list[str]:
-        specs = [f"python {self._spec.target.python}.*", *self._spec.conda_packages]
+        python = self._spec.target.python
+        specs = [f"python {python.removesuffix('t')}.*", *self._spec.conda_packages]
+        specs += ["python-freethreading"] if is_free_threaded(python) else []
         specs += ["pip"] if self._channels.records("pip") else []
         return specs + [request.spec for request in requests if request.installs]
 
@@ -284,6 +287,7 @@ class CondaSolver:
 
     def _explained(self, failure: NoCondaSolution, release: ToolkitRelease | None) -> Finding:
         """Name the spec's entries that the solver's tree begins with, and then show its head."""
+        self._context.wanted_glibcs.update(re.findall(r"__glibc >=(2\.\d+)", str(failure)))
         lines = str(failure).removeprefix("Cannot solve the request because of: ").splitlines()
         shown = [
             re.sub(r"\^\(.*?\)\$", "(a CUDA build)", line)[:150] for line in lines if line.strip()

@@ -73,7 +73,10 @@ def _conflict(provider: WheelProvider, requirements: list[Requirement]) -> Findi
     is_empty = combined(requirements).is_unsatisfiable()
     if cause := None if is_empty else _why_not(provider, requirements):
         finding = error(Code.UNSATISFIABLE, "because", cause=cause, fix=cause.fix, **about)
-        return replace(finding, code=cause.code, component=cause.component, found=cause.found)
+        # A part of the machine is what is required there, and not a version of the package.
+        required = cause.required if cause.component == "glibc" else finding.required
+        details = {"component": cause.component, "required": required, "found": cause.found}
+        return replace(finding, code=cause.code, **details)
     is_undeclared = about["component"] and any(each.reason for each in requirements)
     return error(
         Code.MISSING_LIBRARY if is_undeclared else Code.UNSATISFIABLE, "no-version", **about
@@ -89,6 +92,8 @@ def _why_not(provider: WheelProvider, requirements: Sequence[Requirement]) -> Fi
     for release in provider.filter.matching(name, requirements):
         if (rejection := provider.rejection(name, release, requirements)) is None:
             return None
+        if rejection.code == Code.UNKNOWN_METADATA:
+            return rejection
         rejections.append(rejection)
     if not rejections:
         return absence(provider.finder, provider.release, requirements)
@@ -100,7 +105,10 @@ def absence(
 ) -> Finding:
     """Say why the index has no file at all for the requirements."""
     name, wanted = requirements[0].name, combined(requirements)
-    releases = [release for release in finder.releases(name, toolkit) if release.files]
+    listed = finder.releases(name, toolkit)
+    if odd := next((r.left_out for r in listed if r.version in wanted and r.left_out), None):
+        return error(Code.UNSATISFIABLE, "left-out", package=name, file=odd[0])
+    releases = [release for release in listed if release.files]
     if matching := list(wanted.filter(releases, key=lambda release: release.version)):
         return uninstallable(finder, name, matching[0])
     versions = filter(None, (file_version(name, file) for file in finder.files(name)))
@@ -129,7 +137,8 @@ def uninstallable(finder: PackageFinder, name: str, release: ProjectRelease) -> 
         return error(Code.NO_WHEEL, "platform", required=target.platform, **about)
     if glibc := finder.newer_glibc(release):
         values = {"component": "glibc", "required": glibc, "found": target.glibc}
-        return error(Code.NO_WHEEL, "glibc", **values, **about)
+        is_assumed = finder.is_glibc_assumed
+        return error(Code.NO_WHEEL, "assumed-glibc" if is_assumed else "glibc", **values, **about)
     minors = sorted({int(m) for file in here for m in re.findall(r"-cp3(\d+)-", file.name)[:1]})
     pythons = [f"3.{minor}" for minor in minors]
     return error(Code.NO_WHEEL, "python", required=target.python, found=pythons, **about)

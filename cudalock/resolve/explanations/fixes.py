@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from cudalock.errors import CudalockError
 from cudalock.findings import Code, Finding, error, phrase
-from cudalock.indexes.pypi.interpreter import parse_requirement
+from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requirement
 from cudalock.manifests import demands
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve.attempt import Attempt
@@ -191,6 +191,7 @@ def _target_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[SpecCha
     pythons = [f"3.{minor + step}" for step in (-1, 1, -2, 2, -3, -4) if minor + step >= 6]
     # A refusal for want of a wheel lists the Pythons that have one.
     with_wheels = {python for finding in findings for python in finding.found.split(", ")}
-    for python in sorted(pythons, key=lambda python: python not in with_wheels):
+    pythons.sort(key=lambda python: python not in with_wheels)
+    for python in [*[series_of(target.python)] * is_free_threaded(target.python), *pythons]:
         changed = replace(spec, target=replace(target, python=python))
         yield SpecChange(phrase("set", key="python", value=python), changed)

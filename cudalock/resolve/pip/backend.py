@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
+from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.manifests.scrape.toolkits import metapackage_wheels, wheel_row
@@ -19,7 +21,7 @@ from cudalock.resolve.explanations import conflicts
 from cudalock.resolve.pip.candidate_filter import CandidateFilter, NoFilter
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
-from cudalock.resolve.pip.requirements import framework_requirement
+from cudalock.resolve.pip.requirements import as_requirement, framework_requirement
 from cudalock.resolve.solved import Solved, SpecChange
 from cudalock.resolve.solver.model import Requirement, Solution
 from cudalock.spec.model import Listed, Spec
@@ -32,6 +34,15 @@ class PipBackend:
         self._context, self._catalog = context, context.catalog
         self._finder = PackageFinder(context, context.spec.target)
         self._filters: dict[str, CandidateFilter] = {}
+
+    def prepare(self) -> None:
+        spec, newest = self._context.spec, self._catalog.releases[0]
+        wanted = [as_requirement(parse_requirement(text)) for text in spec.packages]
+        if spec.cuda != CPU:
+            wanted += [framework_requirement(self._catalog, e, newest) for e in spec.framework]
+        for each in () if spec.uses_conda else wanted:
+            if not each.url:
+                self._context.repository.ahead(partial(self._finder.page, each.name))
 
     def newer_toolkits(self) -> Iterable[ToolkitRow]:
         repository, known = self._context.repository, {r.version for r in self._catalog.releases}
@@ -51,6 +62,8 @@ class PipBackend:
         if release is None or self._has_major(entry, release):
             wanted = framework_requirement(self._catalog, entry, release)
             candidate_filter = self._filter(release)
+            kept = self._context.preferences.pypi.get(wanted.name)
+            self._finder.expect(wanted.name, release, wanted.specifier, kept)
             for each in candidate_filter.matching(wanted.name, [wanted]):
                 if candidate_filter.admits(wanted.name, each):
                     yield Version(each.version.public)
@@ -116,6 +129,7 @@ def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
     except solver.Conflict as conflict:
         names = {name for each in conflict.requirements for name in (each.name, each.by)}
         context, findings = provider.context, conflicts.explain(provider, conflict)
+        context.wanted_glibcs.update(_wanted_glibcs(provider, conflict.requirements))
         may_change = names & context.bounds_inherited or any(
             is_cuda(context.catalog, n) for n in names
         )
@@ -124,6 +138,18 @@ def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
         ) from None
     finally:
         provider.close()
+
+
+def _wanted_glibcs(provider: WheelProvider, requirements: list[Requirement]) -> Iterator[str]:
+    for each in requirements:
+        if not (
+            each.url
+            or provider.filter.name_rejection(each.name)
+            or provider.is_from_conda(each.name)
+        ):
+            releases = provider.finder.releases(each.name, provider.release)
+            newest = next((r for r in releases if r.version in each.specifier and r.files), None)
+            yield provider.finder.newer_glibc(newest) if newest else ""
 
 
 def is_cuda(catalog: Catalog, name: str) -> bool:

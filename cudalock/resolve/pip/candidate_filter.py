@@ -45,9 +45,10 @@ class CandidateFilter:
 
     def matching(self, name: str, requirements: Sequence[Requirement]) -> Lazy[ProjectRelease]:
         """Return the releases that the requirements allow, best first, before any is rejected."""
-        key = name, frozenset(each.term for each in requirements if each.specifier)
+        terms = frozenset(each.term for each in requirements if each.specifier)
+        key = name, terms, self.context.repository.edition(name)
         if key not in self._matches:
-            self._matches[key] = self._matching(name, combined(requirements), len(key[1]))
+            self._matches[key] = self._matching(name, combined(requirements), len(terms))
         return self._matches[key]
 
     def _matching(self, name: str, specifier: SpecifierSet, sides: int) -> Lazy[ProjectRelease]:
@@ -58,13 +59,16 @@ class CandidateFilter:
         wheels_only = bool(component or (framework and self._catalog.carries_build(name)))
         listed = self.finder.releases(name, self.release)
         since = framework.since if framework else None
+        takes_nightlies = self.finder.takes_nightlies(name)
+
+        def selected() -> Lazy[ProjectRelease]:
+            releases = select(
+                listed, specifier, wheels_only=wheels_only, prereleases=takes_nightlies
+            )
+            return Lazy(_recent(releases, specifier, since))
+
         # The filters of all toolkit releases share this.
-        found = self.context.repository.once(
-            (listed, str(specifier), wheels_only, since),
-            lambda: Lazy(
-                _recent(select(listed, specifier, wheels_only=wheels_only), specifier, since)
-            ),
-        )
+        found = self.context.repository.once((listed, str(specifier), wheels_only, since), selected)
         if component and self.release and component.kind != "independent":
             # The release's own version comes first, and for a tool the nearest after it.
             own = numbers(self.release.components.get(component.name, ""))

@@ -10,7 +10,7 @@ from cudalock.classify.wheels import cuda_from_tag, describe
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
 from cudalock.indexes.pypi.metadata import Metadata
-from cudalock.indexes.pypi.pages import File
+from cudalock.indexes.pypi.pages import File, Page
 from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests.schema import HASH_DIGITS, Build, ToolkitRelease
@@ -30,6 +30,7 @@ class PackageFinder:
         self.interpreter = self._repository.once(target, lambda: Interpreter(target))
         self.applies = self.interpreter.applies
         spec = context.spec
+        self.is_glibc_assumed = spec.is_glibc_assumed
         self.cutoff = spec.exclude_newer.timestamp() if spec.exclude_newer else None
         self._pytorch = None
         if spec.pytorch_index:
@@ -47,6 +48,25 @@ class PackageFinder:
     def files(self, name: str) -> tuple[File, ...]:
         return self._repository.files(self.index_of(name), name)
 
+    def page(self, name: str) -> Page:
+        return self._repository.page(self.index_of(name), name)
+
+    def takes_nightlies(self, name: str) -> bool:
+        return (self._pytorch or "").endswith(
+            "/nightly"
+        ) and name in self.catalog.pytorch_index.packages
+
+    def expect(
+        self, name: str, toolkit: ToolkitRelease | None, wanted: SpecifierSet, kept: str | None
+    ) -> None:
+        """Ask the index again if its cached page lacks a version that something is pinned to."""
+        releases = self.releases(name, toolkit)
+        if self._repository.is_from_cache(name) and not (
+            any(wanted.contains(each.version, True) for each in releases)
+            and (not kept or any(str(each.version) == kept for each in releases))
+        ):
+            self._repository.ask_again(name)
+
     def release_of(self, version: Version, file: File) -> ProjectRelease:
         return ProjectRelease(version, lambda: [file], self.interpreter)
 
@@ -54,7 +74,7 @@ class PackageFinder:
         """List them newest first, with the toolkit's variant if the spec enables its index."""
         context, index = self._context, self.index_of(name)
         usual = self._repository.once(
-            (index, name, self.interpreter, self.cutoff),
+            (index, name, self.interpreter, self.cutoff, self._repository.edition(name)),
             lambda: releases_on(self._repository.page(index, name), self.interpreter, self.cutoff),
         )
         if not self._pytorch or name in context.spec.package_indexes:

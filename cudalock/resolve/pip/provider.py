@@ -9,10 +9,10 @@ from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
-from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi import git
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.versions import ProjectRelease, file_version
+from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.schema import Build
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.pip.inherited_bounds import InheritedBounds
@@ -75,6 +75,9 @@ class WheelProvider:
         self.context.progress(str(candidate))
         self.context.budget.spend(f"trying releases of {candidate.name}")
 
+    def is_from_conda(self, name: str) -> bool:
+        return name in self._from_conda or self.is_awaited(name)
+
     def is_awaited(self, name: str) -> bool:
         if not self._awaits_frameworks or name in self._settled or name in self._from_conda:
             return False
@@ -132,18 +135,23 @@ class WheelProvider:
     ) -> Iterator[Candidate]:
         if self.filter.name_rejection(name):
             return
-        releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
         kept = self.context.preferences.pypi.get(name)
+        self.finder.expect(name, self.release, requirements[-1].specifier, kept)
+        releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
         earlier = next((r for r in releases if str(r.version) == kept), None) if kept else None
         if earlier and not self.rejection(name, earlier, requirements):
             yield Candidate(name, earlier.version, earlier.file)
-        bounds, read = InheritedBounds(self), 0
+        bounds, read, trusts_sdists = InheritedBounds(self), 0, True
         for position, release in enumerate(releases):
             if release is earlier or not self.filter.admits(name, release, extras, requirements):
                 continue
             if (read := read + 1) > 2:
                 self._read_ahead(name, releases, position, min(read, _MOST_READ_AHEAD))
-            if self._metadata_rejection(name, release, extras):
+            if not (release.has_wheel or trusts_sdists):
+                continue
+            if rejection := self._metadata_rejection(name, release, extras):
+                # Older sdists were made by the same code, with tools that did not yet say so.
+                trusts_sdists &= release.has_wheel or rejection.code != Code.UNKNOWN_METADATA
                 continue
             candidate = Candidate(name, release.version, release.file)
             yield bounds.applied(candidate)

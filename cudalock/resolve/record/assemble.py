@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import Environment, LockedComponent
 from cudalock.model import numbers

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
 from cudalock.model import numbers
 from cudalock.resolve.context import Context
@@ -43,6 +43,7 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
             *(candidate.name, str(candidate.version), file.name, file.url),
             needed_by=tuple(sorted(_wheel_parents(solved, candidate.name))),
             sha256=file.sha256,
+            extras=tuple(sorted(solved.extras(candidate.name))),
             size=file.size,
             by_url=bool(candidate.url) or finder.is_off_default_index(candidate.name, file),
             requested=without_credentials(candidate.url)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from cudalock.findings import Code, Finding, warning
+from cudalock.indexes.pypi.interpreter import python_folder
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import PREFIX, Variable
 from cudalock.manifests.schema import Framework, ToolkitRelease
-from cudalock.model import series_of
 
 
 def _users(inventory: Inventory) -> Iterator[tuple[Framework, bool]]:
@@ -44,7 +44,7 @@ def variables(
 ) -> Iterator[Variable]:
     if not inventory.target.is_linux:
         return
-    site = f"{PREFIX}/lib/python{series_of(inventory.target.python)}/site-packages"
+    site = f"{PREFIX}/lib/{python_folder(inventory.target.python)}/site-packages"
     providers = {name: found[0] for name, found in inventory.providers.items()}
 
     def home(provider: Provider) -> str:

@@ -42,7 +42,7 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
         *attempt.findings,
         *(solved.prefix.unchecked() if solved.prefix else ()),
         *variables.unset_on_windows(solved.inventory),
-        *_files(solved),
+        *about_files(solved),
         *_escapes(solved),
         *_unlisted_frameworks(solved),
         *_base_image(solved),
@@ -53,7 +53,7 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
     return solved.context.policy.applied(found)
 
 
-def _files(solved: Solved) -> Iterator[Finding]:
+def about_files(solved: Solved) -> Iterator[Finding]:
     files = {each.name: each.file for each in solved.wheels if each.file}
     direct = {each.name for each in solved.wheels if each.url}
     undated = [name for name, file in files.items() if file.uploaded is None and name not in direct]

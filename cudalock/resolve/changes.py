@@ -1,0 +1,123 @@
+"""This module says how a new lock differs from the one before it, and why each pin moved."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from packaging.version import Version
+
+from cudalock.findings import Code, Finding, Severity, phrase, worded
+from cudalock.lockfile import FORMAT, CondaPackage, Environment, Lock, PypiPackage, queries
+from cudalock.resolve.context import Preferences
+from cudalock.resolve.environment import LockedEnvironment
+from cudalock.resolve.explanations import conflicts
+from cudalock.resolve.solved import Solved
+
+
+@dataclass(frozen=True)
+class PinChange(queries.Change):
+    # It is empty for what is only added or removed, and for a fact such as the oldest driver.
+    cause: str = ""
+
+    def __str__(self) -> str:
+        where = f"[{self.environment}] " if self.environment else ""
+        cause = f" ({self.cause})" if self.cause else ""
+        return f"{where}{self.subject}: {self.old or 'none'} -> {self.new or 'none'}{cause}"
+
+
+def other_bytes(
+    old: Environment, new: Environment, kept: Preferences, upgraded: Collection[str]
+) -> Iterator[Finding]:
+    """A published file never changes, so one that has may be an attack or a broken mirror."""
+    earlier = {_file_name(package): package for package in old.packages if package.sha256}
+    for package in new.packages:
+        was = earlier.get(_file_name(package))
+        if was is None or package.sha256 in ("", was.sha256) or package.name in upgraded:
+            continue
+        if was.url == package.url or _sources(old) == _sources(new):
+            values = {"package": package, "required": was.sha256, "found": package.sha256}
+            severity: Severity = "error" if was.url in kept.hashes else "warning"
+            yield worded(
+                severity, Code.HASH_MISMATCH, "other-bytes", name=_file_name(package), **values
+            )
+
+
+def _sources(environment: Environment) -> list[object]:
+    """A spec that names another index or URL may mean to get other bytes."""
+    inputs = environment.inputs
+    urls = [text for text in inputs.get("packages", ()) if "@" in text]
+    return [urls, *(inputs[key] for key in sorted(inputs) if "index" in key or key == "channels")]
+
+
+def _file_name(package: CondaPackage | PypiPackage) -> str:
+    return package.file if isinstance(package, PypiPackage) else package.url.rpartition("/")[2]
+
+
+def explained(
+    old: Environment, result: LockedEnvironment, kept: Preferences
+) -> Iterator[PinChange]:
+    new = result.environment
+    causes = {queries._label(p): _cause(p, result, kept, old) for p in _moved(old, new)}
+    locks = (Lock(FORMAT, (replace(each, name=new.name),)) for each in (old, new))
+    for change in queries.changes(*locks):
+        yield PinChange(**vars(change), cause=causes.get(change.subject, ""))
+
+
+def _moved(old: Environment, new: Environment) -> Iterator[CondaPackage | PypiPackage]:
+    now = {queries._label(package): package for package in new.packages}
+    for was in old.packages:
+        package = now.get(queries._label(was))
+        if package and (package.version, _file_name(package)) != (was.version, _file_name(was)):
+            yield was
+
+
+def _cause(
+    was: CondaPackage | PypiPackage, result: LockedEnvironment, kept: Preferences, old: Environment
+) -> str:
+    is_conda = isinstance(was, CondaPackage)
+    if not kept.version("conda" if is_conda else "pypi", was.name):
+        return phrase("upgraded")
+    solved = result.solved
+    found = (
+        _conda_cause(was, solved) if isinstance(was, CondaPackage) else _wheel_cause(was, solved)
+    )
+    has_new_spec = (old.inputs, old.target) != (
+        result.environment.inputs,
+        result.environment.target,
+    )
+    return found or phrase("spec-changed" if has_new_spec else "no-longer-fits", how="")
+
+
+def _conda_cause(was: CondaPackage, solved: Solved) -> str:
+    builds = {
+        (record.version, record.build) for record in solved.context.channels.records(was.name)
+    }
+    return "" if (was.version, was.build) in builds else phrase("gone", version=was.version)
+
+
+def _wheel_cause(was: PypiPackage, solved: Solved) -> str:
+    name, version = was.name, Version(was.version)
+    requirements = solved.solution.requirements[name]
+    if solved.solution.candidates[name].url or was.requested:
+        return ""
+    if excluding := [each for each in requirements if not each.specifier.contains(version, True)]:
+        how = conflicts.described(excluding[0])
+        return how if excluding[0].by else phrase("spec-changed", how=how)
+    releases = solved.finder.releases(name, solved.release)
+    release = next((each for each in releases if each.version == version), None)
+    if release is None or not release.files:
+        # It may be there still, but past exclude-newer or for another CUDA variant.
+        is_elsewhere = version.local or any(
+            file.name == was.file for file in solved.finder.files(name)
+        )
+        return "" if is_elsewhere else phrase("gone", version=version)
+    if release.file is None:
+        return conflicts.uninstallable(solved.finder, name, release).message
+    if release.file.yanked:
+        return phrase("was-yanked", version=version)
+    if rejection := solved.provider.rejection(name, release, requirements):
+        return rejection.message
+    best, clashes = solved.solution.rejected.get(name, (None, []))
+    return (
+        "; ".join(map(conflicts.described, clashes[:2])) if best and best.version == version else ""
+    )

@@ -1,0 +1,98 @@
+"""Where a spec names no glibc, the default is only assumed, and rises if that is all it takes."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from cudalock.errors import Unsatisfiable
+from cudalock.findings import Code, Finding, note
+from cudalock.lockfile import Environment
+from cudalock.model import numbers
+from cudalock.resolve.attempt import Attempt
+from cudalock.resolve.context import Context, OutOfBudget
+from cudalock.resolve.record import warnings
+from cudalock.resolve.search import Search
+from cudalock.spec.model import Spec
+
+# A search ends in an attempt, or else in findings, of which there are none if they are yet to make.
+Outcome = Attempt | list[Finding]
+
+
+def search_with_assumed(context: Context) -> tuple[Search, Outcome]:
+    """Search, and again with the next glibc for as long as that avoids a refusal or a build."""
+    is_assumed = context.spec.is_glibc_assumed
+    best = latest = _search(context, context.preferences.glibc if is_assumed else "")
+    while is_assumed and (wanted := _wanted(*latest)):
+        latest = _search(context, min(wanted, key=numbers))
+        if _cost(latest[1]) < _cost(best[1]):
+            best = latest
+    return best
+
+
+def _search(context: Context, glibc: str) -> tuple[Search, Outcome]:
+    if glibc:
+        spec = replace(context.spec, target=replace(context.spec.target, glibc=glibc))
+        context = dataclasses.replace(context, spec=spec)
+    search = Search(context)
+    try:
+        return search, search.run() or []
+    except OutOfBudget:
+        raise
+    except Unsatisfiable as refusal:
+        return search, list(refusal.findings)
+
+
+def _wanted(search: Search, outcome: Outcome) -> list[str]:
+    context = search.context
+    if isinstance(outcome, Attempt):
+        findings = list(warnings.about_files(outcome.solved))
+    else:
+        homeless = [e for e in context.spec.framework if not search.series(e, search.runnable)]
+        findings = [f for e in homeless for _, f in search.backend.rejections(e, search.runnable)]
+    wanted = {finding.required for finding in findings if finding.component == "glibc"}
+    if not isinstance(outcome, Attempt):
+        wanted |= context.wanted_glibcs
+    return [each for each in wanted if numbers(each) > numbers(context.spec.target.glibc)]
+
+
+def _cost(outcome: Outcome) -> float:
+    if isinstance(outcome, Attempt):
+        return sum(candidate.needs_build for candidate in outcome.solved.wheels)
+    return float("inf")
+
+
+def _needs(environment: Environment) -> Iterator[tuple[int, str]]:
+    """Yield the minor version of glibc that each package needs, where it says."""
+    for wheel in environment.pypi:
+        minors = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", wheel.file)]
+        if minors and not re.search(r"manylinux\d", wheel.file):
+            yield min(minors), f"{wheel.name} {wheel.version}"
+    for package in environment.conda:
+        for minor in re.findall(r"__glibc >=2\.(\d+)", " ".join(package.depends)):
+            yield int(minor), f"{package.name} {package.version}"
+
+
+def recorded(spec: Spec, environment: Environment) -> Environment:
+    """Lower a raised glibc to what the packages need, and say which of them need it."""
+    if environment.target == spec.target:
+        return environment
+    needs = list(_needs(environment))
+    minor = max((minor for minor, _ in needs), default=0)
+    if minor <= numbers(spec.target.glibc)[1]:
+        return replace(environment, target=spec.target)
+    raised = note(
+        Code.UNCHECKED,
+        "glibc-raised",
+        component="glibc",
+        required=f"2.{minor}",
+        found=spec.target.glibc,
+        packages=[package for each, package in needs if each == minor],
+    )
+    return replace(
+        environment,
+        target=replace(spec.target, glibc=raised.required),
+        is_glibc_raised=True,
+        findings=(*environment.findings, raised),
+    )
