@@ -12,7 +12,7 @@ from cudalock.binaries.elf import Elf, Exports, Symbols, Unloadable, Unreadable
 T = TypeVar("T")
 
 
-class File:
+class ElfFile:
     """One file, under however many names."""
 
     def __init__(self, path: str, size: int) -> None:
@@ -36,12 +36,12 @@ class File:
             raise
 
 
-class Files:
+class ElfFiles:
     def __init__(self) -> None:
-        self._by_path: dict[str, File | None] = {}
-        self._by_inode: dict[tuple[int, int], File] = {}
+        self._by_path: dict[str, ElfFile | None] = {}
+        self._by_inode: dict[tuple[int, int], ElfFile] = {}
 
-    def at(self, path: str) -> File | None:
+    def at(self, path: str) -> ElfFile | None:
         """None if nothing there can be opened. Raises Unreadable."""
         if path not in self._by_path:
             try:
@@ -50,11 +50,11 @@ class Files:
                 self._by_path[path] = None
         return self._by_path[path]
 
-    def _open(self, path: str) -> File:
+    def _open(self, path: str) -> ElfFile:
         status = os.stat(path)  # noqa: PTH116 (a search tries thousands of paths)
         if not stat.S_ISREG(status.st_mode):
             raise Unloadable("is not a regular file")
         inode = status.st_dev, status.st_ino
         if inode not in self._by_inode:
-            self._by_inode[inode] = File(path, status.st_size)
+            self._by_inode[inode] = ElfFile(path, status.st_size)
         return self._by_inode[inode]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from cudalock.binaries.elf import Foreign, Symbols, Unloadable, Unreadable
-from cudalock.binaries.files import File, Files
+from cudalock.binaries.files import ElfFile, ElfFiles
 from cudalock.binaries.search import Settings
 
 # An "opaque" file may well load, but the model cannot read it.
@@ -28,7 +28,7 @@ Route = Literal[
 
 @dataclass(eq=False)
 class Loaded:
-    file: File
+    file: ElfFile
     # As it was found: $ORIGIN is the folder of a symlink, not of its target.
     path: str
     route: Route
@@ -88,9 +88,9 @@ class Process:
 
     def __init__(
         self,
-        files: Files,
+        files: ElfFiles,
         settings: Settings,
-        program: File,
+        program: ElfFile,
         path: str,
         checked: Callable[[Loaded], Symbols] = lambda loaded: loaded.file.imports,
     ) -> None:

@@ -7,7 +7,7 @@ from packaging.version import Version
 from cudalock.cli.output import json_option, print_table, report
 from cudalock.cli.toolkit import cuda_version
 from cudalock.errors import BadInput, CudalockError
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, error
 from cudalock.indexes.cache import own_manifests
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build
@@ -39,22 +39,12 @@ def command(framework: str, cuda: str | None, platform: str, as_json: bool) -> N
     builds.sort(key=lambda build: Version(build.version), reverse=True)
     if not builds:
         where = f"CUDA {wanted} on {platform}" if wanted else platform
-        message = f"the manifests have no {known.name} for {where}"
-        raise CudalockError(
-            [Finding(Code.NO_BUILD, "error", message, "Leave --cuda out to see all.")]
-        )
+        raise CudalockError([error(Code.NO_BUILD, "none-listed", package=known.name, where=where)])
     if as_json:
         report([], as_json=True, builds=builds)
         return
-    rows = [
-        (
-            b.package,
-            b.version,
-            b.index,
-            b.cuda,
-            b.cudnn,
-            " ".join((*b.cubins, *(f"{a}+PTX" for a in b.ptx))),
-        )
-        for b in builds
-    ]
-    print_table([("package", "version", "index", "CUDA", "cuDNN", "GPUs"), *rows])
+    rows = [("package", "version", "index", "CUDA", "cuDNN", "GPUs")]
+    for build in builds:
+        gpus = " ".join((*build.cubins, *(f"{arch}+PTX" for arch in build.ptx)))
+        rows.append((build.package, build.version, build.index, build.cuda, build.cudnn, gpus))
+    print_table(rows)

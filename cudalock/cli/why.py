@@ -7,7 +7,7 @@ import click
 
 from cudalock.cli.output import json_option, report
 from cudalock.errors import CudalockError
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, error
 from cudalock.lockfile import queries, read_lock
 
 
@@ -21,10 +21,10 @@ def command(name: str, lock: Path, as_json: bool) -> None:
     found = [(e, package) for e in environments for package in queries.named(e, name)]
     if not found:
         names = sorted({package.name for e in environments for package in e.packages})
-        fix = "".join(
-            f"Did you mean {close}?" for close in difflib.get_close_matches(name, names, 1)
+        close = difflib.get_close_matches(name, names, 1)
+        raise CudalockError(
+            [error(Code.NOT_IN_LOCK, "no-such-name", lock=lock, required=name, close=close)]
         )
-        raise CudalockError([Finding(Code.NOT_IN_LOCK, "error", f"{lock} has no {name}", fix)])
     answers = []
     for environment, package in found:
         chains = queries.chains(environment, package)

@@ -11,7 +11,7 @@ from cudalock.model import Ecosystem, numbers
 
 
 @dataclass(frozen=True)
-class Holder:
+class PackageVersions:
     ecosystem: Ecosystem
     package: str
     # Its known versions with and without it, oldest first.
@@ -25,9 +25,8 @@ class Holder:
             f"{'in' if has else 'not in'} {run[0]}{f' to {run[-1]}' if run[1:] else ''}"
             for has, run in runs
         )
-        return f"{'conda' if self.ecosystem == 'conda' else 'wheel'} {self.package}: " + "; ".join(
-            parts
-        )
+        kind = "conda" if self.ecosystem == "conda" else "wheel"
+        return f"{kind} {self.package}: {'; '.join(parts)}"
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,8 @@ class Availability:
     # The oldest known toolkit release with it; empty for a library that is in no toolkit.
     first_release: str
     first_version: str
-    holders: tuple[Holder, ...]
+    # The name of this field is a key of the JSON output.
+    holders: tuple[PackageVersions, ...]
 
 
 def availability(catalog: Catalog, platform: str, soname: str, symbol: str = "") -> Availability:
@@ -47,39 +47,29 @@ def availability(catalog: Catalog, platform: str, soname: str, symbol: str = "")
     links, component = links_of(catalog), component_of(soname) or ""
     verdicts: dict[tuple[Ecosystem, str], dict[str, bool]] = defaultdict(dict)
     for row, file in links.copies(stem(soname), platform):
-        is_named = not numbers(soname.partition(".so.")[2]) or f"{soname}.".startswith(
-            f"{file.soname}."
-        )
+        is_bare = not numbers(soname.partition(".so.")[2])
+        is_named = is_bare or f"{soname}.".startswith(f"{file.soname}.")
         # Of a symbol, other sonames say nothing; a framework's bundled copy cannot be had alone.
         if (is_named or not symbol) and not catalog.framework_of(row.package):
             has = is_named and (not symbol or symbol in links.exports(file))
             known = verdicts[row.ecosystem, _owner(row.package)]
             known[row.version] = has or known.get(row.version, False)
-    holders = tuple(
-        Holder(
-            *key,
-            tuple(sorted((v for v in known if known[v]), key=numbers)),
-            tuple(sorted((v for v in known if not known[v]), key=numbers)),
-        )
-        for key, known in sorted(
-            verdicts.items(), key=lambda entry: (entry[0][0] != "pypi", entry[0])
-        )
-    )
-    versions = {v for holder in holders if holder.package != CONDA_MONOLITH for v in holder.has}
-    monoliths = {v for holder in holders if holder.package == CONDA_MONOLITH for v in holder.has}
+    packages = []
+    for key in sorted(verdicts, key=lambda key: (key[0] != "pypi", key)):
+        known, ordered = verdicts[key], sorted(verdicts[key], key=numbers)
+        lacks = tuple(version for version in ordered if not known[version])
+        packages.append(PackageVersions(*key, tuple(filter(known.get, ordered)), lacks))
+    versions = {v for each in packages if each.package != CONDA_MONOLITH for v in each.has}
+    monoliths = {v for each in packages if each.package == CONDA_MONOLITH for v in each.has}
     releases = [
         release
         for release in reversed(catalog.releases)
         if release.version in monoliths or release.components.get(component) in versions
     ]
-    first = (
-        releases[0].components.get(component, "")
-        if releases
-        else min(versions, key=numbers, default="")
-    )
-    return Availability(
-        symbol, soname, component, releases[0].version if releases else "", first, holders
-    )
+    release, version = "", min(versions, key=numbers, default="")
+    if releases:
+        release, version = releases[0].version, releases[0].components.get(component, "")
+    return Availability(symbol, soname, component, release, version, tuple(packages))
 
 
 def _owner(package: str) -> str:

@@ -5,7 +5,7 @@ wording/. Other code decides by a finding's code and fields, and never by its wo
 """
 
 from cudalock.findings.codes import Code
-from cudalock.findings.finding import Finding, Severity
+from cudalock.findings.finding import Finding, Place, Severity
 from cudalock.findings.messages import error, note, phrase, warning, worded
 
-__all__ = ["Code", "Finding", "Severity", "error", "note", "phrase", "warning", "worded"]
+__all__ = ["Code", "Finding", "Place", "Severity", "error", "note", "phrase", "warning", "worded"]

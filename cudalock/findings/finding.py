@@ -1,8 +1,10 @@
 """This module defines the value that every command reports."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
+from msgspec.structs import replace
 
 from cudalock.findings.codes import Code
 
@@ -27,5 +29,20 @@ class Finding(Struct, frozen=True, omit_defaults=True, rename="kebab"):
     # A version, range, soname or symbol that is needed, and what is there in its place.
     required: str = ""
     found: str = ""
-    # The packages that have the need, or that bring in the one that has it.
+    # The packages that have the need, where that is not `package` alone, or that bring it in.
     required_by: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    """A place is a line of an input file. Line 0 stands for the file as a whole."""
+
+    file: str
+    line: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def mark(self, finding: Finding) -> Finding:
+        """Return the finding as one about this line."""
+        return replace(finding, file=self.file, line=self.line or UNSET)

@@ -35,16 +35,14 @@ class _Formatter(string.Formatter):
 
 
 def _as_list(value: Any) -> list[Any]:
-    return (
-        list(value)
-        if isinstance(value, list | tuple | dict)
-        else []
-        if value in ("", None)
-        else [value]
-    )
+    if isinstance(value, list | tuple | dict):
+        return list(value)
+    return [] if value in ("", None) else [value]
 
 
 def _name(value: Any) -> str:
+    # A build or a provider stands for its package.
+    value = getattr(value, "package", value)
     return str(getattr(value, "name", value))
 
 

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from cudalock.findings import Code, Finding
-from cudalock.formats.read.listing import Place
+from cudalock.findings import Code, Finding, Place, note
 
 _WIDTH = 80
 
@@ -26,16 +25,17 @@ class Draft:
     driver: str = ""
     gpus: list[str] = field(default_factory=list)
     index_url: str = ""
-    pytorch_index: str | bool = False
+    # This holds true or a mirror's address, by the name of a variant index.
+    variant_indexes: dict[str, str | bool] = field(default_factory=dict)
     package_indexes: dict[str, str] = field(default_factory=dict)
     # What was guessed, dropped or could not be carried over.
     findings: list[Finding] = field(default_factory=list)
 
-    def drop(self, place: Place, message: str) -> None:
-        self.findings.append(place.finding(Code.DROPPED, "note", message))
+    def report(self, place: Place, finding: Finding) -> None:
+        self.findings.append(place.mark(finding))
 
-    def lose(self, place: Place, message: str, fix: str) -> None:
-        self.findings.append(place.finding(Code.NOT_CARRIED, "warning", message, fix))
+    def drop(self, place: Place, what: object, why: str) -> None:
+        self.report(place, note(Code.DROPPED, "needless", found=what, why=why))
 
     def text(self) -> str:
         return "".join(f"{line}\n" for line in self._lines())
@@ -58,10 +58,11 @@ class Draft:
         yield from _optional("glibc", self.glibc)
         yield from _optional("driver", self.driver, "535.161.08", "as nvidia-smi prints it")
         yield from _optional("gpus", self.gpus, ["A100"], "names or compute capabilities")
-        if self.index_url or self.pytorch_index or self.package_indexes:
+        if self.index_url or any(self.variant_indexes.values()) or self.package_indexes:
             yield "\n[index]"
             yield from _optional("url", self.index_url)
-            yield from _optional("pytorch", self.pytorch_index, None, "for builds that PyPI lacks")
+            for name, value in self.variant_indexes.items():
+                yield from _optional(name, value, None, "for builds that PyPI lacks")
             for name, url in self.package_indexes.items():
                 yield _line(f"packages.{_literal(name)}", url)
 

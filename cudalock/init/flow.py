@@ -6,19 +6,17 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from cudalock.check.flow import option, public, read_all
 from cudalock.errors import BadInput
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, note, phrase
 from cudalock.host import Gpu, Host, read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.init.conversion import convert
 from cudalock.init.draft import Draft
+from cudalock.inventory.files.reading import option, public, read_all
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU
 from cudalock.spec import parse_spec, values
 from cudalock.spec.table import Invalid
-
-_FIRST_FRAMEWORK = "torch"
 
 
 @dataclass(frozen=True)
@@ -63,29 +61,26 @@ def init_spec(
 
 
 def _for_host(catalog: Catalog, host: Host, python: str) -> Draft:
-    draft = Draft(python or "{}.{}".format(*sys.version_info), [_FIRST_FRAMEWORK])
+    name = catalog.default_framework.name
+    draft = Draft(python or "{}.{}".format(*sys.version_info), [name])
     if host.platform is None:
-        message = (
-            f"cudalock does not lock for this host's platform; the spec is for {draft.platform}"
-        )
-        draft.findings.append(Finding(Code.UNCHECKED, "note", message, "Edit [machine]."))
+        draft.findings.append(note(Code.UNCHECKED, "host-platform", platform=draft.platform))
         return draft
     draft.platform, draft.glibc = host.platform, host.glibc or ""
     if host.platform.startswith("osx"):
         draft.cuda = CPU
         return draft
-    builds = [b for b in catalog.builds.values() if b.package == _FIRST_FRAMEWORK and b.major]
-    draft.pytorch_index = all(build.platform != host.platform for build in builds)
+    if index := catalog.variant_index_of(name):
+        on_pypi = {build.platform for build in catalog.builds_named(name) if build.major}
+        draft.variant_indexes[index.name] = host.platform not in on_pypi
     with suppress(Invalid):
         draft.driver = values.driver(host.driver or "")
     names = {gpu: _spelling(catalog, gpu) for gpu in host.gpus}
     draft.gpus = list(dict.fromkeys(filter(None, names.values())))
-    problems = [f"{gpu.name} is not a GPU that cudalock knows" for gpu in names if not names[gpu]]
-    for problem in [host.problem] if host.problem else problems:
-        fix = "Give the driver and GPUs of the machine that will run it, under [machine]."
-        draft.findings.append(
-            Finding(Code.UNCHECKED, "note", f"{problem}, so no limit is set", fix)
-        )
+    unknown = [gpu.name for gpu in names if not names[gpu]]
+    problems = [phrase("unknown-host-gpu", name=name) for name in unknown]
+    for why in [host.problem] if host.problem else problems:
+        draft.findings.append(note(Code.UNCHECKED, "no-limit", why=why))
     return draft
 
 

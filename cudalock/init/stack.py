@@ -6,15 +6,14 @@ from contextlib import suppress
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from cudalock.classify import pins, tags
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files import indexes
-from cudalock.inventory.files.conda_side import framework_of, toolkit_names
-from cudalock.inventory.files.environments import Environment
-from cudalock.inventory.files.survey import Survey
+from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog, major_in_name
-from cudalock.manifests.dependencies import dependencies
 from cudalock.manifests.schema import Framework
 from cudalock.model import CPU, numbers, series_of
 
@@ -30,16 +29,13 @@ def gpu_frameworks(catalog: Catalog, entries: Sequence[Entry]) -> dict[str, list
     """The entries that belong under `framework`, by its name, companions last."""
     by_name: dict[str, list[Entry]] = {}
     for entry in entries:
-        if (framework := framework_of(catalog, entry)) and entry.name != "cpuonly":
+        framework = catalog.framework_by_any_name(entry.ecosystem, entry.name)
+        if framework and entry.name != framework.cpu_selector:
             by_name.setdefault(framework.name, []).append(entry)
 
     def asks_for_gpu(framework: Framework) -> bool:
-        if not framework.optional and framework.cpu in ("", framework.pip):
-            return True
-        words = (
-            f"{e.name} {' '.join(e.extras)} {e.build} {e.version}" for e in by_name[framework.name]
-        )
-        return any(re.search(r"cuda|gpu", text) for text in words)
+        words = (f"{e.name} {e.extras} {e.build} {e.version}" for e in by_name[framework.name])
+        return not framework.is_often_for_the_cpu or any(re.search("cuda|gpu", w) for w in words)
 
     rows = [catalog.frameworks[name] for name in by_name]
     # With no other to use the GPU, one that is optional is what the environment is for.
@@ -54,10 +50,14 @@ def is_part_of(catalog: Catalog, entry: Entry, frameworks: Mapping[str, object])
     """Such as jaxlib, jax-cuda12-pjrt and pytorch-mutex, whose versions follow the framework's."""
     rows = [catalog.frameworks[name] for name in frameworks]
     names = {
-        name for row in rows for name in (row.conda_carrier, f"{row.conda}-mutex", f"lib{row.name}")
+        name
+        for row in rows
+        for name in (row.conda_binary_package, f"{row.conda}-mutex", f"lib{row.name}")
     }
-    plugin = catalog.framework_of(f"{entry.name.rpartition('-')[0]}-plugin")
-    return entry.name in names or plugin in rows
+    is_part = (
+        not catalog.framework_of(entry.name) and catalog.framework_with_part(entry.name) in rows
+    )
+    return entry.name in names or is_part
 
 
 def spelled(name: str, entries: Sequence[Entry]) -> str:
@@ -78,57 +78,59 @@ def spelled(name: str, entries: Sequence[Entry]) -> str:
     return name
 
 
-def _variant(survey: Survey, entries: Sequence[Entry]) -> str:
+def _variant(builder: InventoryBuilder, entries: Sequence[Entry]) -> str:
     for entry in entries:
-        if entry.ecosystem == "pypi" and entry.name in survey.catalog.pytorch_index.packages:
-            variants = indexes.variants_in(indexes.sources_of(survey, entry).urls)
-            if variant := indexes.local_variant(entry.version) or next(iter(variants), ""):
+        if entry.ecosystem == "pypi" and builder.catalog.variant_index_of(entry.name):
+            variants = tags.variants_in(indexes.sources_of(builder, entry).urls)
+            if variant := tags.local_variant(entry.version) or next(iter(variants), ""):
                 return variant
     return ""
 
 
-def choose_cuda(survey: Survey, inventory: Inventory, chosen: Sequence[Entry], source: str) -> str:
+def choose_cuda(
+    builder: InventoryBuilder, inventory: Inventory, chosen: Sequence[Entry], source: str
+) -> str:
     """As exact as the file is, but no more than the source can deliver; empty if it is silent."""
-    catalog, variant = survey.catalog, _variant(survey, chosen)
-    asks_for_cpu = variant == CPU or ("conda", "cpuonly") in survey.entries
-    if survey.platform.startswith("osx") or (asks_for_cpu and not inventory.builds):
+    catalog, variant = builder.catalog, _variant(builder, chosen)
+    selectors = {("conda", row.cpu_selector) for row in catalog.frameworks.values()}
+    asks_for_cpu = variant == CPU or not selectors.isdisjoint(builder.entries)
+    if builder.platform.startswith("osx") or (asks_for_cpu and not inventory.gpu_builds):
         return CPU
-    toolkits = (
-        survey.entries.get(("conda", name))
-        for name in (dependencies().channel.selector, *toolkit_names(catalog))
-    )
+    names = (*(row.selector for row in catalog.indexes.channel), *catalog.naming.conda_toolkits)
+    toolkits = (builder.entries.get(("conda", name)) for name in names)
     toolkit = next((entry.version for entry in toolkits if entry and entry.version), "")
     if source == "conda" and toolkit:
         return series_of(toolkit)
-    named = {entry.name for entry in survey.environment.entries if entry.version}
+    named = {entry.name for entry in builder.environment.entries if entry.version}
     pinned = [build for package, build in inventory.builds if package.name in named and build.major]
     for build in sorted(pinned, key=lambda build: not build.requires):
-        if demands.fixed_releases(catalog, build):
+        if demands.fixed_releases(catalog, build, is_exact=False):
             return series_of(build.cuda)
     if variant.startswith("cu"):
-        return f"{variant[2:-1]}.{variant[-1]}"
+        return tags.cuda_from_tag(variant)
     majors = [build.major for build in pinned]
     majors += [major_in_name(f"-{word}") for e in chosen for word in (e.name, *sorted(e.extras))]
-    majors += [
-        *numbers(toolkit)[:1],
-        *(catalog.wheel_major(e.name) for e in survey.environment.entries),
-    ]
+    majors += numbers(toolkit)[:1]
+    majors += [catalog.wheel_major(entry.name) for entry in builder.environment.entries]
     return str(next(filter(None, majors), ""))
 
 
-def pytorch_index(survey: Survey, chosen: Sequence[Entry], cuda: str) -> str | bool:
-    """True, or a mirror's address, if the file's build is not the one that PyPI has."""
-    catalog, variant = survey.catalog, _variant(survey, chosen)
-    on_index = [entry for entry in chosen if entry.name in catalog.pytorch_index.packages]
-    public = ((e.name, e.version.partition("+")[0]) for e in on_index[:1])
-    on_pypi = next((indexes.pypi_build(catalog, *pin, survey.platform) for pin in public), None)
-    if not variant.startswith(("cu", CPU)) or (on_pypi and on_pypi.cuda == cuda):
-        return False
-    for url in indexes.sources_of(survey, on_index[0]).urls:
-        base, found, _ = url.partition(f"/{variant}")
-        if found and base != catalog.pytorch_index.url:
-            return base
-    return True
+def variant_indexes(
+    builder: InventoryBuilder, chosen: Sequence[Entry], cuda: str
+) -> dict[str, str]:
+    """Name the index of a build that PyPI lacks, with its mirror's address if the file uses one."""
+    catalog, variant = builder.catalog, _variant(builder, chosen)
+    for entry in chosen if variant.startswith(("cu", CPU)) else ():
+        if index := catalog.variant_index_of(entry.name):
+            on_pypi = pins.pypi_build(
+                catalog, entry.name, entry.version.partition("+")[0], builder.platform
+            )
+            parts = (
+                url.partition(f"/{variant}") for url in indexes.sources_of(builder, entry).urls
+            )
+            mirror = next((base for base, found, _ in parts if found and base != index.url), "")
+            return {} if on_pypi and on_pypi.cuda == cuda else {index.name: mirror}
+    return {}
 
 
 def supplied(inventory: Inventory, frameworks: Mapping[str, object]) -> set[str]:
@@ -136,7 +138,9 @@ def supplied(inventory: Inventory, frameworks: Mapping[str, object]) -> set[str]
     catalog = inventory.catalog
     names = {name for name, row in catalog.components.items() if row.kind == "tool"}
     for framework in (catalog.frameworks[name] for name in frameworks):
-        builds = [b for _, b in inventory.builds if catalog.framework_of(b.package) == framework]
+        builds = [
+            b for _, b in inventory.gpu_builds if catalog.framework_of(b.package) == framework
+        ]
         known = [b for b in builds if b.index == "pypi"] or catalog.builds_of(framework, "linux-64")
         names.update(framework.needs)
         for build in known:
@@ -144,14 +148,14 @@ def supplied(inventory: Inventory, frameworks: Mapping[str, object]) -> set[str]
     return names
 
 
-def choose_python(catalog: Catalog, found: Sequence[Environment]) -> str:
+def choose_python(catalog: Catalog, found: Sequence[FileEnvironment]) -> str:
     """Of those that the file allows, one that its pinned frameworks have wheels for."""
     allowed = [python for environment in found for python in environment.pythons]
     fitting = [python for python in _PYTHONS if python in allowed] or allowed
     for entry in found[0].entries:
-        framework = framework_of(catalog, entry)
+        framework = catalog.framework_by_any_name(entry.ecosystem, entry.name)
         if framework and entry.version:
-            name = framework.carrier_name(major_in_name(entry.name) or (*framework.majors, 0)[0])
-            known = [p for p in fitting if dependencies().has_wheel(name, entry.version, p)]
-            fitting = known or fitting
+            name = framework.binary_name(major_in_name(entry.name) or (*framework.majors, 0)[0])
+            if build := pins.pypi_build(catalog, name, entry.version.partition("+")[0], "linux-64"):
+                fitting = list(filter(build.has_wheel_for, fitting)) or fitting
     return fitting[0]

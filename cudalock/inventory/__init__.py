@@ -1,37 +1,78 @@
-"""A set of packages seen as providers of CUDA components. The rules judge nothing else."""
+"""An inventory is a set of packages, seen as providers and users of CUDA components.
+
+The modules beside this one take an inventory of a lock, of environment files and of a prefix.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from packaging.specifiers import SpecifierSet
+
+from cudalock.classify.images import System
+from cudalock.findings import Finding, Place
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.schema import Build, Component, ToolkitRelease
-from cudalock.model import Ecosystem, Target, numbers, series_of
+from cudalock.model import CPU, Ecosystem, Target, numbers, series_of
+
+
+def may_be(ecosystem: Ecosystem, version: str, specifier: str, wanted: str | SpecifierSet) -> bool:
+    """Tell whether a package with that version, or else in that range, can be in a PEP 440 range."""
+    allowed = SpecifierSet(str(wanted))
+    if ecosystem == "pypi" and version and "," not in specifier:
+        return allowed.contains(version, prereleases=True)
+    if ecosystem == "pypi":
+        return not (allowed & specifier).is_unsatisfiable()
+    # conda's `cudnn=8` stands for any 8.x.
+    within = ".".join(map(str, numbers(version)))
+    return not within or not (allowed & f"=={within}.*").is_unsatisfiable()
 
 
 @dataclass(frozen=True)
 class Package:
     ecosystem: Ecosystem
     name: str
-    # Empty or partial ("11.2") where a file does not pin it.
+    # This is empty or partial ("11.2") where a file does not pin it.
     version: str
-    # Set for a framework build that is there to use the GPU, or that has no choice.
+    # A framework has this if it is there to use the GPU, or if it has no CUDA code.
     build: Build | None = None
-    # Whether its framework is named under `framework`.
+    # Whether the user asked for its framework, as a spec does under `framework`.
     listed: bool = False
     # The package that brings it, if the file being checked does not name it.
     via: "Package | None" = None
+    # The range that a file gives, in its ecosystem's syntax, and the line that gives it.
+    specifier: str = ""
+    place: Place | None = None
+    # An open package is one whose dependencies the installer has yet to choose.
+    is_open: bool = False
+    is_installed: bool = False
+    # It is compiled from a checkout or by conda, so what is known of its wheel does not hold.
+    is_rebuilt: bool = False
 
     def __str__(self) -> str:
         text = f"{'conda ' if self.ecosystem == 'conda' else ''}{self.name} {self.version}".strip()
         return f"{text} (from {self.via})" if self.via else text
 
+    @property
+    def requirement(self) -> str:
+        """This names the package as a file would ask for it."""
+        if self.ecosystem == "conda":
+            return f"conda {self.name} {self.version or self.specifier}".strip()
+        return self.name + (self.specifier or f"=={self.version}".removesuffix("=="))
+
+    def may_be(self, wanted: str) -> bool:
+        return may_be(self.ecosystem, self.version, self.specifier, wanted)
+
+    def mark(self, finding: Finding) -> Finding:
+        """Return the finding as one about the line that names this package, if there is one."""
+        return self.place.mark(finding) if self.place else finding
+
 
 @dataclass(frozen=True)
 class Provider:
     component: Component
-    # Empty if unknown.
+    # This is empty if it is not known.
     version: str
     package: Package
     is_bundled: bool = False
@@ -41,34 +82,35 @@ class Provider:
 
 
 @dataclass(frozen=True)
-class System:
-    """What lies under an environment: a host or a base image."""
-
-    name: str = "the machine"
-    # Component -> version ("" if unknown), for those that it is known to have.
-    components: dict[str, str] = field(default_factory=dict)
-    # Whether it is known to have no others.
-    is_known: bool = False
-
-
-@dataclass(frozen=True)
 class Inventory:
     catalog: Catalog
     target: Target
     packages: tuple[Package, ...]
-    # None for a CPU environment.
+    # This is None for a CPU environment.
     release: ToolkitRelease | None
-    # None for a lock being made, which must hold everything, from exactly its release. Given for
-    # an environment that someone else made, where a mere departure from that is a warning.
-    system: System | None = None
+    system: System = field(default_factory=System)
 
     @property
     def builds(self) -> list[tuple[Package, Build]]:
         return [(package, package.build) for package in self.packages if package.build]
 
+    @property
+    def gpu_builds(self) -> list[tuple[Package, Build]]:
+        return [(package, build) for package, build in self.builds if build.cuda != CPU]
+
+    @property
+    def self_contained(self) -> list[Package]:
+        """These are wheels of a variant index that hold CUDA libraries which no row lists."""
+        return [
+            package
+            for package, build in self.gpu_builds
+            if build.variant and not (build.requires or build.bundles)
+            if not self.catalog.companion_of(build.package)
+        ]
+
     @cached_property
     def providers(self) -> dict[str, list[Provider]]:
-        """By component, in the manifest's order."""
+        """This holds the providers of each component, in the manifest's order."""
         found = defaultdict(list)
         for package in self.packages:
             for provider in self._provided_by(package):
@@ -79,16 +121,22 @@ class Inventory:
     def uses_cuda(self) -> bool:
         return bool(self.providers) or any(build.uses_cuda for _, build in self.builds)
 
+    @cached_property
+    def by_name(self) -> dict[tuple[Ecosystem, str], Package]:
+        return {(package.ecosystem, package.name): package for package in self.packages}
+
+    def find(self, name: str) -> Package | None:
+        """Return the package that has this name on PyPI, whichever ecosystem it comes from."""
+        return next(filter(None, map(self.by_name.get, self.catalog.spellings(name))), None)
+
     def major_of(self, package: Package) -> int | None:
-        """The CUDA major that the package's name or version ties it to."""
-        naming = self.catalog.naming
-        own = next(iter(numbers(package.version)), None)
+        """Return the CUDA major that the package's name or version ties it to."""
+        naming, own = self.catalog.naming, next(iter(numbers(package.version)), None)
         if package.name in naming.follow_major:
             return own
         if package.ecosystem == "pypi":
             return self.catalog.wheel_major(package.name)
-        is_toolkit = package.name in (*naming.conda_release_packages, *naming.conda_series_packages)
-        return own if is_toolkit else None
+        return own if package.name in naming.conda_toolkits else None
 
     def _provided_by(self, package: Package) -> Iterator[Provider]:
         catalog = self.catalog
@@ -103,7 +151,6 @@ class Inventory:
             for component in catalog.conda_components(package.name):
                 yield Provider(component, versions.get(component.name, ""), package)
         else:
-            installed = {other.name for other in self.packages if other.ecosystem == "conda"}
             for component in catalog.conda_components(package.name):
-                if package.name == next(name for name in component.conda if name in installed):
+                if package.name == next(n for n in component.conda if ("conda", n) in self.by_name):
                     yield Provider(component, package.version, package)

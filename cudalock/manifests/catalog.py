@@ -5,26 +5,30 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, note
 from cudalock.manifests import store, toolkits
 from cudalock.manifests.schema import (
     Build,
     Component,
     Components,
-    CuratedIndex,
     CuratedToolkits,
     Framework,
+    FrameworkChannel,
     Frameworks,
     Hardware,
+    Indexes,
+    KnownErrors,
     Limit,
     ProviderRow,
     ToolkitRelease,
     ToolkitRow,
+    VariantIndex,
 )
-from cudalock.model import numbers, starts_with
+from cudalock.model import Ecosystem, numbers, starts_with
 
 TOOLKIT_WHEEL = "cuda-toolkit"
 CONDA_MONOLITH = "cudatoolkit"
@@ -54,8 +58,23 @@ class Catalog:
         return store.read_curated("hardware", Hardware)
 
     @cached_property
-    def pytorch_index(self) -> CuratedIndex:
-        return store.read_curated("pytorch-index", CuratedIndex)
+    def indexes(self) -> Indexes:
+        return store.read_curated("indexes", Indexes)
+
+    @cached_property
+    def known_errors(self) -> KnownErrors:
+        return store.read_curated("errors", KnownErrors)
+
+    def variant_index_of(self, package: str) -> VariantIndex | None:
+        return next((row for row in self.indexes.variant_index if package in row.packages), None)
+
+    def channel_of(self, framework: str) -> FrameworkChannel | None:
+        return next((row for row in self.indexes.channel if row.framework == framework), None)
+
+    @cached_property
+    def pytorch_index(self) -> SimpleNamespace:  # OLD-API
+        row, builds = self.indexes.variant_index[0], self.builds_named("torch", "pytorch")
+        return SimpleNamespace(url=row.url, packages=row.packages, builds=builds)
 
     @cached_property
     def _frameworks(self) -> Frameworks:
@@ -84,9 +103,9 @@ class Catalog:
     def disagreements(self, releases: Iterable[ToolkitRelease]) -> Iterator[Finding]:
         for release in releases:
             for name, said in release.disagreements.items():
-                claims = "; ".join(f"{version} ({source})" for source, version in said.items())
-                message = f"CUDA {release.version}, {self.components[name].title}: {claims}"
-                yield Finding(Code.SOURCES_DISAGREE, "note", message)
+                found = [f"{version} ({source})" for source, version in said.items()]
+                about = {"release": release, "component": self.components[name], "found": found}
+                yield note(Code.SOURCES_DISAGREE, "component", **about)
 
     @cached_property
     def components(self) -> dict[str, Component]:
@@ -118,13 +137,17 @@ class Catalog:
     def frameworks(self) -> dict[str, Framework]:
         return {framework.name: framework for framework in self._frameworks.framework}
 
+    @property
+    def default_framework(self) -> Framework:
+        return self.frameworks[self._frameworks.default]
+
     @cached_property
     def _by_distribution(self) -> dict[str, Framework]:
         return {
             name: framework
             for framework in self.frameworks.values()
             for major in {release.major for release in self.releases}
-            for name in (framework.distribution(major), framework.carrier_name(major))
+            for name in (framework.distribution(major), framework.binary_name(major))
         }
 
     def framework_named(self, name: str) -> Framework | None:
@@ -135,20 +158,47 @@ class Catalog:
     def framework_of(self, distribution: str) -> Framework | None:
         return self._by_distribution.get(distribution)
 
+    def framework_with_part(self, name: str) -> Framework | None:
+        """Return the framework of a distribution, or of its plugin's sibling (jax-cuda12-pjrt)."""
+        return self.framework_of(name) or self.framework_of(f"{name.rpartition('-')[0]}-plugin")
+
+    def companion_of(self, distribution: str) -> str:
+        """Return the name of the framework that a distribution is compiled against, or ""."""
+        framework = self.framework_of(distribution)
+        return framework.companion_of if framework else ""
+
+    def spellings(self, name: str) -> list[tuple[Ecosystem, str]]:
+        """Return the packages that a name on PyPI can mean. pip's is first, as it installs last."""
+        row = self.frameworks.get(name)
+        names = (row.conda, row.conda_cuda, row.conda_cpu) if row else (name,)
+        return [("pypi", name), *(("conda", each) for each in names if each)]
+
     def conda_framework_of(self, name: str) -> Framework | None:
         rows = self.frameworks.values()
-        return next((row for row in rows if name in (row.conda, row.conda_carrier)), None)
+        return next((row for row in rows if name in (row.conda, row.conda_binary_package)), None)
 
-    def conda_framework_in(self, name: str) -> Framework | None:
-        """The framework whose compiled CUDA code this conda package holds."""
-        framework = self.conda_framework_of(name)
-        return framework if framework and framework.conda_carrier_name == name else None
+    def framework_by_any_name(self, ecosystem: Ecosystem, name: str) -> Framework | None:
+        """Return the framework of a package, counting aliases and conda's metapackages."""
+        if ecosystem == "pypi":
+            return self.framework_named(name)
+        rows = self.frameworks.values()
+        selected = (
+            row for row in rows if name in (row.conda_cpu, row.conda_cuda, row.cpu_selector)
+        )
+        return next(selected, None) or self.conda_framework_of(name)
 
-    def carries_build(self, distribution: str) -> bool:
+    def is_binary_package(self, distribution: str) -> bool:
         """Whether this distribution holds its framework's compiled CUDA code."""
         framework = self.framework_of(distribution)
         major = major_in_name(distribution) or 0
-        return framework is not None and framework.carrier_name(major) == distribution
+        return framework is not None and framework.binary_name(major) == distribution
+
+    carries_build = is_binary_package  # OLD-API
+
+    def is_like_a_wheel(self, build: Build) -> bool:
+        """Tell whether a conda build is from its framework's own channel, and has the wheels' ABI."""
+        channel = self.channel_of(build.package)
+        return channel is not None and build.source.startswith(channel.build_prefix)
 
     def limits(self, package: str, version: str, platform: str) -> list[Limit]:
         return [
@@ -165,14 +215,31 @@ class Catalog:
         rows = store.newest_scraped(self.own_folder, "builds", Build).rows
         return {(row.package, row.version, row.platform): row for row in rows}
 
+    @cached_property
+    def _by_package(self) -> dict[tuple[str, str], list[Build]]:
+        found = defaultdict(list)
+        for build in (*self.builds.values(), *store.read_curated_builds().rows):
+            found[build.package, build.index].append(build)
+        return found
+
+    def builds_named(self, package: str, index: str = "pypi") -> list[Build]:
+        """Return a package's builds on one index, for all platforms, oldest first."""
+        return self._by_package.get((package, index), [])
+
+    @cached_property
+    def builds_by_series(self) -> dict[tuple[str, str], list[Build]]:
+        """This holds PyPI's builds by their `cuda` and their platform."""
+        found = defaultdict(list)
+        for build in self.builds.values():
+            found[build.cuda, build.platform].append(build)
+        return found
+
     def builds_of(self, framework: Framework, platform: str) -> Iterator[Build]:
-        """On PyPI and on PyTorch's index."""
-        elsewhere = (
-            row.as_build(platform) for row in self.pytorch_index.builds if row.is_for(platform)
-        )
-        for build in (*self.builds.values(), *elsewhere):
-            if build.platform == platform and self.framework_of(build.package) == framework:
-                yield build
+        """Yield a framework's wheels, on PyPI and then on the variant indexes."""
+        indexes = ("pypi", *(row.name for row in self.indexes.variant_index))
+        for (package, index), builds in self._by_package.items():
+            if index in indexes and self.framework_of(package) == framework:
+                yield from (build for build in builds if build.platform == platform)
 
     @cached_property
     def providers(self) -> dict[str, list[ProviderRow]]:

@@ -62,13 +62,17 @@ def toolkit_pins(catalog: Catalog, build: Build) -> dict[str, str]:
     }
 
 
-def fixed_releases(catalog: Catalog, build: Build) -> list[ToolkitRelease] | None:
-    """The releases that a build is tied to, or None if it can use any of its major."""
-    pins = toolkit_pins(catalog, build)
-    framework = catalog.framework_of(build.package)
-    if not (
-        pins or build.bundles or (framework and framework.same_series and not build.any_series)
-    ):
+def fixed_releases(
+    catalog: Catalog, build: Build, *, is_exact: bool = True
+) -> list[ToolkitRelease] | None:
+    """Return the releases that a build is tied to, or None if it can use any of its major.
+
+    A companion that pins its framework was released with it, so an exact policy keeps it on its
+    own series even if its code would run on another.
+    """
+    pins, framework = toolkit_pins(catalog, build), catalog.framework_of(build.package)
+    is_free = build.any_series and not (is_exact and build.framework_range.startswith("=="))
+    if not (pins or build.bundles or (framework and framework.same_series and not is_free)):
         return None
     candidates = catalog.releases_within(series_of(build.cuda))
     agreement = [len(pins.items() & release.components.items()) for release in candidates]

@@ -76,9 +76,3 @@ def host_of(soname: str) -> HostFramework | None:
 
 def is_optional(path: str) -> bool:
     return any(re.search(f"(^|/)({pattern})$", path) for pattern in conventions().optional)
-
-
-def conda_variant(build: str) -> str:
-    """What tells a framework's conda builds apart, such as "cuda126"; "" if nothing does."""
-    match = re.match(r"cuda\d+", build)
-    return match[0] if match else ""

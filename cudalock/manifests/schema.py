@@ -1,13 +1,15 @@
-"""The rows of the manifests. docs/manifests.md describes the files."""
+"""These are the rows of the manifests. docs/manifests.md describes the files."""
 
 import re
 from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from cudalock.findings import Code
 from cudalock.model import numbers, series_of
 
-SCHEMA = 1
+SCHEMA = 2
 HASH_DIGITS = 8
 # Values of Build.cuda besides a version and "cpu".
 ANY_CUDA = "any"
@@ -59,8 +61,16 @@ class Components(Row, frozen=True):
     beside_any_major: tuple[str, ...]
     conda_release_packages: tuple[str, ...]
     conda_series_packages: tuple[str, ...]
+    conda_libraries: tuple[str, ...]
+    conda_compilers: tuple[str, ...]
+    runtime_libraries: tuple[str, ...]
+    need_c_compiler: tuple[str, ...]
     overwrite_each_other: tuple[tuple[str, ...], ...]
     component: tuple[Component, ...]
+
+    @property
+    def conda_toolkits(self) -> tuple[str, ...]:
+        return (*self.conda_series_packages, *self.conda_release_packages)
 
 
 class ToolkitRow(Row, frozen=True):
@@ -109,7 +119,7 @@ class ProviderRow(Row, frozen=True):
 
 
 class Build(Row, frozen=True):
-    """One binary release of a framework, for one platform, on one index."""
+    """A build is one binary release of a framework, for one platform, on one index."""
 
     package: str
     version: str
@@ -119,7 +129,7 @@ class Build(Row, frozen=True):
     source: str
     # The oldest cuDNN that it accepts; the major must be the same.
     cudnn: str = ""
-    # A companion that takes any release of its framework, and checks only the CUDA major.
+    # Whether it checks only the CUDA major, and so runs on other series than its own.
     any_series: bool = False
     # Its declared CUDA wheels: always, and through the extras that cudalock turns on.
     requires: tuple[str, ...] = ()
@@ -131,6 +141,12 @@ class Build(Row, frozen=True):
     ptx: tuple[str, ...] = ()
     # The first digits of the sha256 of each wheel that the row describes, one wheel a Python.
     hashes: str = ""
+    # Such as "cu126" or "cpu", where an index or a local version tells builds apart.
+    variant: str = ""
+    # The Pythons that it has wheels for. It is empty if any will do, or if they are not known.
+    pythons: tuple[str, ...] = ()
+    # What a companion declares of its framework, such as "==2.5.1".
+    framework_range: str = ""
 
     @property
     def major(self) -> int | None:
@@ -140,46 +156,72 @@ class Build(Row, frozen=True):
     def uses_cuda(self) -> bool:
         return bool(self.major or self.needs)
 
+    def has_wheel_for(self, python: str) -> bool:
+        return not self.pythons or series_of(python) in self.pythons
+
+    def describes(self, sha256: str) -> bool:
+        return sha256[:HASH_DIGITS] in self.hashes.split()
+
     def __str__(self) -> str:
         return f"{self.package} {self.version}"
 
     def __hash__(self) -> int:
-        return hash((self.package, self.version, self.platform, self.index))
+        return hash((self.package, self.version, self.platform, self.index, self.variant))
+
+    def is_for(self, platform: str) -> bool:  # OLD-API
+        return platform == self.platform
+
+    def as_build(self, platform: str) -> "Build":  # OLD-API
+        return self if self.is_for(platform) else replace(self, cubins=(), ptx=())
 
 
-class IndexBuilds(Row, frozen=True):
-    """The builds of one release on PyTorch's index."""
-
-    package: str
-    version: str
-    variant: str
-    source: str
-    platforms: tuple[str, ...] = ()
-    pythons: tuple[str, ...] = ()
-    cudnn: str = ""
-    arches: tuple[str, ...] = ()
-
-    def is_for(self, platform: str) -> bool:
-        """Where the list is unknown, only linux-64 is certain."""
-        return platform in (self.platforms or ("linux-64",))
-
-    def as_build(self, platform: str) -> Build:
-        arches = self.arches if platform == "linux-64" else ()
-        cuda = f"{self.variant[2:4]}.{self.variant[4:]}"
-        return Build(
-            *(self.package, self.version, platform, "pytorch", cuda, self.source),
-            cudnn=series_of(self.cudnn),
-            cubins=tuple(arch.removesuffix("+PTX") for arch in arches),
-            ptx=tuple(arch.removesuffix("+PTX") for arch in arches if "+PTX" in arch),
-        )
+IndexBuilds = Build  # OLD-API
 
 
-class CuratedIndex(Row, frozen=True):
+class CuratedBuilds(Row, frozen=True):
     schema: int
+    # The `source` of each row is a list of these keys.
+    sources: dict[str, str]
+    rows: tuple[Build, ...]
+
+
+class VariantIndex(Row, frozen=True):
+    """The comments in curated/indexes.toml explain these keys."""
+
+    name: str
+    title: str
     url: str
     packages: tuple[str, ...]
-    sources: dict[str, str]
-    builds: tuple[IndexBuilds, ...]
+    without_local_version: tuple[str, ...]
+    all_variants: str
+    declared_since: str
+    declares: tuple[str, ...]
+
+
+class FrameworkChannel(Row, frozen=True):
+    name: str
+    framework: str
+    build_prefix: str
+    selector: str
+    selector_since: str
+    rivals: tuple[str, ...]
+
+    @property
+    def index(self) -> str:
+        return f"conda/{self.name}"
+
+
+class ImageNames(Row, frozen=True):
+    nvidia: str
+    unnamed_cudnn: str
+    may_have_cuda: str
+
+
+class Indexes(Row, frozen=True):
+    schema: int
+    variant_index: tuple[VariantIndex, ...]
+    channel: tuple[FrameworkChannel, ...]
+    images: ImageNames
 
 
 class Probe(Row, frozen=True):
@@ -196,13 +238,16 @@ class Framework(Row, frozen=True):
     pip: str
     since: str
     aliases: tuple[str, ...] = ()
-    carrier: str = ""
+    binary_package: str = ""
     majors: tuple[int, ...] = ()
     adds: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
     cpu: str = ""
     conda: str = ""
-    conda_carrier: str = ""
+    conda_binary_package: str = ""
+    conda_cpu: str = ""
+    conda_cuda: str = ""
+    cpu_selector: str = ""
     conda_adds: tuple[str, ...] = ()
     module: str = ""
     is_cuda_build: str = ""
@@ -226,14 +271,23 @@ class Framework(Row, frozen=True):
     newest_arch_has_ptx: bool = False
 
     @property
-    def conda_carrier_name(self) -> str:
-        return self.conda_carrier or self.conda
+    def conda_binary_name(self) -> str:
+        return self.conda_binary_package or self.conda
+
+    @property
+    def is_often_for_the_cpu(self) -> bool:
+        """Tell whether a dependency on its conda name says nothing of a wish for the GPU."""
+        return self.optional or self.cpu not in ("", self.pip)
 
     def distribution(self, major: int) -> str:
         return self.pip.format(major=major).partition("[")[0]
 
-    def carrier_name(self, major: int) -> str:
-        return self.carrier.format(major=major) or self.distribution(major)
+    def binary_name(self, major: int) -> str:
+        return self.binary_package.format(major=major) or self.distribution(major)
+
+    carrier_name = binary_name  # OLD-API
+    carrier = property(lambda self: self.binary_package)  # OLD-API
+    conda_carrier_name = property(lambda self: self.conda_binary_name)  # OLD-API
 
 
 class Limit(Row, frozen=True):
@@ -243,6 +297,7 @@ class Limit(Row, frozen=True):
     versions: str
     source: str
     requires: str = ""
+    since_python: str = ""
     cudnn: str = ""
     oldest_cuda: str = ""
     oldest_gpu: str = ""
@@ -261,8 +316,21 @@ class Limit(Row, frozen=True):
 
 class Frameworks(Row, frozen=True):
     schema: int
+    default: str
     framework: tuple[Framework, ...]
     limits: tuple[Limit, ...]
+
+
+class KnownError(Row, frozen=True):
+    code: Code
+    message: str
+    pattern: str
+
+
+class KnownErrors(Row, frozen=True):
+    schema: int
+    logged: tuple[KnownError, ...]
+    libraries: tuple[KnownError, ...]
 
 
 class Driver(Row, frozen=True):

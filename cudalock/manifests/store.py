@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from cudalock.errors import BadInput
-from cudalock.manifests.schema import SCHEMA, Manifest
+from cudalock.manifests.schema import SCHEMA, CuratedBuilds, Manifest
 
 
 class _Dated(Protocol):
@@ -28,6 +28,10 @@ def read_curated(name: str, kind: type[T]) -> T:
     return msgspec.toml.decode((SHIPPED / "curated" / f"{name}.toml").read_bytes(), type=kind)
 
 
+def read_curated_builds() -> CuratedBuilds:
+    return msgspec.json.decode((SHIPPED / "curated/builds.json").read_bytes(), type=CuratedBuilds)
+
+
 def _read(path: Path, kind: type[M]) -> M | None:
     if not path.is_file():
         return None
@@ -37,11 +41,6 @@ def _read(path: Path, kind: type[M]) -> M | None:
         fix = "Delete it; `cudalock manifests update` writes it again."
         raise BadInput(f"{path} is not a manifest that this cudalock reads: {error}", fix) from None
     return manifest if manifest.schema == SCHEMA else None
-
-
-def read_scraped(folder: Path, name: str, row: type[T]) -> Manifest[T] | None:
-    kind: Any = Manifest
-    return _read(folder / f"{name}.json", kind[row])
 
 
 def newest(own_folder: Path | None, file_name: str, kind: type[M]) -> M | None:

@@ -1,23 +1,42 @@
-"""Inventory to findings. Pure: no I/O beyond reading the manifests."""
+"""The rules hold every verdict on whether packages work. They read nothing but the manifests.
+
+`audit` gives those that every command shares. The folders files/ and prefix/ add those that need
+the lines of a file or an installed environment.
+"""
 
 from cudalock.findings import Finding
 from cudalock.inventory import Inventory
-from cudalock.rules import builds, libraries, links, machine
+from cudalock.rules import builds, cpu_builds, image, libraries, links, machine, pairings
+from cudalock.rules.policy import Policy
 
 
 def audit(
-    inventory: Inventory, *, complete: bool = False, facts: links.Facts | None = None
+    inventory: Inventory,
+    policy: Policy | None = None,  # OLD-API: the default goes once `resolve` gives its policy.
+    *,
+    complete: bool = False,
+    facts: links.Facts | None = None,
 ) -> list[Finding]:
-    """A `complete` inventory lists all that is installed. `facts` replace the manifests' own."""
+    """Judge an inventory. The caller passes all its findings through `policy.applied` at the end.
+
+    A `complete` inventory lists all that is installed. `facts` replace the manifests' link facts.
+    """
+    is_old, policy = policy is None, policy or Policy(is_exact=True)  # OLD-API
     findings = [
         *libraries.duplicates(inventory),
         *libraries.collisions(inventory),
-        *libraries.mixed_majors(inventory),
-        *libraries.release_skew(inventory),
-        *builds.unfit(inventory),
-        *builds.unmet_needs(inventory),
-        *builds.companions(inventory),
+        *libraries.mixed_majors(inventory, policy),
+        *libraries.release_skew(inventory, policy),
+        *builds.unfit(inventory, policy),
+        *builds.unmet_needs(inventory, policy),
+        *pairings.across_ecosystems(inventory),
         *links.unlinked(inventory, facts, complete=complete),
         *machine.unfit(inventory),
+        *(() if is_old else pairings.companions(inventory)),  # OLD-API
+        *(() if is_old else pairings.undeclared_bounds(inventory)),  # OLD-API
+        *libraries.leftovers(inventory, policy),
+        *libraries.beside_own_copies(inventory),
+        *cpu_builds.unwanted(inventory, policy),
+        *image.base_image(inventory, policy),
     ]
     return list(dict.fromkeys(findings))

@@ -1,66 +1,67 @@
-"""Whether a framework's CPU build is a fault or a choice."""
+"""This rule says whether a framework's CPU build is a fault or a choice."""
 
 from collections.abc import Iterator
 
-from cudalock.findings import Code, Finding, Severity
+from cudalock.findings import Code, Finding, Severity, phrase, worded
 from cudalock.inventory import Inventory, Package
-from cudalock.inventory.files.conda_side import framework_of, toolkit_names
-from cudalock.inventory.files.survey import Survey
-from cudalock.manifests.schema import Framework
+from cudalock.manifests.schema import Build, Framework
 from cudalock.model import CPU
+from cudalock.rules.policy import Policy
 
 
-def unwanted(survey: Survey, inventory: Inventory) -> Iterator[Finding]:
-    lock = survey.environment.lock
-    if survey.platform.startswith("osx") or (lock and lock.release == CPU):
+def unwanted(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    # A lock says whether it is for the CPU, so `builds.unfit` is enough there.
+    if policy.is_exact or inventory.target.platform.startswith("osx"):
         return
-    for package, is_chosen in survey.cpu_builds:
-        framework = framework_of(survey.catalog, package)
-        assert framework is not None
+    for package, build in inventory.builds:
+        framework = inventory.catalog.framework_of(build.package)
+        if build.cuda != CPU or framework is None:
+            continue
         verdict = _against_its_family(inventory, framework)
         if verdict is None and not framework.companion_of:
-            verdict = _against_the_rest(survey, inventory, package, framework, is_chosen=is_chosen)
+            verdict = _against_the_rest(inventory, package, build, framework)
         if verdict:
-            severity, reason = verdict
-            message, fix = f"{package} is a CPU build, {reason}", _fix(survey, package, framework)
-            yield Finding(Code.CPU_BUILD, severity, message, fix, package.name)
+            severity, why = verdict
+            about = {"package": package, "found": CPU, "fix": _fix(inventory, package, framework)}
+            yield worded(severity, Code.CPU_BUILD, "unwanted", why=why, **about)
 
 
 def _against_its_family(inventory: Inventory, framework: Framework) -> tuple[Severity, str] | None:
-    for package, build in inventory.builds:
-        other = inventory.catalog.framework_of(build.package)
-        if other and other.companion_of == framework.name and build.uses_cuda:
-            return "error", f"and {package} needs a CUDA build of it"
-        if other and other.name == framework.companion_of:
-            return "warning", f"so its operators cannot run on the GPU with {package}"
+    for package, build in inventory.gpu_builds:
+        if inventory.catalog.companion_of(build.package) == framework.name and build.uses_cuda:
+            return "error", phrase("cpu-under-companion", package=package)
+        if build.package == framework.companion_of:
+            return "warning", phrase("cpu-companion", package=package)
     return None
 
 
 def _against_the_rest(
-    survey: Survey, inventory: Inventory, package: Package, framework: Framework, *, is_chosen: bool
+    inventory: Inventory, package: Package, build: Build, framework: Framework
 ) -> tuple[Severity, str] | None:
     target = inventory.target
-    is_often_for_the_cpu = framework.optional or framework.cpu != framework.pip
-    if inventory.builds and is_often_for_the_cpu:
+    if inventory.gpu_builds and framework.is_often_for_the_cpu:
         return None
     # Beside a CUDA framework, another may well be meant for the CPU.
-    is_excused = bool(inventory.builds) or is_often_for_the_cpu
-    is_installed = survey.entries[package.ecosystem, package.name].is_installed
-    severity: Severity = "warning" if is_excused or (is_chosen and not is_installed) else "error"
-    for name in toolkit_names(survey.catalog):
-        if toolkit := survey.packages.get(("conda", name)):
-            return severity, f"though {toolkit} is here"
+    is_excused = bool(inventory.gpu_builds) or framework.is_often_for_the_cpu
+    is_chosen = package.is_open if package.ecosystem == "conda" else bool(build.variant)
+    is_meant = is_excused or (is_chosen and not package.is_installed)
+    severity: Severity = "warning" if is_meant else "error"
+    for name in inventory.catalog.naming.conda_toolkits:
+        if toolkit := inventory.by_name.get(("conda", name)):
+            return severity, phrase("cpu-beside-toolkit", toolkit=toolkit)
     if target.gpus or target.driver:
-        return severity, "though the machine has a GPU"
-    if package.ecosystem == "pypi" and not is_chosen:
-        return "warning", f"as PyPI has no other for {target.platform}"
+        if inventory.system.is_host:
+            return "warning", phrase("cpu-on-this-host")
+        return severity, phrase("cpu-on-the-machine")
+    if build.index == "pypi":
+        return "warning", phrase("cpu-from-pypi", platform=target.platform)
     return None
 
 
-def _fix(survey: Survey, package: Package, framework: Framework) -> str:
+def _fix(inventory: Inventory, package: Package, framework: Framework) -> str:
     if package.ecosystem == "conda":
-        return f'Ask for the CUDA build: "{package.name}=*=*cuda*".'
-    index = survey.catalog.pytorch_index
-    builds = f"`cudalock builds {framework.name} --platform {survey.platform}` lists the builds."
-    where = f"Install it with --index-url {index.url}/cuNNN. " * (package.name in index.packages)
-    return where + builds
+        return phrase("ask-conda-for-cuda", name=package.name)
+    index, platform = inventory.catalog.variant_index_of(package.name), inventory.target.platform
+    return phrase(
+        "ask-pip-for-cuda", url=index and index.url, name=framework.name, platform=platform
+    )

@@ -1,14 +1,15 @@
-"""Each library once, of one major, from one release."""
+"""These rules say whether each library is there once, of one major and from one release."""
 
 from collections.abc import Iterator
 from itertools import combinations
 
-from cudalock.findings import Code, Finding, Severity
+from cudalock.findings import Code, Finding, Severity, error, phrase, warning, worded
 from cudalock.inventory import Inventory, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.model import numbers, series_of, starts_with
+from cudalock.model import CPU, numbers, series_of, starts_with
+from cudalock.rules.policy import Policy
 
 
 def duplicates(inventory: Inventory) -> Iterator[Finding]:
@@ -18,35 +19,29 @@ def duplicates(inventory: Inventory) -> Iterator[Finding]:
             key = first.package.ecosystem, other.package.ecosystem
             pairs.setdefault(key, []).append((first, other))
     for (first, other), *more in pairs.values():
-        also = f"; so are {', '.join(p.component.title for p, _ in more)}" if more else ""
-        message = f"{first.component.title} is installed twice, by {first} and {other}{also}"
-        fix = "Take the packages that use CUDA all from conda or all from pip."
-        if first.package.ecosystem == other.package.ecosystem:
-            fix = "Keep one, and use builds of the same CUDA throughout."
-        yield Finding(Code.DUPLICATE_LIBRARY, "error", message, fix, other.package.name)
+        about = {"package": other, "component": first.component, "found": [first, other]}
+        also = [provider.component.title for provider, _ in more]
+        is_alike = first.package.ecosystem == other.package.ecosystem
+        fix = phrase("keep-one-cuda") if is_alike else ""
+        yield error(Code.DUPLICATE_LIBRARY, "twice", also=also, fix=fix, **about)
 
 
 def collisions(inventory: Inventory) -> Iterator[Finding]:
     wheels = {package.name for package in inventory.packages if package.ecosystem == "pypi"}
     for group in inventory.catalog.naming.overwrite_each_other:
         if len(present := [name for name in group if name in wheels]) > 1:
-            fix = f'Keep one. If a dependency asks for the other, add exclude = ["{present[0]}"].'
-            yield _collision(present, fix)
+            fix = phrase("exclude-one", name=present[0])
+            yield error(
+                Code.FILE_COLLISION, "same-files", package=present[0], found=present, fix=fix
+            )
+    major = inventory.release and inventory.release.major
     for providers in inventory.providers.values():
-        for first, second in combinations(providers, 2):
-            if _share_files(inventory.catalog, first, second):
-                pair = first.package, second.package
-                release = inventory.release
+        for pair in combinations(providers, 2):
+            if _share_files(inventory.catalog, *pair):
                 # The one of another major is the one at fault.
-                at_fault = sorted(
-                    pair, key=lambda p: inventory.major_of(p) == (release and release.major)
-                )
-                yield _collision([package.name for package in at_fault], "Keep one.")
-
-
-def _collision(names: list[str], fix: str) -> Finding:
-    message = f"{' and '.join(names)} install the same files and overwrite each other"
-    return Finding(Code.FILE_COLLISION, "error", message, fix, names[0])
+                ordered = sorted(pair, key=lambda p: inventory.major_of(p.package) == major)
+                names = [provider.package.name for provider in ordered]
+                yield error(Code.FILE_COLLISION, "same-files", package=names[0], found=names)
 
 
 def _share_files(catalog: Catalog, first: Provider, second: Provider) -> bool:
@@ -59,19 +54,19 @@ def _share_files(catalog: Catalog, first: Provider, second: Provider) -> bool:
     return len(folders) == 1 and (component.kind == "independent" or bool(ours & theirs))
 
 
-def mixed_majors(inventory: Inventory) -> Iterator[Finding]:
+def mixed_majors(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     release = inventory.release
     # These name a major and hold no library of it.
-    labels = (*inventory.catalog.naming.follow_major, "cuda-version") if inventory.system else ()
+    labels = () if policy.is_exact else (*inventory.catalog.naming.follow_major, "cuda-version")
     for package in inventory.packages:
         major = inventory.major_of(package)
         if release and major not in (None, release.major):
-            message = f"{package} is for CUDA {major}, and the rest is CUDA {release.series}"
             severity: Severity = "warning" if package.name in labels else "error"
-            yield Finding(Code.MIXED_CUDA_MAJORS, severity, message, package=package.name)
+            about = {"package": package, "required": release.series, "found": major}
+            yield worded(severity, Code.MIXED_CUDA_MAJORS, "package-major", **about)
 
 
-def release_skew(inventory: Inventory) -> Iterator[Finding]:
+def release_skew(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     release = inventory.release
     if release is None:
         return
@@ -88,35 +83,35 @@ def release_skew(inventory: Inventory) -> Iterator[Finding]:
                 continue
             if (name, version) in standing or provider.package.name == CONDA_MONOLITH:
                 continue
-            if inventory.system and inventory.major_of(provider.package) not in (
-                None,
-                release.major,
-            ):
+            is_other_major = inventory.major_of(provider.package) not in (None, release.major)
+            if is_other_major and not policy.is_exact:
                 continue
             if expected:
-                yield from _skew(inventory, release, provider)
+                yield from _skew(inventory, policy, release, provider)
             # Before it had a wheel, a tool was a part of nvcc with no version of its own.
             elif release.major in component.majors or component.kind != "tool":
-                message = f"no source gives the {component.title} version of CUDA {release.version}"
-                yield Finding(Code.UNCHECKED, "warning", message, package=provider.package.name)
+                about = {"package": provider, "component": component, "release": release}
+                yield warning(Code.UNCHECKED, "component-version", **about)
 
 
-def _skew(inventory: Inventory, release: ToolkitRelease, provider: Provider) -> Iterator[Finding]:
-    component, owner = provider.component, provider.package.name
-    own = release.components[component.name]
+def _skew(
+    inventory: Inventory, policy: Policy, release: ToolkitRelease, provider: Provider
+) -> Iterator[Finding]:
+    component, own = provider.component, release.components[provider.component.name]
     version, expected = numbers(provider.version), numbers(own)
-    message = f"{provider} is not from CUDA {release.version}, whose {component.title} is {own}"
-    if inventory.system is None:
-        if component.kind != "tool" or version < expected:
-            yield Finding(Code.RELEASE_SKEW, "error", message, package=owner)
-    elif version[0] != expected[0] and component.library:
-        yield Finding(Code.MIXED_CUDA_MAJORS, "error", message, package=owner)
-    elif component.name == "nvcc" and version[0] != expected[0]:
-        yield Finding(Code.COMPILER_MISMATCH, "warning", message, package=owner)
+    is_other_major = version[0] != expected[0] and not policy.is_exact
+    about = {"package": provider, "component": component, "release": release}
+    about |= {"required": own, "found": provider.version}
+    if is_other_major and component.library:
+        yield error(Code.MIXED_CUDA_MAJORS, "other-release", **about)
+    elif is_other_major and component.name == "nvcc":
+        yield warning(Code.COMPILER_MISMATCH, "other-release", **about)
     elif component.kind != "tool" or version < expected:
         # Many such mixtures link, and the ones known not to are other rules' errors.
-        is_usual = _is_usual_mixture(inventory, release, provider)
-        yield Finding(Code.RELEASE_SKEW, "note" if is_usual else "warning", message, package=owner)
+        risk: Severity = "note" if _is_usual_mixture(inventory, release, provider) else "warning"
+        yield worded(
+            "error" if policy.is_exact else risk, Code.RELEASE_SKEW, "other-release", **about
+        )
 
 
 def _is_usual_mixture(inventory: Inventory, release: ToolkitRelease, provider: Provider) -> bool:
@@ -129,3 +124,28 @@ def _is_usual_mixture(inventory: Inventory, release: ToolkitRelease, provider: P
     own = release.components[name]
     is_later = numbers(version) > numbers(own)
     return is_later and series_of(version) == series_of(own) == release.series
+
+
+def leftovers(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    """Report the NVIDIA wheels that pip leaves behind when it replaces a framework."""
+    catalog, builds = inventory.catalog, inventory.gpu_builds
+    owners = [package for package, build in builds if build.requires]
+    if not builds:
+        owners = [package for package, build in inventory.builds if build.variant == CPU]
+    wheels = [p for p in inventory.packages if catalog.wheel_component(p.name)]
+    others = (inventory.major_of(p) for p in inventory.packages if p not in wheels)
+    wanted = {*others, *(build.major for _, build in builds)}
+    own = [package for package in wheels if package.ecosystem == "pypi" and not package.via]
+    unused = [package.name for package in own if inventory.major_of(package) not in wanted]
+    # One such wheel is more likely another package's own, and a lock holds only what was asked for.
+    if owners and len(unused) > (not builds) and not policy.is_exact:
+        yield warning(
+            Code.UNUSED_LIBRARY, "leftovers", package=unused[0], found=unused, owner=owners[0]
+        )
+
+
+def beside_own_copies(inventory: Inventory) -> Iterator[Finding]:
+    for provider in inventory.providers.get("cublas", [])[:1]:
+        for package in inventory.self_contained:
+            about = {"package": package, "component": provider.component, "found": provider}
+            yield warning(Code.DUPLICATE_LIBRARY, "beside-own-copies", **about)

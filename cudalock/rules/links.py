@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from cudalock.findings import Code, Finding
+from cudalock.classify.tags import conda_tag
+from cudalock.findings import Code, Finding, note, phrase, worded
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import Library, links_of
-from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
+from cudalock.rules.link_errors import LinkError, first_with, graded
 
 Facts = Mapping[Package, list[Library]]
 
@@ -55,7 +56,7 @@ def _variants(inventory: Inventory, package: Package) -> list[str]:
         # Another index can have other binaries under the same version.
         return [""] if build is None or build.index == "pypi" else []
     if build:
-        return [link_names.conda_variant(build.source)]
+        return [conda_tag(build.source).variant]
     return ["", str(release.major)] if release else [""]
 
 
@@ -80,20 +81,20 @@ def _pairs(
 
 
 def _is_loaded_by_framework(inventory: Inventory, companion: Package, component: str) -> bool:
-    own = inventory.catalog.framework_of(companion.name)
+    parent = inventory.catalog.companion_of(companion.name)
     return any(
         component in limit.renamed_copies
         for package, build in inventory.builds
-        if own and (package.ecosystem, package.name) == ("pypi", own.companion_of)
+        if (package.ecosystem, package.name) == ("pypi", parent)
         for limit in inventory.catalog.limits(package.name, package.version, build.platform)
     )
 
 
-def _breaks(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[Break]:
+def _link_errors(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[LinkError]:
     for package, library, soname, owner, copy in _pairs(inventory, facts):
         if copy:
             if missing := library.imports.get(soname, frozenset()) - copy.exports:
-                yield Break(package, library.path, soname, tuple(sorted(missing)), owner)
+                yield LinkError(package, library.path, soname, tuple(sorted(missing)), owner)
             continue
         component = link_names.component_of(soname) or ""
         if _is_loaded_by_framework(inventory, package, component):
@@ -106,7 +107,7 @@ def _breaks(inventory: Inventory, facts: Facts, *, complete: bool) -> Iterator[B
             or (release and build.major not in (None, release.major))
         )
         if (others or complete) and all(other in facts for other in others) and not is_reported:
-            yield Break(package, library.path, soname, provider=next(iter(others), None))
+            yield LinkError(package, library.path, soname, provider=next(iter(others), None))
 
 
 def unlinked(
@@ -115,27 +116,30 @@ def unlinked(
     """Unless the inventory is `complete`, a component that it lacks may be installed anyway."""
     facts = known_facts(inventory) if facts is None else facts
     examined = [(package, library.path) for package in facts for library in facts[package]]
-    for found, severity in graded(
-        inventory, _breaks(inventory, facts, complete=complete), examined
-    ):
-        provider = found.provider
+    errors = _link_errors(inventory, facts, complete=complete)
+    for found, severity in graded(inventory, errors, examined):
+        about = found.fields | {"fix": _fix(inventory, found)}
         if found.symbols:
-            code, lack = (
-                Code.MISSING_SYMBOL,
-                f"{some(found.symbols, SYMBOLS_SHOWN)}, which {found.soname} of",
-            )
-            lack += f" {provider} lacks"
+            yield worded(severity, Code.MISSING_SYMBOL, "lacked", **about)
+        elif found.provider:
+            yield worded(severity, Code.MISSING_LIBRARY, "lacked", **about)
         else:
-            code = Code.MISSING_LIBRARY
-            lack = f"{found.soname}, which " + (f"{provider} lacks" if provider else "nothing has")
-        if provider and (version := first_with(inventory, found)):
-            fix = f"Use {provider.name} {version} or later, or an older {found.package.name}."
-        elif provider:
-            fix = f"Use a build of {found.package.name} for the CUDA of {provider}."
-        else:
-            component = inventory.catalog.components[link_names.component_of(found.soname) or ""]
-            fix = f"Add a package that provides {component.title}."
-        yield Finding(code, severity, f"{found.needer} needs {lack}", fix, found.package.name)
+            yield worded(severity, Code.MISSING_LIBRARY, "nothing-has", **about)
+
+
+def _fix(inventory: Inventory, found: LinkError) -> str:
+    if version := first_with(inventory, found):
+        return phrase("newer-provider", link=found, version=version)
+    if found.provider:
+        return phrase("build-for-provider", link=found)
+    component = inventory.catalog.components[link_names.component_of(found.soname) or ""]
+    return phrase("add-provider", component=component)
+
+
+def opened_by_name(inventory: Inventory, facts: Facts) -> Iterator[Finding]:
+    for package, build in inventory.builds:
+        if build.needs and facts.get(package) == []:
+            yield note(Code.UNCHECKED, "opened-by-name", package=package)
 
 
 def coverage(inventory: Inventory, facts: Facts | None = None) -> Coverage:

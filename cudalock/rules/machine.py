@@ -1,4 +1,4 @@
-"""Whether the target's driver and GPUs can run a release and its builds."""
+"""These rules say whether the target's driver and GPUs can run a release and its builds."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error, phrase, warning
 from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import Support
 from cudalock.manifests import demands
@@ -14,7 +14,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build, Driver, ToolkitRelease
 from cudalock.model import Target, numbers, series_of
 
-PTX_ONLY = Code.PTX_ONLY
+PTX_ONLY = Code.PTX_ONLY  # OLD-API
 
 
 def coverage(gpu: str, cubins: Iterable[str], ptx: Iterable[str]) -> Literal["cubin", "ptx", None]:
@@ -47,19 +47,18 @@ def _driver_needs(
     """Pairs of the oldest driver ("" if unknown) and what needs it."""
     hardware = catalog.hardware
     paired = _driver(hardware.paired, release.series, target)
-    yield _driver(hardware.floors, str(release.major), target) or paired, f"CUDA {release.series}"
+    floor = _driver(hardware.floors, str(release.major), target)
+    yield floor or paired, f"CUDA {release.series}"
     framework = catalog.framework_of(build.package) if build else None
     if framework and framework.ptx_to_driver and listed:
-        yield paired, f"{framework.name} gives the driver PTX from CUDA {release.series}, which"
+        yield paired, phrase("ptx-to-driver", name=framework.name, series=release.series)
     arches = _toolkit_arches(catalog, release)
     for gpu in target.gpus:
         if coverage(gpu, arches, arches[-1:]) == "ptx":
-            yield paired, f"PTX from CUDA {release.series}, for the {gpu} GPU,"
+            yield paired, phrase("ptx-for-gpu", series=release.series, gpu=gpu)
         if build and coverage(gpu, build.cubins, build.ptx) == "ptx":
-            yield (
-                _driver(hardware.paired, series_of(build.cuda), target),
-                f"PTX, for the {gpu} GPU,",
-            )
+            own = _driver(hardware.paired, series_of(build.cuda), target)
+            yield own, phrase("ptx-for-gpu", series="", gpu=gpu)
 
 
 def fit(
@@ -69,20 +68,15 @@ def fit(
     build: Build | None,
     listed: bool = False,
 ) -> Iterator[Finding]:
-    """Of the release alone if there is no build."""
-    who, package = (f"{build}: ", build.package) if build else ("", "")
-    if target.driver:
-        have = numbers(target.driver)
-        for oldest, what in _driver_needs(catalog, release, target, build, listed):
-            if not oldest:
-                yield Finding(Code.UNCHECKED, "warning", f"{what} needs a driver that is not known")
-            # A bare branch such as "525" is taken at its word.
-            elif have < numbers(oldest)[: len(have)]:
-                message = (
-                    f"{who}{what} needs driver {oldest} or later; the machine has {target.driver}"
-                )
-                fix = f"Upgrade the driver to {oldest}, or use an older CUDA."
-                yield Finding(Code.DRIVER_TOO_OLD, "error", message, fix, package)
+    """Judge the build on the release, or the release alone if there is no build."""
+    have = numbers(target.driver or "")
+    for oldest, what in _driver_needs(catalog, release, target, build, listed) if have else ():
+        about = {"component": "driver", "required": oldest, "found": target.driver, "what": what}
+        if not oldest:
+            yield warning(Code.UNCHECKED, "unknown-driver", **about)
+        # A bare branch such as "525" is taken at its word.
+        elif have < numbers(oldest)[: len(have)]:
+            yield error(Code.DRIVER_TOO_OLD, "below-floor", package=build, **about)
     for gpu in target.gpus:
         yield from _gpu_fit(catalog, release, gpu, build)
 
@@ -90,46 +84,41 @@ def fit(
 def _gpu_fit(
     catalog: Catalog, release: ToolkitRelease, gpu: str, build: Build | None
 ) -> Iterator[Finding]:
-    package = build.package if build else ""
-
-    def unsupported(message: str) -> Finding:
-        return Finding(Code.GPU_UNSUPPORTED, "error", message, package=package)
-
-    def by_ptx(who: object) -> Finding:
-        message = f"{who} has only PTX for compute capability {gpu}, so first runs compile for long"
-        return Finding(PTX_ONLY, "warning", message, package=package)
-
+    about = {"package": build, "component": "gpu", "found": gpu}
     if gpu in catalog.hardware.jetson:
-        yield unsupported(f"compute capability {gpu} is a Jetson, which needs JetPack's own builds")
+        yield error(Code.GPU_UNSUPPORTED, "jetson", **about)
         return
     if build and build.cubins:
         found = coverage(gpu, build.cubins, build.ptx)
         if found is None:
-            has = ", ".join(build.cubins)
-            yield unsupported(f"{build} has code for compute capabilities {has}, not for {gpu}")
+            yield error(Code.GPU_UNSUPPORTED, "no-cubin", required=build.cubins, **about)
         elif found == "ptx":
-            yield by_ptx(build)
+            yield warning(Code.PTX_ONLY, "no-cubin", who=build, **about)
     arches = _toolkit_arches(catalog, release)
-    framework = catalog.framework_of(package)
+    framework = catalog.framework_of(build.package) if build else None
     found = coverage(gpu, arches, arches[-1:])
     if found is None or (found == "ptx" and framework and framework.compiles_kernels):
-        covers = f"CUDA {release.series} covers compute capabilities {arches[0]} to {arches[-1]}"
-        yield unsupported(f"{f'{build}: ' if build else ''}{covers}, not {gpu}")
+        span = f"{arches[0]} to {arches[-1]}"
+        yield error(Code.GPU_UNSUPPORTED, "toolkit", release=release, required=span, **about)
     elif found == "ptx" and not build:
-        yield by_ptx(f"CUDA {release.series}")
+        yield warning(Code.PTX_ONLY, "no-cubin", who=f"CUDA {release.series}", **about)
     if build is None:
         return
     for limit in catalog.limits(build.package, build.version, build.platform):
         if numbers(gpu) < numbers(limit.oldest_gpu):
-            yield unsupported(f"{build} needs compute capability {limit.oldest_gpu}, not {gpu}")
+            yield error(Code.GPU_UNSUPPORTED, "oldest-gpu", required=limit.oldest_gpu, **about)
     for floor in catalog.hardware.gpu_floors:
-        pin = demands.exact_pin(
-            demands.declared_ranges(catalog, build).get(floor.component, SpecifierSet())
-        )
-        oldest = pin or (build.cudnn if floor.component == "cudnn" else "")
+        wanted = demands.declared_ranges(catalog, build).get(floor.component, SpecifierSet())
+        oldest = demands.exact_pin(wanted) or (build.cudnn if floor.component == "cudnn" else "")
         if numbers(gpu) < numbers(floor.oldest_gpu) and numbers(oldest) >= numbers(floor.since):
-            title = catalog.components[floor.component].title
-            yield unsupported(f"{build} needs {title} {oldest}, which has dropped capability {gpu}")
+            library = f"{catalog.components[floor.component].title} {oldest}"
+            yield error(
+                Code.GPU_UNSUPPORTED,
+                "needed-library",
+                library=library,
+                required=floor.oldest_gpu,
+                **about,
+            )
 
 
 def library_caps(catalog: Catalog, target: Target) -> dict[str, str]:
@@ -150,8 +139,8 @@ def _judge(inventory: Inventory, release: ToolkitRelease, target: Target) -> Ite
     for name, since in library_caps(catalog, target).items():
         for provider in inventory.providers.get(name, ()):
             if numbers(provider.version) >= numbers(since):
-                message = f"{provider} has dropped compute capability {target.gpus[0]}"
-                yield Finding(Code.GPU_UNSUPPORTED, "error", message, package=provider.package.name)
+                about = {"package": provider, "component": "gpu", "found": target.gpus[0]}
+                yield error(Code.GPU_UNSUPPORTED, "library", **about)
 
 
 def unfit(inventory: Inventory) -> Iterator[Finding]:
@@ -159,8 +148,7 @@ def unfit(inventory: Inventory) -> Iterator[Finding]:
         return
     yield from _judge(inventory, inventory.release, inventory.target)
     for package in _of_unknown_arches(inventory) if inventory.target.gpus else ():
-        message = f"the GPUs that {package} has code for are not known; only CUDA's were checked"
-        yield Finding(Code.UNCHECKED, "warning", message, package=package.name)
+        yield warning(Code.UNCHECKED, "unknown-arches", package=package, component="gpu")
 
 
 def _of_unknown_arches(inventory: Inventory) -> Iterator[Package]:

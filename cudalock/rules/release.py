@@ -1,5 +1,6 @@
 """Which toolkit release an environment is nearest to, where no lock says."""
 
+import logging
 from collections import Counter
 from dataclasses import replace
 
@@ -8,28 +9,30 @@ from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers, series_of, starts_with
 from cudalock.rules import builds, machine
+from cudalock.rules.policy import Policy
+
+logger = logging.getLogger(__name__)
 
 
 def with_likeliest_release(inventory: Inventory) -> Inventory:
     """Frameworks decide first, then libraries. A tie goes to the release with fewest errors."""
+    if inventory.release:
+        return inventory
     candidates = _candidates(inventory)
     agreement = [_agreement(inventory, release) for release in candidates]
     best = max(agreement, default=None)
     tied = (r for r, score in zip(candidates, agreement, strict=True) if score == best)
-    return min((replace(inventory, release=r) for r in tied), key=_misfit, default=inventory)
+    chosen = min((replace(inventory, release=r) for r in tied), key=_misfit, default=inventory)
+    logger.debug("The nearest release is CUDA %s", chosen.release and chosen.release.version)
+    return chosen
 
 
 def _candidates(inventory: Inventory) -> list[ToolkitRelease]:
     catalog = inventory.catalog
-
-    def is_companion(package: str) -> bool:
-        framework = catalog.framework_of(package)
-        return bool(framework and framework.companion_of)
-
     users = [build for _, build in inventory.builds if build.major]
-    users.sort(key=lambda build: (is_companion(build.package), not build.requires))
+    users.sort(key=lambda build: (bool(catalog.companion_of(build.package)), not build.requires))
     for build in users:
-        if fixed := demands.fixed_releases(catalog, build):
+        if fixed := demands.fixed_releases(catalog, build, is_exact=False):
             return fixed
     majors = [build.major for build in users[:1]]
     majors = majors or [major for p in inventory.packages if (major := inventory.major_of(p))]
@@ -40,15 +43,13 @@ def _candidates(inventory: Inventory) -> list[ToolkitRelease]:
 
 def _agreement(inventory: Inventory, release: ToolkitRelease) -> tuple[int, int]:
     """Higher is better: versions that it contradicts count first, then those that it confirms."""
-    naming = inventory.catalog.naming
-    toolkits = (*naming.conda_release_packages, *naming.conda_series_packages)
     claims = [
         (release.components.get(name, ""), provider.version)
         for name, providers in inventory.providers.items()
         for provider in providers
     ]
     for package in inventory.packages:
-        if package.name in toolkits:
+        if package.name in inventory.catalog.naming.conda_toolkits:
             claims += [(release.version, cut(package.version)) for cut in (str, series_of)]
     verdicts = [starts_with(own, claimed) for own, claimed in claims if own and numbers(claimed)]
     # A release whose list is short would otherwise win by contradicting nothing.
@@ -57,6 +58,6 @@ def _agreement(inventory: Inventory, release: ToolkitRelease) -> tuple[int, int]
 
 def _misfit(inventory: Inventory) -> tuple[int, int]:
     assert inventory.release is not None
-    findings = (*builds.unfit(inventory), *machine.unfit(inventory))
+    findings = (*builds.unfit(inventory, Policy()), *machine.unfit(inventory))
     built_on_it = sum(build.cuda == inventory.release.series for _, build in inventory.builds)
     return sum(finding.severity == "error" for finding in findings), -built_on_it

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudalock.binaries.elf import Unreadable
-from cudalock.binaries.files import Files
+from cudalock.binaries.files import ElfFiles
 from cudalock.errors import BadInput
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, warning
 from cudalock.host import read_host
 from cudalock.indexes.cache import own_manifests
+from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.installed import read_installation
-from cudalock.inventory.prefix.stack import Stack, linux_target
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
-from cudalock.rules.breaks import some
 
 
 @dataclass(frozen=True)
@@ -61,21 +62,19 @@ def launch(
         raise BadInput(
             f"{prefix} has a colon or semicolon, which no search path can hold", "Move it."
         )
-    stack = Stack(installation, catalog, linux_target(catalog, host, installation.python))
-    order = _Order(stack)
+    contents = PrefixContents(installation, catalog, host)
+    order = _Order(contents)
     libraries, findings = order.libraries(), order.findings
     names = [str(path) for path in libraries] if preload else []
     folders = [path.parent for path in libraries]
     if any(" " in name for name in names):
         names = [path.name for path in libraries]
-        message = f"LD_PRELOAD cannot hold the space in {prefix}, so a program's RPATH still wins"
-        findings.append(Finding(Code.UNCHECKED, "warning", message, "Use a path with no space."))
+        findings.append(warning(Code.UNCHECKED, "space-in-prefix", prefix=prefix))
     elif preload:
         # conda's lib folder would also replace OpenSSL and the like in every other program.
         folders = [folder for folder in folders if folder != prefix / "lib"]
     if not libraries:
-        message = f"{prefix} has no CUDA libraries, so there are none to put first"
-        findings.append(Finding(Code.MISSING_LIBRARY, "warning", message, "Check --prefix."))
+        findings.append(warning(Code.MISSING_LIBRARY, "none-to-put-first", prefix=prefix))
     prepends = {
         "PATH": [str(prefix / "bin")],
         "LD_LIBRARY_PATH": list(dict.fromkeys(map(str, folders))),
@@ -87,13 +86,13 @@ def launch(
 class _Order:
     """Depth first over DT_NEEDED. A preload that cannot load would stop every program."""
 
-    def __init__(self, stack: Stack) -> None:
-        self._stack, self._files = stack, Files()
+    def __init__(self, contents: PrefixContents) -> None:
+        self._contents, self._files = contents, ElfFiles()
         self.findings: list[Finding] = []
         self._paths: dict[str, str] = {}
         self._needs: dict[str, tuple[str, ...]] = {}
         self._done: dict[str, bool] = {}
-        for name, paths in sorted(stack.own.items(), key=lambda entry: len(entry[0])):
+        for name, paths in sorted(contents.own.items(), key=lambda entry: len(entry[0])):
             self._add(name, paths)
 
     def _add(self, name: str, paths: list[str]) -> None:
@@ -102,13 +101,13 @@ class _Order:
         try:
             file = self._files.at(path)
         except Unreadable as error:
-            self._warn(Code.UNCHECKED, f"{path} {error}, and is left out")
+            self._report(warning(Code.UNCHECKED, "left-out", path=path, why=error))
             return
         if file and (file.dynamic.soname or name) == name:
             self._paths[name], self._needs[name] = path, file.dynamic.needed
             if len({Path(each).resolve() for each in paths}) > 1:
-                self._warn(
-                    Code.DUPLICATE_LIBRARY, f"there are two copies of {name}; {path} is used"
+                self._report(
+                    warning(Code.DUPLICATE_LIBRARY, "two-copies", required=name, found=path)
                 )
 
     def libraries(self) -> list[Path]:
@@ -129,10 +128,10 @@ class _Order:
             self._done[name] = False
             # A login node has no driver, so what links it is left to the library path.
             if not all(map(link_names.is_driver, unmet)):
-                self._warn(Code.MISSING_LIBRARY, f"{name} is left out: it needs {some(unmet)}")
+                self._report(warning(Code.MISSING_LIBRARY, "left-out", name=name, required=unmet))
         else:
             yield name
 
-    def _warn(self, code: Code, message: str) -> None:
-        fix = shlex.join(["cudalock", "doctor", str(self._stack.installation.prefix)])
-        self.findings.append(Finding(code, "warning", message, fix))
+    def _report(self, finding: Finding) -> None:
+        fix = shlex.join(["cudalock", "doctor", str(self._contents.installation.prefix)])
+        self.findings.append(replace(finding, fix=fix))

@@ -1,60 +1,42 @@
 """The files and binaries of a lock's packages, read from their indexes without installing."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.binaries import Contents, read_binaries
-from cudalock.classify.wheels import bundled_components
+from cudalock.classify.wheels import WheelFile, wheel_build
 from cudalock.indexes.conda import contents
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.metadata import Metadata, archive_metadata
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.indexes.remote_zip import remote_zip
-from cudalock.inventory import Package
-from cudalock.lockfile import CondaPackage, Environment, PypiPackage
+from cudalock.inventory.records import RecordEntry
+from cudalock.lockfile import CondaPackage, PypiPackage
+from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.schema import HASH_DIGITS, Build
-from cudalock.model import series_of
-from cudalock.rules.collisions import Claim
-
-Locked = CondaPackage | PypiPackage
+from cudalock.manifests.schema import Build
+from cudalock.model import Target, series_of
 
 
-def is_binary(locked: Locked) -> bool:
+def is_binary(locked: LockedPackage) -> bool:
     return isinstance(locked, CondaPackage) or locked.file.endswith(".whl")
-
-
-def as_package(
-    catalog: Catalog, environment: Environment, locked: Locked, paths: Iterable[str]
-) -> Package:
-    """With a build only if the lock counts it as a user of the GPU."""
-    is_conda, name = isinstance(locked, CondaPackage), locked.name
-    framework = catalog.conda_framework_in(name) if is_conda else catalog.framework_of(name)
-    package = Package("conda" if is_conda else "pypi", name, locked.version)
-    if not (framework and environment.cuda and (is_conda or catalog.carries_build(name))):
-        return package
-    is_listed = framework.name in environment.frameworks
-    may_idle = framework.optional or framework.runs_without_cuda or not locked.in_stack
-    if may_idle and not is_listed:
-        return package
-    platform, cuda = environment.target.platform, series_of(environment.cuda)
-    build = None if is_conda else catalog.builds.get((name, locked.version, platform))
-    if not (build and locked.sha256[:HASH_DIGITS] in build.hashes.split()):
-        bundles = bundled_components(catalog, paths)
-        build = Build(name, locked.version, platform, "other", cuda, "", bundles=bundles)
-    return replace(package, build=build, listed=is_listed)
 
 
 @dataclass(frozen=True)
 class Artifacts:
     repository: Repository
-    # Where wheels go, within the prefix.
-    site: str
+    target: Target
 
-    def claims(self, package: Locked) -> dict[str, Claim]:
-        """The files of code, by the path at which they would be installed."""
+    @property
+    def site(self) -> str:
+        return f"lib/python{series_of(self.target.python)}/site-packages"
 
-        def read() -> dict[str, Claim]:
+    def record(self, package: LockedPackage) -> dict[str, RecordEntry]:
+        """Return the files of code, by the path at which they would be installed."""
+
+        def read() -> dict[str, RecordEntry]:
             found = (
                 self._of_conda(package)
                 if isinstance(package, CondaPackage)
@@ -63,20 +45,40 @@ class Artifacts:
             return {p: c for p, c in found.items() if p.endswith(".py") or LIBRARY_FILE.search(p)}
 
         cache, key = self.repository.cache, f"{package.sha256} {self.site}"
-        return cache.remember("claims", key, dict[str, Claim], read) if package.sha256 else read()
+        return (
+            cache.remember("claims", key, dict[str, RecordEntry], read)
+            if package.sha256
+            else read()
+        )
 
-    def binaries(self, package: Locked) -> Contents:
+    def build(self, catalog: Catalog, locked: PypiPackage, variant: str) -> Build:
+        cache, open_wheel = (
+            self.repository.cache,
+            partial(remote_zip, self.repository.http, locked.url),
+        )
+
+        def read() -> Metadata:
+            with open_wheel() as archive:
+                return archive_metadata(archive)
+
+        metadata = partial(
+            cache.remember, "locked-metadata", locked.sha256 or locked.url, Metadata, read
+        )
+        names = locked.name, locked.version, locked.file
+        wheel = WheelFile(*names, metadata, open_wheel, locked.url, locked.sha256, variant)
+        return wheel_build(catalog, wheel, Interpreter(self.target), cache)
+
+    def binaries(self, package: LockedPackage) -> Contents:
         http, cache = self.repository.http, self.repository.cache
         return read_binaries(http, cache, package.url, package.sha256)
 
-    def _of_wheel(self, package: PypiPackage) -> dict[str, Claim]:
+    def _of_wheel(self, package: PypiPackage) -> dict[str, RecordEntry]:
         with remote_zip(self.repository.http, package.url) as archive:
-            return {
-                self._installed_at(entry.filename): Claim(
-                    entry.file_size, "crc32", f"{entry.CRC:x}"
-                )
-                for entry in archive.infolist()
-            }
+            entries = archive.infolist()
+        return {
+            self._installed_at(e.filename): RecordEntry(e.file_size, "crc32", f"{e.CRC:x}")
+            for e in entries
+        }
 
     def _installed_at(self, name: str) -> str:
         match = re.fullmatch(r"[^/]+\.data/(\w+)/(.*)", name)
@@ -84,9 +86,9 @@ class Artifacts:
             return f"{self.site}/{match[2] if match else name}"
         return match[2] if match[1] == "data" else name
 
-    def _of_conda(self, package: CondaPackage) -> dict[str, Claim]:
+    def _of_conda(self, package: CondaPackage) -> dict[str, RecordEntry]:
         return {
-            re.sub("^site-packages", self.site, entry.path): Claim(
+            re.sub("^site-packages", self.site, entry.path): RecordEntry(
                 entry.size_in_bytes, "sha256" if entry.sha256 else "", entry.sha256 or ""
             )
             for entry in contents.path_entries(self.repository.http, package.url)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.binaries import search
-from cudalock.binaries.files import Files
+from cudalock.binaries.files import ElfFiles
 from cudalock.binaries.loader import Process
 from cudalock.binaries.search import host_settings
 from tests.linking.toolchain import for_another_machine
@@ -122,7 +122,7 @@ def random_run(root, chance, libraries, programs):
 
 def modelled(program, variables, opened):
     """What is loaded, in order, and the failures of the first step that has any."""
-    files = Files()
+    files = ElfFiles()
     process = Process(files, host_settings("linux-64", variables), files.at(str(program)), program)
     loads = [process.start]
     for name in opened:

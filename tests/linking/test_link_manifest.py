@@ -12,6 +12,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.links import read_links
 from cudalock.model import Target
 from cudalock.rules import links
+from cudalock.rules.policy import Policy
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
 from tests.support.world import LINUX
 
@@ -57,7 +58,11 @@ def inventory(*pins, platform="linux-64"):
     ],
 )
 def test_known_failures_are_predicted_with_no_download(needer, too_old, enough, symbol):
-    (finding,) = (f for f in rules.audit(inventory(needer, too_old)) if symbol in f.message)
+    (finding,) = (
+        f
+        for f in rules.audit(inventory(needer, too_old), Policy(is_exact=True))
+        if symbol in f.message
+    )
     assert (finding.code, finding.severity) == ("missing-symbol", "error")
     assert finding.fix.startswith(f"Use {too_old.split()[-2]} ")
     assert list(links.unlinked(inventory(needer, enough))) == []
@@ -85,7 +90,7 @@ def test_what_the_manifests_lack_is_named_and_not_judged():
 def test_another_index_or_system_has_other_binaries():
     mixed = inventory("torch 2.8.0", "nvidia-cuda-runtime-cu12 12.4.127")
     torch, runtime = mixed.packages
-    elsewhere = replace(torch, build=CATALOG.pytorch_index.builds[-1].as_build("linux-64"))
+    elsewhere = replace(torch, build=CATALOG.builds_named("torch", "pytorch")[-1])
     assert list(links.unlinked(replace(mixed, packages=(elsewhere, runtime)))) == []
     assert list(links.unlinked(replace(mixed, target=Target("3.11", "win-64", "2.28")))) == []
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from cudalock.findings import Code, Place, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document
-from cudalock.formats.read.listing import Entry, Listing, Place, Sources
+from cudalock.formats.read.listing import Entry, Listing, Sources
 from cudalock.formats.read.reports import stated_platform
 
 
@@ -16,7 +17,9 @@ def _add_conda(listing: Listing, url: str, place: Place) -> None:
     try:
         listing.entries.append(entries.conda_url(url, place))
     except ValueError as error:
-        listing.skip(place, f"{url[:200]!r} is not read: {error}", "Write the lock again.")
+        listing.skip(
+            place, warning(Code.UNCHECKED, "not-an-address", found=entries.excerpt(url), why=error)
+        )
 
 
 def _wheel(name: str, version: str, url: str, place: Place) -> Entry:

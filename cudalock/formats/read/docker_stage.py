@@ -8,9 +8,10 @@ from pathlib import Path, PurePosixPath
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from cudalock.findings import Code, Place, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document, load
-from cudalock.formats.read.listing import Entry, Listing, Place
+from cudalock.formats.read.listing import Entry, Listing
 from cudalock.formats.read.requirements import PipInstall
 
 _PIP = re.compile(r"(.*/)?pip[\d.]*|\$\{?PIP\w*\}?")
@@ -89,8 +90,9 @@ class Stage:
             elif word in ("-f", "--file"):
                 name = next(words, "")
                 if not (path := self._locate(name)).is_file():
-                    fix = "Give a copy of it to `check` as well."
-                    listing.skip(place_of(name), f"{name} was not found", fix)
+                    listing.skip(
+                        place_of(name), warning(Code.UNCHECKED, "not-found", required=name)
+                    )
                     continue
                 for file in self.read_file(load(path))[:1]:
                     found += [replace(e, sources=e.sources or file.sources) for e in file.entries]
@@ -101,8 +103,9 @@ class Stage:
                 try:
                     found.append(entries.conda_spec(word, place_of(word)))
                 except ValueError:
-                    fix = "Give its variables defaults with ARG."
-                    listing.skip(place_of(word), f"{word!r} is not a conda package", fix)
+                    listing.skip(
+                        place_of(word), warning(Code.UNCHECKED, "not-a-conda-argument", found=word)
+                    )
         first = channels[0] if len(channels) == 1 else ""
         # Channels belong to their own command, so the ones of the last large install count.
         if len(channels) > len(listing.channels):

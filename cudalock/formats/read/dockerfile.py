@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
+from cudalock.findings import Code, Finding, Place, warning
 from cudalock.formats.read import docker_syntax
 from cudalock.formats.read.docker_stage import Stage, names_an_installer
 from cudalock.formats.read.docker_syntax import Instruction, expand
 from cudalock.formats.read.documents import Document, bad_file
-from cudalock.formats.read.listing import Image, Listing, Place
+from cudalock.formats.read.listing import Image, Listing
 
 _OTHER_INSTALLS = re.compile(r"\b(uv sync|uv add|(poetry|pdm|pipenv|pixi) (install|sync|add))\b")
 _SYSTEM_CUDA = re.compile(
@@ -49,13 +50,15 @@ class _Reader:
                     steps[step.word](replace(step, text=expand(step.text, scope.variables)))
             except (ValueError, RecursionError) as error:
                 if "install" in step.text or step.word == "FROM":
-                    self._skip(step, f"this {step.word} cannot be read: {error}", "Simplify it.")
+                    self._skip(
+                        step, warning(Code.UNCHECKED, "unread-step", word=step.word, why=error)
+                    )
         if self._stage is self._globals:
             raise bad_file(self._document.at(), "a Dockerfile needs a FROM line", "Add one.")
         return self._stage.listing
 
-    def _skip(self, step: Instruction, message: str, fix: str) -> None:
-        self._stage.listing.skip(self._document.at(step.line), message, fix)
+    def _skip(self, step: Instruction, finding: Finding) -> None:
+        self._stage.listing.skip(self._document.at(step.line), finding)
 
     def _from(self, step: Instruction) -> None:
         name, *rest = [w for w in docker_syntax.words(step.text) if not w.startswith("--")]
@@ -92,8 +95,7 @@ class _Reader:
                 self._stage.listing.unread += stage.listing.unread
                 self._stage.listing.channels = stage.listing.channels
             elif stage.listing.entries:
-                message = f"what stage {origin[1]} installs is not counted, as this may not copy it"
-                self._skip(step, message, "Check that stage's requirements by themselves.")
+                self._skip(step, warning(Code.UNCHECKED, "other-stage", name=origin[1]))
 
     def _alter_image(self) -> None:
         listing = self._stage.listing
@@ -109,10 +111,9 @@ class _Reader:
             elif words[0] == "export":
                 self._set(replace(step, text=shlex.join(words[1:])))
             elif other := _OTHER_INSTALLS.search(text):
-                self._skip(step, f"`{other[0]}` is not followed", "Give its lock to `check` too.")
+                self._skip(step, warning(Code.UNCHECKED, "other-installer", found=other[0]))
             elif words[0] in _CONTROL_WORDS and names_an_installer(words):
-                message = "an install inside a condition or loop is not followed"
-                self._skip(step, message, "Check a requirements file with the same packages.")
+                self._skip(step, warning(Code.UNCHECKED, "conditional-install"))
             else:
                 self._stage.run(words, partial(self._place, step))
 

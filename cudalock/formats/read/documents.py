@@ -4,7 +4,7 @@ import re
 import sys
 import tomllib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,8 +13,7 @@ import yaml
 from yaml.composer import Composer
 
 from cudalock.errors import BadInput
-from cudalock.findings import Code
-from cudalock.formats.read.listing import Place
+from cudalock.findings import Place
 
 T = TypeVar("T")
 
@@ -24,7 +23,7 @@ STANDARD_INPUT = Path("-")
 
 def bad_file(place: Place, problem: str, fix: str) -> BadInput:
     error = BadInput(problem)
-    error.findings = (place.finding(Code.BAD_INPUT, "error", problem, fix),)
+    error.findings = (place.mark(*BadInput(problem, fix).findings),)
     return error
 
 
@@ -38,6 +37,18 @@ class _Loader(Composer, yaml.CBaseLoader):
     def __init__(self, text: str) -> None:
         yaml.CBaseLoader.__init__(self, text)
         Composer.__init__(self)
+
+    def construct_document(self, node: Any) -> Any:
+        @cache
+        def size(part: Any) -> int:
+            if isinstance(part, yaml.ScalarNode):
+                return 1 + len(part.value)
+            return 1 + sum(map(size, part if isinstance(part, tuple) else part.value))
+
+        # An alias repeats a value for nothing here, but whatever walks the result pays in full.
+        if size(node) > SIZE_LIMIT:
+            raise yaml.YAMLError(f"its aliases expand to more than {SIZE_LIMIT >> 20} MiB")
+        return super().construct_document(node)
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)

@@ -9,7 +9,9 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from cudalock.formats.read.listing import Entry, Place
+from cudalock.findings import Place
+from cudalock.formats.read.listing import Entry
+from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi.interpreter import wheel_platforms
 from cudalock.model import PLATFORMS
 
@@ -17,6 +19,11 @@ _TRUE, _FALSE = "os_name != ''", "os_name == ''"
 _EXTRA = re.compile(r"""extra\s*([=!])=\s*['"]([^'"]*)['"]""")
 _MEMBER = re.compile(r"""['"]([^'"]*)['"]\s+(not\s+)?in\s+(?:extras|dependency_groups)""")
 _CONDA_FILE = re.compile(r"(?:(.*)/[^/]+/)?([^/]+)-([^-/]+)-([^-/]+)\.(?:conda|tar\.bz2)(?:#.*)?")
+
+
+def excerpt(text: object) -> str:
+    """Shorten text for a message. A cut address would hide its password from a later scrub."""
+    return without_credentials(str(text).partition("\n")[0])[:200]
 
 
 def file_name(url: str) -> str:
@@ -46,7 +53,7 @@ def requirement(text: str, place: Place) -> Entry:
 
 def pinned(name: str, version: str, place: Place) -> Entry:
     """A Python distribution in a lock or a report. An unusable version counts as unknown."""
-    entry = Entry("pypi", canonicalize_name(name), place, coverage="complete")
+    entry = Entry("pypi", canonicalize_name(name), place, completeness="complete")
     try:
         return replace(entry, version=str(Version(version)), specifier=f"=={Version(version)}")
     except ValueError:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from cudalock.findings import Code, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Listing
@@ -56,8 +57,9 @@ def read(document: Document, value: dict[str, Any]) -> list[Listing]:
                         raise ValueError(f"{key!r} is not a section that conda knows")
                     entry = entries.conda_spec(text, place)
                 except ValueError as error:
-                    fix = 'Write one package, like "name=1.2". pip\'s go under "- pip:".'
-                    listing.skip(place, f"{text!r} is not a conda package: {error}", fix)
+                    listing.skip(
+                        place, warning(Code.UNCHECKED, "not-a-conda-package", found=text, why=error)
+                    )
                 else:
                     marker = _SELECTORS.get(selector or "", "")
                     listing.entries.append(replace(entry, marker=marker))

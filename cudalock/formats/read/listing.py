@@ -3,35 +3,21 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
-from msgspec import UNSET
+from msgspec.structs import replace
 from packaging.requirements import Requirement
 
-from cudalock.findings import Code, Finding, Severity
+from cudalock.findings import Finding, Place
 from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.lockfile import Environment
 from cudalock.model import Ecosystem, Target
-from cudalock.spec import Accepted
 
 # What a file does about a package's own dependencies, weakest first:
 # open      leaves them to the installer;
 # loose     should list them, but they may come another way (`pip list` in a conda environment);
 # complete  lists them all, and nothing else is installed.
-Coverage = Literal["open", "loose", "complete"]
-
-
-@dataclass(frozen=True)
-class Place:
-    file: str
-    line: int = 1
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
-
-    def finding(
-        self, code: Code, severity: Severity, message: str, fix: str = "", package: str = ""
-    ) -> Finding:
-        return Finding(code, severity, message, fix, package, self.file, self.line or UNSET)
+Completeness = Literal["open", "loose", "complete"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +49,7 @@ class Entry:
     version: str = ""
     # In its ecosystem's syntax.
     specifier: str = ""
-    coverage: Coverage = "open"
+    completeness: Completeness = "open"
     is_constraint: bool = False
     # The file reports what is installed, so where it came from no longer matters.
     is_installed: bool = False
@@ -80,6 +66,10 @@ class Entry:
         if self.ecosystem == "conda":
             return f"conda {self.name} {self.version or self.specifier}".strip()
         return self.name + self.specifier
+
+    def mark(self, finding: Finding) -> Finding:
+        """Return the finding as one about this package and its line."""
+        return self.place.mark(replace(finding, package=self.name))
 
 
 @dataclass(frozen=True)
@@ -114,10 +104,9 @@ class Listing:
     gpus: tuple[str, ...] = ()
     # A universal lock covers this platform without asking for it, so only errors matter.
     is_incidental: bool = False
-    # Only cudalock.lock has these: its release ("cpu" if none), `framework` and `accept`.
-    release: str = ""
-    frameworks: tuple[str, ...] = ()
-    accepted: tuple[Accepted, ...] = ()
+    # Only cudalock.lock has these. Its spec also holds for a rendered file that has been edited.
+    lock: Environment | None = None
+    inputs: dict[str, Any] = field(default_factory=dict)
 
     def entries_for(self, target: Target) -> Iterator[Entry]:
         return (entry for entry in self.entries if holds(entry.marker, target))
@@ -125,8 +114,8 @@ class Listing:
     def markers(self) -> set[str]:
         return {entry.marker for entry in self.entries}
 
-    def skip(self, place: Place, message: str, fix: str, severity: Severity = "warning") -> None:
-        self.unread.append(place.finding(Code.UNCHECKED, severity, message, fix))
+    def skip(self, place: Place, finding: Finding) -> None:
+        self.unread.append(place.mark(finding))
 
 
 interpreter = cache(Interpreter)

@@ -5,16 +5,10 @@ from pathlib import Path
 
 from cudalock import lockfile
 from cudalock.errors import BadInput
-from cudalock.findings import Code
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document, load
-from cudalock.formats.read.listing import Listing, Sources
+from cudalock.formats.read.listing import Image, Listing, Sources
 from cudalock.lockfile import Environment
-from cudalock.model import CPU
-from cudalock.spec import Accepted
-
-# An override is the user's decision about the very bounds that these findings report.
-_OVERRIDABLE = (Code.COMPANION_MISMATCH, Code.ABI_MISMATCH)
 
 
 def read(document: Document) -> list[Listing]:
@@ -39,8 +33,7 @@ def _listing(
             )
         else:
             entry = entries.pinned(package.name, package.version, place)
-            hashes = entries.digests(filter(None, [package.sha256]))
-            entry = replace(entry, sources=Sources(index=package.url), hashes=hashes)
+            entry = replace(entry, sources=Sources(index=package.url))
         found.append(entry)
     target = environment.target
     return Listing(
@@ -51,18 +44,12 @@ def _listing(
         python=target.python,
         driver=target.driver or "",
         gpus=target.gpus,
-        release=environment.cuda or CPU,
-        frameworks=tuple(environment.frameworks),
-        accepted=_accepted(document, environment),
+        image=Image(environment.base_image, document.find("^base-image", start))
+        if environment.base_image
+        else None,
+        lock=environment,
+        inputs=environment.inputs,
     )
-
-
-def _accepted(document: Document, environment: Environment) -> tuple[Accepted, ...]:
-    accepted = document.shaped(environment.inputs.get("accept", []), list[Accepted], "lock")
-    for text in document.shaped(environment.inputs.get("overrides", []), list[str], "lock"):
-        name = entries.requirement(text, document.at()).name
-        accepted += [Accepted(code, f"the spec overrides {name}", name) for code in _OVERRIDABLE]
-    return tuple(accepted)
 
 
 def rendered_from(document: Document) -> Listing | None:
@@ -83,5 +70,5 @@ def rendered_from(document: Document) -> Listing | None:
                 listing = _listing(load(path), lock.environments, environment)
                 known = lock.rendered.get(Path(name, document.path.name).as_posix())
                 is_unedited = known == lockfile.digest(document.text.encode())
-                return listing if is_unedited else replace(listing, entries=[], release="")
+                return listing if is_unedited else replace(listing, entries=[], lock=None)
     return None

@@ -5,9 +5,10 @@ from typing import Any
 
 from packaging.pylock import Package, Pylock, PylockValidationError
 
+from cudalock.findings import Place
 from cudalock.formats.read import entries, universal
 from cudalock.formats.read.documents import Document, bad_file
-from cudalock.formats.read.listing import Entry, Listing, Place, Sources
+from cudalock.formats.read.listing import Entry, Listing, Sources
 
 
 def read(document: Document, table: dict[str, Any]) -> list[Listing]:

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
+from cudalock.findings import Code, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources, all_of
@@ -45,13 +47,14 @@ class _Reader:
         self._base.entries += self._dynamic()
         if file.tool.pixi:
             place = self._document.find(r"tool\.pixi")
-            self._base.skip(place, "pixi's tables are not read", "Check pixi.lock instead.")
+            self._base.skip(place, warning(Code.UNCHECKED, "pixi-tables"))
         return [self._variant(kind, name) for kind, name in dict.fromkeys(choices)]
 
     def _variant(self, kind: str, name: str) -> Listing:
         extra, group = (name if kind == wanted else "" for wanted in ("extra", "group"))
         texts = [(text, "dependencies") for text in self._file.project.dependencies]
-        texts += self._members(kind, name, set())
+        members = self._group(group) if group else self._extra(extra)
+        texts += self._with_own_extras(members, {extra})
         found = [*self._base.entries, *self._requirements(texts)]
         wanted = [canonicalize_name(text) for text in self._poetry.extras.get(extra, ())]
         found += self._from_poetry(self._poetry.dependencies, wanted)
@@ -60,12 +63,8 @@ class _Reader:
         found = [placed for entry in found for placed in self._with_origins(entry, extra, group)]
         limits = [(text, "constraint-dependencies") for text in self._uv.constraint_dependencies]
         found += [replace(entry, is_constraint=True) for entry in self._requirements(limits)]
-        overrides = list(
-            self._requirements(
-                [(t, "override-dependencies") for t in self._uv.override_dependencies]
-            )
-        )
-        for override in overrides:
+        overrides = [(text, "override-dependencies") for text in self._uv.override_dependencies]
+        for override in self._requirements(overrides):
             found = [
                 replace(override, marker=all_of([e.marker, override.marker]), sources=e.sources)
                 if e.name == override.name
@@ -76,26 +75,44 @@ class _Reader:
         found = [replace(e, marker=entries.with_extras(e.marker, active)) for e in found]
         return replace(self._base, entries=found, variant=f"{kind} {name}".strip())
 
-    def _members(self, kind: str, name: str, seen: set[str]) -> Iterator[tuple[str, str]]:
-        """The requirements of an extra or group, each with the key that it is under."""
-        if f"{kind} {name}" in seen:
-            return
-        seen.add(f"{kind} {name}")
-        project = self._file.project
-        items: list[Any] = [*project.optional_dependencies.get(name, ())] if kind == "extra" else []
-        if kind == "group":
-            items += self._file.dependency_groups.get(name, ())
-            items += self._uv.dev_dependencies if name == "dev" else ()
-        for item in items:
-            if isinstance(item, dict):
-                yield from self._members("group", item.get("include-group", ""), seen)
-            elif (own := re.fullmatch(r"([\w.-]+)\s*\[(.*)\]", item)) and canonicalize_name(
-                own[1]
-            ) == canonicalize_name(project.name):
-                for extra in own[2].split(","):
-                    yield from self._members("extra", extra.strip(), seen)
-            else:
-                yield item, name
+    def _extra(self, name: str) -> list[tuple[str, str]]:
+        """Return an extra's requirements, each with the key that it is under."""
+        return [(text, name) for text in self._file.project.optional_dependencies.get(name, ())]
+
+    def _group(self, name: str) -> list[tuple[str, str]]:
+        groups = self._file.dependency_groups
+        texts = [(item, key) for key in groups for item in groups[key] if isinstance(item, str)]
+        # packaging respells a requirement, whose line could then not be found, so it gets numbers.
+        numbered = {
+            key: [
+                str(texts.index((item, key))) if isinstance(item, str) else item for item in items
+            ]
+            for key, items in groups.items()
+        }
+        found = [(text, name) for text in self._uv.dev_dependencies if name == "dev"]
+        try:
+            members = resolve_dependency_groups(numbered, name) if name in groups else ()
+        except ExceptionGroup as errors:
+            place = self._document.find(r"^\[dependency-groups")
+            self._base.skip(
+                place, warning(Code.UNCHECKED, "unread-group", name=name, why=errors.exceptions[0])
+            )
+            return found
+        return [*(texts[int(number)] for number in members), *found]
+
+    def _with_own_extras(
+        self, texts: list[tuple[str, str]], seen: set[str]
+    ) -> Iterator[tuple[str, str]]:
+        """Replace each requirement on the project itself with those of the extras that it names."""
+        for text, key in texts:
+            own = re.fullmatch(r"([\w.-]+)\s*\[(.*)\]", text)
+            if not own or canonicalize_name(own[1]) != canonicalize_name(self._file.project.name):
+                yield text, key
+                continue
+            for extra in map(str.strip, own[2].split(",")):
+                if extra not in seen:
+                    seen.add(extra)
+                    yield from self._with_own_extras(self._extra(extra), seen)
 
     def _requirements(self, texts: list[tuple[str, str]]) -> Iterator[Entry]:
         for text, key in texts:
@@ -105,8 +122,9 @@ class _Reader:
             try:
                 yield entries.requirement(text, place)
             except ValueError:
-                fix = 'Write one requirement, like "name==1.2".'
-                self._base.skip(place, f"{text!r} is not a requirement", fix)
+                self._base.skip(
+                    place, warning(Code.UNCHECKED, "not-a-requirement", found=text, why="")
+                )
 
     def _from_poetry(self, needs: PoetryNeeds, wanted: list[Any]) -> Iterator[Entry]:
         for name, value in needs.items():
@@ -154,8 +172,7 @@ class _Reader:
         place = self._document.find(r"^\s*dynamic\s*=")
         files = self._file.tool.setuptools.dynamic.dependencies.file
         if not files:
-            fix = "Check the file that holds them."
-            self._base.skip(place, "the dependencies are dynamic, and are not read", fix)
+            self._base.skip(place, warning(Code.UNCHECKED, "dynamic"))
         install = PipInstall(self._base, self._document.path.parent.joinpath)
         for name in [files] if isinstance(files, str) else files:
             install.read_arguments(["-r", name], lambda _: place)

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from cudalock.findings import Code, Place, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document
-from cudalock.formats.read.listing import Entry, Listing, Place
+from cudalock.formats.read.listing import Entry, Listing
 
 # `name version`, with conda's build and channel or pip's location after it.
 _ROW = re.compile(r"(\w[\w.-]*)\s+(\d\S*)(?:\s+(\S+))?(?:\s+(\S+))?(?:\s.*)?")
@@ -41,7 +42,7 @@ def is_table(document: Document) -> bool:
 def _installed(name: str, version: str, build: str, channel: str, place: Place) -> Entry:
     is_location = bool(re.search(r"[/\\]", build))
     if build in ("", "pypi_0", "<pip>", "dev_0") or is_location or channel == "pypi":
-        entry = replace(entries.pinned(name, version, place), coverage="loose")
+        entry = replace(entries.pinned(name, version, place), completeness="loose")
     else:
         entry = entries.conda_package(name, version, build, channel, place)
     return replace(entry, is_installed=True)
@@ -56,7 +57,7 @@ def read_table(document: Document) -> list[Listing]:
             build, channel = ("", "") if is_pips else row.groups("")[2:]
             listing.entries.append(_installed(row[1], row[2], build, channel, place))
         else:
-            listing.skip(place, f"{line[:200]!r} is not a package and version", "Remove the line.")
+            listing.skip(place, warning(Code.UNCHECKED, "not-a-row", found=entries.excerpt(line)))
     return [listing]
 
 
@@ -110,7 +111,7 @@ def read_collect_env(document: Document) -> list[Listing]:
     platforms = {"windows": "win-64", "macos": "osx-arm64", "aarch64": "linux-aarch64"}
     listing = Listing(
         document.name,
-        [replace(e, coverage="open") if e.ecosystem == "pypi" else e for e in found.values()],
+        [replace(e, completeness="open") if e.ecosystem == "pypi" else e for e in found.values()],
         platform=next((name for word, name in platforms.items() if word in system), ""),
         python=first("Python version", r"(3\.\d+)"),
         driver=first("Nvidia driver version", r"(\d{3}[\d.]*)"),

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from cudalock.findings import Code, Place, note, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document, bad_file, load
-from cudalock.formats.read.listing import Coverage, Entry, Listing, Place, Sources
+from cudalock.formats.read.listing import Completeness, Entry, Listing, Sources
 
 DEPTH_LIMIT = 32
 _LONG_NAMES = {
@@ -42,7 +43,7 @@ class PipInstall:
         self._open: list[Path] = []
         self._done: set[tuple[Path, bool]] = set()
         self._entries: list[Entry] = []
-        self._coverage: Coverage = "open"
+        self._coverage: Completeness = "open"
         self.sources = Sources()
         self.upgrades = False
         self.invalid_lines = 0
@@ -50,8 +51,8 @@ class PipInstall:
     @property
     def entries(self) -> list[Entry]:
         # One hash makes pip demand a pin for every dependency.
-        coverage = "complete" if any(e.hashes for e in self._entries) else self._coverage
-        return [replace(entry, coverage=coverage) for entry in self._entries]
+        completeness = "complete" if any(e.hashes for e in self._entries) else self._coverage
+        return [replace(entry, completeness=completeness) for entry in self._entries]
 
     def read_file(self, document: Document, *, is_constraint: bool = False) -> None:
         self._done.add((document.path.resolve(), is_constraint))
@@ -106,9 +107,7 @@ class PipInstall:
             entry = entries.requirement(text, place)
         except ValueError as error:
             if re.match(r"[\w+]+://|git\+|[.~/]|[\w.-]+/\S*$", text):
-                message = f"{text} is not read: it has no name, and is not fetched or built"
-                fix = "Check its own requirements too, or write it as `name @ URL`."
-                self._listing.skip(place, message, fix, "note")
+                self._listing.skip(place, note(Code.UNCHECKED, "nameless", found=text))
             else:
                 self._invalid(text, place, error)
         else:
@@ -116,17 +115,17 @@ class PipInstall:
 
     def _invalid(self, text: str, place: Place, error: ValueError) -> None:
         self.invalid_lines += 1
-        reason = str(error).partition("\n")[0]
-        fix = 'Write one requirement, like "name==1.2".'
-        self._listing.skip(place, f"{text[:200]!r} is not a requirement: {reason[:200]}", fix)
+        about = {"found": entries.excerpt(text), "why": entries.excerpt(error)}
+        self._listing.skip(place, warning(Code.UNCHECKED, "not-a-requirement", **about))
 
     def _include(self, name: str, place: Place, is_constraint: bool) -> None:
         name = re.sub(r"^file:(//)?", "", name)
         path = self._open[-1].parent / name if self._open else self._locate(name)
         path = Path(os.path.normpath(path))
-        if "://" in name or not os.path.isfile(path):  # noqa: PTH113 (Path raises on long names)
-            problem = "is not fetched" if "://" in name else "was not found"
-            self._listing.skip(place, f"{name} {problem}", "Give a copy of it to `check` as well.")
+        if "://" in name:
+            self._listing.skip(place, warning(Code.UNCHECKED, "not-fetched", required=name))
+        elif not os.path.isfile(path):  # noqa: PTH113 (Path raises on long names)
+            self._listing.skip(place, warning(Code.UNCHECKED, "not-found", required=name))
         elif len(self._open) >= DEPTH_LIMIT:
             problem = f"files include each other more than {DEPTH_LIMIT} deep"
             raise bad_file(place, problem, "Flatten them.")

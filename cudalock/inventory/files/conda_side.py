@@ -1,119 +1,71 @@
-"""conda entries as packages: which builds they are, and what they bring."""
+"""This module makes packages of conda entries: it finds their builds and what they bring."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
-from cudalock.findings import Code
+from cudalock.classify.conda import conda_build
 from cudalock.formats.read.listing import Entry
-from cudalock.inventory import Package
-from cudalock.inventory.files import channel_builds
-from cudalock.inventory.files.survey import Survey
-from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
-from cudalock.manifests.dependencies import dependencies
-from cudalock.manifests.schema import ANY_CUDA, Build, Framework
-from cudalock.model import numbers
+from cudalock.inventory.files import channels
+from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.manifests.catalog import CONDA_MONOLITH
+from cudalock.manifests.schema import Framework
+from cudalock.model import CPU, numbers
 
-_CPU_BUILD = re.compile(r"cpu|^mkl_|^eigen_")
-_CUDA_BUILD = re.compile(r"cuda|gpu|_cu\d")
-_SERIES = re.compile(r"cu(?:da)?(1\d)\.?(\d)")
 _LABEL = re.compile(r"label/cuda-([\d.]+)")
-# What any CUDA build needs, where its framework's row names nothing.
+# Any CUDA build needs these, where its framework's row names nothing.
 _CORE = ("cudart", "cublas")
 
 
-def toolkit_names(catalog: Catalog) -> tuple[str, ...]:
-    return (*catalog.naming.conda_series_packages, *catalog.naming.conda_release_packages)
-
-
-def conda_framework(catalog: Catalog, name: str) -> Framework | None:
-    selectors = dependencies().conda_cpu | dependencies().conda_cuda
-    if name in selectors:
-        return catalog.frameworks[selectors[name]]
-    return catalog.conda_framework_of(name)
-
-
-def framework_of(catalog: Catalog, item: Entry | Package) -> Framework | None:
-    is_conda = item.ecosystem == "conda"
-    return conda_framework(catalog, item.name) if is_conda else catalog.framework_named(item.name)
-
-
-def add_conda_packages(survey: Survey) -> None:
-    catalog, toolkits = survey.catalog, toolkit_names(survey.catalog)
-    by_framework: dict[str, list[Entry]] = {}
-    for entry in survey.of("conda"):
-        if entry.name in toolkits and not entry.version:
-            labels = (
-                _LABEL.search(name) for name in (entry.channel, *survey.environment.channels[:1])
-            )
+def add_conda_packages(builder: InventoryBuilder) -> None:
+    catalog, naming = builder.catalog, builder.catalog.naming
+    by_framework: dict[Framework, dict[str, Entry]] = {}
+    for entry in builder.of("conda"):
+        if entry.name in naming.conda_toolkits and not entry.version:
+            labels = map(_LABEL.search, (entry.channel, *builder.environment.channels[:1]))
             version = next((label[1] for label in labels if label), "")
-            entry = survey.require(replace(entry, version=version))
-        survey.add(Package("conda", entry.name, entry.version))
-        if framework := conda_framework(catalog, entry.name):
-            by_framework.setdefault(framework.name, []).append(entry)
-    for entry in survey.of("conda"):
-        _expand_metapackage(survey, entry)
-        is_cuda = entry.name in toolkits or catalog.conda_components(entry.name)
-        if is_cuda and not entry.version:
-            message = f"{entry} is not pinned, so its version is not checked"
-            survey.report(entry, Code.UNCHECKED, "warning", message, "Pin it, as in name=12.4.")
-    for name, entries in by_framework.items():
-        _add_framework(survey, catalog.frameworks[name], entries)
+            entry = builder.require(replace(entry, version=version))
+        builder.add(entry)
+        if framework := catalog.framework_by_any_name("conda", entry.name):
+            by_framework.setdefault(framework, {})[entry.name] = entry
+    for entry in builder.of("conda"):
+        _imply(builder, entry, naming.runtime_libraries * (entry.name in naming.conda_libraries))
+        _imply(builder, entry, ["nvcc"] * (entry.name in naming.conda_compilers))
+    for framework, entries in by_framework.items():
+        # A metapackage that selects a build has its framework's version.
+        names = (framework.conda_binary_name, framework.conda_cuda, framework.conda_cpu)
+        own = next(filter(None, map(entries.get, names)), None)
+        if own and not builder.add_from_lock(own):
+            _add_framework(builder, framework, own, entries)
 
 
-def _expand_metapackage(survey: Survey, entry: Entry) -> None:
-    known = dependencies()
-    names = [*known.libraries] * (entry.name in known.conda_libraries)
-    names += ["nvcc"] * (entry.name in known.conda_compilers)
-    _imply(survey, entry, names)
+def _imply(builder: InventoryBuilder, entry: Entry, components: Iterable[str]) -> None:
+    for component in components if entry.completeness == "open" else ():
+        names = builder.catalog.components[component].conda
+        if not any(("conda", name) in builder.packages for name in names):
+            via = builder.packages["conda", entry.name]
+            builder.add(Entry("conda", names[0], entry.place), via=via)
 
 
-def _imply(survey: Survey, entry: Entry, components: list[str]) -> None:
-    if entry.coverage != "open":
+def _add_framework(
+    builder: InventoryBuilder, framework: Framework, entry: Entry, beside: dict[str, Entry]
+) -> None:
+    # The packages beside it can say what a build string would.
+    name = framework.conda_cuda if framework.conda_cuda in beside else entry.name
+    pattern = entry.build or channels.implied_build(builder, framework, entry)
+    if not entry.build and beside.keys() & {framework.conda_cpu, framework.cpu_selector}:
+        pattern = "*cpu*"
+    elif not pattern and name == framework.conda_cuda and channels.first_channel(builder, entry):
+        pattern = "*cuda*"
+    toolkits = (builder.entries.get(("conda", n)) for n in builder.catalog.naming.conda_toolkits)
+    major = next((n for other in toolkits if other for n in numbers(other.version)), None)
+    build = conda_build(
+        builder.catalog, builder.platform, name, entry.version, pattern, major=major
+    )
+    builder.add(entry, build)
+    if framework.companion_of:
         return
-    for name in components:
-        holders = survey.catalog.components[name].conda
-        if not any(("conda", holder) in survey.packages for holder in holders):
-            survey.add(Package("conda", holders[0], "", via=survey.packages["conda", entry.name]))
-            survey.places.setdefault(holders[0], entry.place)
-
-
-def _add_framework(survey: Survey, framework: Framework, entries: list[Entry]) -> None:
-    known, names = dependencies(), {entry.name for entry in entries}
-    carrier = framework.conda_carrier_name
-    # `cpuonly` has a version of its own; pytorch-gpu has its framework's.
-    holders = [e for e in entries if e.name == carrier or e.name.startswith(f"{carrier}-")]
-    if not holders:
-        return
-    entry = min(holders, key=lambda holder: holder.name != carrier)
-    if _CPU_BUILD.search(entry.build) or (names & known.conda_cpu.keys() and not entry.build):
-        survey.cpu_builds.append((survey.packages["conda", entry.name], entry.coverage == "open"))
-        return
-    is_cuda = bool(_CUDA_BUILD.search(entry.build) or names & known.conda_cuda.keys())
-    is_cuda |= not (framework.cpu or framework.companion_of)
-    build = channel_builds.from_channel(survey, framework, entry)
-    if build is None and is_cuda:
-        build = _ordinary_build(survey, framework, entry)
-    if build is None:
-        if entry.coverage == "open" and not framework.companion_of:
-            channel_builds.report_open_choice(survey, framework, entry)
-        return
-    lock = survey.environment.lock
-    listed = framework.name in lock.frameworks if lock else entry.coverage == "open"
-    survey.add(Package("conda", entry.name, entry.version, build, listed))
-    survey.places.setdefault(build.package, entry.place)
-    if ("conda", CONDA_MONOLITH) not in survey.packages and not framework.companion_of:
-        _imply(survey, entry, [*(framework.needs or _CORE)])
-
-
-def _ordinary_build(survey: Survey, framework: Framework, entry: Entry) -> Build:
-    """It runs on the later series of its major too, so only the major counts."""
-    catalog = survey.catalog
-    tag = _SERIES.search(entry.build)
-    beside = (survey.entries.get(("conda", name)) for name in toolkit_names(catalog))
-    versions = (tag[1] if tag else "", *(other.version for other in beside if other))
-    major = next((numbers(version)[0] for version in versions if numbers(version)), 0)
-    is_known = bool(major and catalog.releases_within(str(major)))
-    name = framework.carrier_name(major if is_known else catalog.releases[0].major)
-    cuda = str(major) if is_known and not framework.any_cuda else ANY_CUDA
-    source = entry.build or channel_builds.first_channel(survey, entry)
-    return Build(name, entry.version, survey.platform, "conda", cuda, source, any_series=True)
+    if build is None and entry.completeness == "open":
+        builder.open_builds.append((framework, entry))
+    elif build and build.cuda != CPU and ("conda", CONDA_MONOLITH) not in builder.packages:
+        _imply(builder, entry, framework.needs or _CORE)

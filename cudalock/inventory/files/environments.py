@@ -10,6 +10,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from cudalock.errors import BadInput
 from cudalock.formats.read.listing import Entry, Image, Listing, Sources
 from cudalock.formats.read.universal import GLIBC, PYTHONS
+from cudalock.lockfile import Environment
 from cudalock.model import PLATFORMS, Target, numbers, series_of
 
 ENVIRONMENT_LIMIT = 1000
@@ -34,7 +35,7 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Environment:
+class FileEnvironment:
     listings: tuple[Listing, ...]
     target: Target
     entries: tuple[Entry, ...]
@@ -59,16 +60,15 @@ class Environment:
         return next((listing.image for listing in self.listings if listing.image), None)
 
     @property
-    def lock(self) -> Listing | None:
-        """cudalock.lock's part in it."""
-        return next((listing for listing in self.listings if listing.release), None)
+    def lock(self) -> Environment | None:
+        return next((listing.lock for listing in self.listings if listing.lock), None)
 
 
-def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[Environment]:
+def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[FileEnvironment]:
     for group in _groups(files, machine.platform):
         platform = machine.platform or _platform(group)
         if platform not in PLATFORMS:
-            yield Environment(group, Target("", platform, GLIBC), (), (), is_incidental=False)
+            yield FileEnvironment(group, Target("", platform, GLIBC), (), (), is_incidental=False)
             continue
         driver = machine.driver or next((it.driver for it in group if it.driver), None)
         gpus = machine.gpus or next((it.gpus for it in group if it.gpus), ())
@@ -84,7 +84,7 @@ def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[E
             by_entries.setdefault(found, []).append(target)
         for found, targets in by_entries.items():
             pythons = tuple(target.python for target in targets)
-            yield Environment(group, targets[0], found, pythons, is_incidental)
+            yield FileEnvironment(group, targets[0], found, pythons, is_incidental)
 
 
 def _groups(files: Sequence[list[Listing]], platform: str) -> list[tuple[Listing, ...]]:

@@ -8,17 +8,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 
 import msgspec
 from packaging.utils import canonicalize_name
 
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.errors import BadInput
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, warning
 from cudalock.host import Host
-from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
+from cudalock.inventory.records import RecordEntry
 from cudalock.model import Ecosystem, numbers
-from cudalock.rules.collisions import Claim
 
 _SITES = ("lib*/python3*/site-packages", "lib/python3*/dist-packages", "local/lib/*/dist-packages")
 
@@ -29,7 +29,7 @@ class Installed:
     name: str
     version: str
     # By absolute path.
-    files: dict[str, Claim]
+    files: dict[str, RecordEntry]
     # The folder that its own list of files starts from.
     root: Path
     # A wheel's .dist-info.
@@ -38,15 +38,23 @@ class Installed:
     depends: tuple[str, ...] = ()
 
     @cached_property
-    def metadata(self) -> Metadata:
+    def metadata_file(self) -> bytes | None:
         path = self.info / "METADATA" if self.info else None
-        return parse_metadata(path.read_bytes()) if path and path.is_file() else UNKNOWN
+        return path.read_bytes() if path and path.is_file() else None
 
     @cached_property
     def requires(self) -> set[str]:
-        """The names of the packages that it depends on, extras aside."""
-        texts = (text for text in (*self.depends, *self.metadata.requires) if "extra" not in text)
-        return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts}
+        """These are the names of the packages that it depends on, extras aside."""
+        # Every package is asked, and parsing all their metadata would take too long.
+        header = (self.metadata_file or b"").partition(b"\n\n")[0].decode(errors="replace")
+        texts = (*self.depends, *re.findall(r"(?mi)^Requires-Dist: *(.*)", header))
+        return {canonicalize_name(re.split(r"[^\w.-]", t)[0]) for t in texts if "extra" not in t}
+
+    def namelist(self) -> list[str]:
+        return [path.removeprefix(f"{self.root}/") for path in self.files]
+
+    def open(self, name: str) -> IO[bytes]:
+        return (self.root / name).open("rb")
 
     @cached_property
     def libraries(self) -> list[str]:
@@ -165,34 +173,36 @@ def _add_wheels(installation: Installation, sites: list[Path]) -> None:
             installation.packages.append(wheel)
 
 
-def _is_condas(info: Path, of_conda: dict[str, Claim]) -> bool:
+def _is_condas(info: Path, of_conda: dict[str, RecordEntry]) -> bool:
     """Unless pip has since installed the same version over it."""
     if f"{info}/METADATA" not in of_conda:
         return False
     record, installer = info / "RECORD", info / "INSTALLER"
     by_pip = installer.is_file() and installer.read_bytes().strip() in (b"pip", b"uv")
-    size = of_conda.get(str(record), Claim()).size
+    size = of_conda.get(str(record), RecordEntry()).size
     return not (by_pip and size and record.is_file() and record.stat().st_size != size)
 
 
-def _record(info: Path) -> dict[str, Claim]:
+def _record(info: Path) -> dict[str, RecordEntry]:
     files, site = {}, str(info.parent)
     with (info / "RECORD").open(encoding="utf-8-sig", newline="") as lines:
         for name, digest, size in filter(None, csv.reader(lines)):
             # Strings, since a framework lists tens of thousands of files.
             path = os.path.normpath(name if name.startswith("/") else f"{site}/{name}")
             kind, _, value = digest.partition("=")
-            files[path] = Claim(int(size) if size else None, kind, value)
+            files[path] = RecordEntry(int(size) if size else None, kind, value)
     return files
 
 
 def _conda_package(prefix: Path, path: Path) -> Installed:
     record = msgspec.json.decode(path.read_bytes(), type=_CondaRecord)
-    files = {f"{prefix}/{name}": Claim() for name in record.files}
+    files = {f"{prefix}/{name}": RecordEntry() for name in record.files}
     for entry in record.paths_data.paths if record.paths_data else ():
         if entry.path_type != "softlink" and not entry.prefix_placeholder:
             kind = "sha256" if entry.sha256 else ""
-            files[f"{prefix}/{entry.path}"] = Claim(entry.size_in_bytes, kind, entry.sha256 or "")
+            files[f"{prefix}/{entry.path}"] = RecordEntry(
+                entry.size_in_bytes, kind, entry.sha256 or ""
+            )
     return Installed(
         "conda", record.name, record.version, files, prefix, None, record.build, record.depends
     )
@@ -200,5 +210,4 @@ def _conda_package(prefix: Path, path: Path) -> Installed:
 
 def _unread(path: Path, error: Exception) -> Finding:
     why = error.strerror if isinstance(error, OSError) else error
-    message = f"{path} cannot be read ({why}), so that package's files were not checked"
-    return Finding(Code.UNCHECKED, "warning", message, "Reinstall the package.")
+    return warning(Code.UNCHECKED, "unread-record", path=path, why=why)

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from cudalock.classify.tags import conda_tag
+from cudalock.classify.toolkits import OLDEST_RELEASE
 from cudalock.indexes.conda.channels import Channels
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.pages import File
@@ -12,7 +14,6 @@ from cudalock.manifests import demands, link_names
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.links import PackageRow
 from cudalock.manifests.schema import HASH_DIGITS
-from cudalock.manifests.scrape.conda_toolkits import OLDEST_RELEASE
 from cudalock.manifests.scrape.wheels import wheels_by_release
 from cudalock.model import numbers
 
@@ -80,12 +81,12 @@ def conda_packages(catalog: Catalog, channels: Channels, platform: str) -> Itera
     """The newest build of each version and variant."""
     shared = {row.component for row in link_names.conventions().libraries}
     libraries = [n for c in catalog.components.values() if c.name in shared for n in c.conda]
-    carriers = [f.conda_carrier_name for f in catalog.frameworks.values()]
+    binary_packages = [f.conda_binary_name for f in catalog.frameworks.values()]
     builds: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
-    for owner in (CONDA_MONOLITH, *libraries, *carriers):
+    for owner in (CONDA_MONOLITH, *libraries, *binary_packages):
         for name in (owner, *link_names.conventions().conda_parts.get(owner, ())):
             for record in channels.records(name):
-                variant = _variant(catalog, owner, record, is_framework=owner in carriers)
+                variant = _variant(catalog, owner, record, is_framework=owner in binary_packages)
                 if variant is not None and _is_for(platform, record):
                     builds[name, record.version, variant].append(record)
     for (name, version, variant), records in builds.items():
@@ -106,7 +107,7 @@ def _recency(record: Record) -> tuple[tuple[int, ...], bool, str]:
 def _variant(catalog: Catalog, owner: str, record: Record, *, is_framework: bool) -> str | None:
     """None for a build that no inventory could be matched with."""
     if is_framework:
-        return link_names.conda_variant(record.build) or None
+        return conda_tag(record.build).variant or None
     if owner == CONDA_MONOLITH:
         return "" if numbers(record.version) >= OLDEST_RELEASE else None
     if catalog.conda_components(owner)[0].kind != "independent":

@@ -10,7 +10,7 @@ from pathlib import Path
 from cudalock.classify.binaries import Contents, cuda_libraries, read_binaries
 from cudalock.errors import CudalockError
 from cudalock.files import write_atomically
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.conda.channels import Channels
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.manifests import links
@@ -18,6 +18,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.scrape import link_sources
 from cudalock.manifests.scrape.link_rows import LinkRows
 from cudalock.manifests.scrape.link_sources import LINUX, Artifact
+from cudalock.manifests.scrape.update import source_failed
 from cudalock.model import Target
 
 _WORKERS = 4
@@ -90,14 +91,15 @@ class LinkUpdate:
             self._fail(label, error)
             return artifact, None
         for path, why in read.damaged.items():
-            self.findings.append(Finding(Code.UNCHECKED, "warning", f"{path} of {label} {why}"))
+            self.findings.append(
+                warning(Code.UNCHECKED, "unread-binary", path=path, label=label, why=why)
+            )
             return artifact, None
         native = [binary for binary in read.binaries if binary.dynamic.platform == row.platform]
         return artifact, Contents(native, {}, [])
 
     def _fail(self, source: str, error: CudalockError) -> None:
-        message = f"{source} failed, and its old rows are kept: {error}"
-        self.findings.append(Finding(Code.SOURCE_FAILED, "error", message))
+        self.findings.append(source_failed(source, error))
 
     def _save(self) -> int:
         changed = sum(self._old.rows.get(key) != row for key, row in self._rows.rows.items())

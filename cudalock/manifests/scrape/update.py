@@ -9,13 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
 from packaging.version import Version
 
 from cudalock.classify import wheels
+from cudalock.classify.toolkits import (
+    metapackage_rows,
+    metapackage_wheels,
+    monolith_rows,
+    newest_builds,
+    wheel_row,
+)
 from cudalock.errors import CudalockError, NetworkError
 from cudalock.files import write_atomically
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, worded
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.channels import Channels
 from cudalock.indexes.pypi.interpreter import Interpreter
@@ -26,7 +32,6 @@ from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests import store, toolkits
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.schema import (
-    HASH_DIGITS,
     SCHEMA,
     Build,
     Component,
@@ -34,14 +39,17 @@ from cudalock.manifests.schema import (
     ProviderRow,
     ToolkitRow,
 )
-from cudalock.manifests.scrape import conda_toolkits
-from cudalock.manifests.scrape.toolkits import metapackage_wheels, redist_rows, wheel_row
+from cudalock.manifests.scrape.redist import redist_rows
 from cudalock.manifests.scrape.wheels import wheels_by_release
 from cudalock.model import PLATFORMS, Target, numbers
 
-Row = ToolkitRow | ProviderRow | Build
-Job = Callable[[], Iterable[Row]]
-_FILES: dict[type[Row], str] = {ToolkitRow: "toolkits", ProviderRow: "providers", Build: "builds"}
+ScrapedRow = ToolkitRow | ProviderRow | Build
+Job = Callable[[], Iterable[ScrapedRow]]
+_FILES: dict[type[ScrapedRow], str] = {
+    ToolkitRow: "toolkits",
+    ProviderRow: "providers",
+    Build: "builds",
+}
 _WORKERS = 8
 
 
@@ -51,7 +59,11 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
 
 
-def _key(row: Row) -> tuple[Any, ...]:
+def source_failed(source: str, why: CudalockError) -> Finding:
+    return worded("error", Code.SOURCE_FAILED, "rows-kept", source=source, why=why)
+
+
+def _key(row: ScrapedRow) -> tuple[Any, ...]:
     if isinstance(row, ToolkitRow):
         return numbers(row.release), row.source
     if isinstance(row, ProviderRow):
@@ -59,7 +71,7 @@ def _key(row: Row) -> tuple[Any, ...]:
     return row.package, Version(row.version), row.platform
 
 
-def _source(row: Row) -> str:
+def _source(row: ScrapedRow) -> str:
     if isinstance(row, ToolkitRow):
         return row.source
     return toolkits.CONDA_MONOLITH if row.package == CONDA_MONOLITH else f"PyPI {row.package}"
@@ -100,14 +112,14 @@ class Update:
                 self._scrape(f"PyPI {name}", partial(self._provider_jobs, component, name))
         self._save(ProviderRow)
         for framework in catalog.frameworks.values():
-            for name in sorted({framework.carrier_name(m) for m in framework.majors or (0,)}):
+            for name in sorted({framework.binary_name(m) for m in framework.majors or (0,)}):
                 self._scrape(f"PyPI {name}", partial(self._build_jobs, name, framework.since))
         self._save(Build)
         self._report.findings += catalog.disagreements(reversed(catalog.releases))
         return self._report
 
     def _scrape(self, source: str, jobs: Callable[[], Iterable[Job]]) -> None:
-        def attempt(job: Job) -> Iterable[Row] | CudalockError:
+        def attempt(job: Job) -> Iterable[ScrapedRow] | CudalockError:
             try:
                 return job()
             except CudalockError as error:
@@ -123,10 +135,9 @@ class Update:
             for row in () if isinstance(result, CudalockError) else result:
                 self._rows[type(row)][_key(row)] = row
         if errors := [result for result in results if isinstance(result, CudalockError)]:
-            message = f"{source} failed, and its old rows are kept: {errors[0]}"
-            self._report.findings.append(Finding(Code.SOURCE_FAILED, "error", message))
+            self._report.findings.append(source_failed(source, errors[0]))
 
-    def _save(self, kind: type[Row]) -> None:
+    def _save(self, kind: type[ScrapedRow]) -> None:
         old, name = self._old[kind], _FILES[kind]
         rows = tuple(row for _, row in sorted(self._rows[kind].items()))
         before = {_key(row): row for row in old.rows}
@@ -135,11 +146,11 @@ class Update:
         manifest = Manifest(SCHEMA, date, tuple(sorted(set(map(_source, rows)))), rows)
         write_atomically({self._folder / f"{name}.json": store.encode(manifest)})
 
-    def _is_due(self, kind: type[Row], *key: object) -> bool:
+    def _is_due(self, kind: type[ScrapedRow], *key: object) -> bool:
         return self._rescan or key not in self._rows[kind]
 
     def _toolkit_wheel_jobs(self) -> Iterator[Job]:
-        def job(release: str, file: File) -> list[Row]:
+        def job(release: str, file: File) -> list[ScrapedRow]:
             return [wheel_row(self._catalog, self._repository, release, file)]
 
         wheels = metapackage_wheels(self._repository, self._index)
@@ -152,13 +163,13 @@ class Update:
     def _conda_jobs(self, channel: str) -> Iterator[Job]:
         http, cache = self._repository.http, self._repository.cache
         channels = Channels([channel], Target("3.11", "linux-64", "2.28"), None, http, cache)
-        rows = list(conda_toolkits.metapackage_rows(self._catalog, channels))
+        rows = list(metapackage_rows(self._catalog, channels))
         yield lambda: rows
-        monoliths = conda_toolkits.newest_builds(channels, CONDA_MONOLITH)
+        monoliths = newest_builds(channels, CONDA_MONOLITH)
 
-        def job(version: str) -> list[Row]:
+        def job(version: str) -> list[ScrapedRow]:
             paths = contents.paths(http, cache, monoliths[version])
-            row, providers = conda_toolkits.monolith_rows(self._catalog, monoliths[version], paths)
+            row, providers = monolith_rows(self._catalog, monoliths[version], paths)
             return [row, *providers]
 
         for version in monoliths:
@@ -171,7 +182,7 @@ class Update:
     def _provider_jobs(self, component: Component, name: str) -> Iterator[Job]:
         pattern = re.compile(rf"(.*)/({component.library}\.so(?:\.\d+)+)")
 
-        def job(version: str, file: File) -> list[Row]:
+        def job(version: str, file: File) -> list[ScrapedRow]:
             with remote_zip(self._repository.http, file.url) as archive:
                 found = [m for m in map(pattern.fullmatch, sorted(archive.namelist())) if m]
             folder, sonames = found[0][1] if found else "", tuple(match[2] for match in found)
@@ -185,13 +196,12 @@ class Update:
     def _build_jobs(self, name: str, since: str) -> Iterator[Job]:
         interpreters = {p: Interpreter(Target("3.11", p, "2.28")) for p in PLATFORMS}
 
-        def job(version: str, platform: str, files: list[File]) -> list[Row]:
+        def job(version: str, platform: str, files: list[File]) -> list[ScrapedRow]:
             file = files[-1]
-            hashes = " ".join(sorted(sibling.sha256[:HASH_DIGITS] for sibling in files))
             with remote_zip(self._repository.http, file.url) as archive:
                 metadata, interpreter = archive_metadata(archive), interpreters[platform]
                 facts = (name, version, file.name, metadata, interpreter, archive)
-                return [replace(wheels.describe(self._catalog, *facts), hashes=hashes)]
+                return [wheels.as_row(wheels.describe(self._catalog, *facts), files)]
 
         for (version, platform), files in self._wheels(name).items():
             if version >= Version(since) and self._is_due(Build, name, version, platform):

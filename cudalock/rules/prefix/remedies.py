@@ -44,9 +44,8 @@ class Remedies:
         if release is None or name not in release.components:
             return RELOCK
         names = {"pypi": component.wheel_name(release.major), "conda": component.conda[-1]}
-        return self.install(
-            Package(needer.ecosystem, names[needer.ecosystem], release.components[name])
-        )
+        ecosystem = needer.ecosystem
+        return self.install(Package(ecosystem, names[ecosystem], release.components[name]))
 
     def rebuild(self, package: Package) -> str:
         """Against the framework that is installed."""
@@ -68,9 +67,8 @@ class Remedies:
         return " && ".join([*map(self.remove, others), self.install(kept, again=True)])
 
     def run(self, program: str = "python") -> str:
-        return shlex.join(
-            ["cudalock", "run", "--prefix", str(self._installation.prefix), "--", program]
-        )
+        prefix = str(self._installation.prefix)
+        return shlex.join(["cudalock", "run", "--prefix", prefix, "--", program])
 
     def without(self, variable: str, value: str, entries: Iterable[Path]) -> str:
         """An export of a list of paths, less some of them."""
@@ -81,43 +79,38 @@ class Remedies:
         return f"export {variable}={shlex.quote(':'.join(kept))}" if kept else f"unset {variable}"
 
     def completed(self, finding: Finding) -> Finding:
-        """A rule's finding, with a fix for an installed environment in place of one for a spec."""
-        inventory = self._inventory
-        package = next((p for p in inventory.packages if p.name == finding.package), None)
-        rivals = [
-            [provider.package for provider in providers]
-            for providers in inventory.providers.values()
-            if any(provider.package == package for provider in providers)
-        ]
+        """Give a shared rule's finding a fix for an installed environment, not for a spec."""
+        package = next((p for p in self._inventory.packages if p.name == finding.package), None)
         if finding.code == Code.UNCHECKED and package and not package.build:
             # That a manifest lacks a version says nothing against files that were read.
             return replace(finding, severity="note", fix="cudalock manifests update")
-        if finding.code in (Code.DRIVER_TOO_OLD, Code.UNCHECKED) and finding.fix:
+        if (
+            finding.code in (Code.DRIVER_TOO_OLD, Code.UNCHECKED, Code.UNUSED_LIBRARY)
+            and finding.fix
+        ):
             return finding
-        if package is None or finding.code not in _PACKAGE_FIXES:
-            return replace(finding, fix=RELOCK)
-        if finding.code in (Code.DUPLICATE_LIBRARY, Code.FILE_COLLISION):
+        return replace(finding, fix=(package and self._mend(finding, package)) or RELOCK)
+
+    def _mend(self, finding: Finding, package: Package) -> str:
+        """Return a command that changes only this package or its rivals, or "" if none will do."""
+        code, release = finding.code, self._inventory.release
+        owners = ([p.package for p in found] for found in self._inventory.providers.values())
+        rivals = [group for group in owners if package in group]
+        if code in (Code.DUPLICATE_LIBRARY, Code.FILE_COLLISION):
             alike = {p for group in rivals for p in group}
             is_simple = len(alike) > 1 and all(p.ecosystem == "pypi" and not p.build for p in alike)
-            return replace(
-                finding, fix=self.keep_one(sorted(alike, key=str)) if is_simple else RELOCK
-            )
+            return self.keep_one(sorted(alike, key=str)) if is_simple else ""
+        if code == Code.ABI_MISMATCH and finding.required_by and package.ecosystem == "pypi":
+            return self.pip("install", package.name + finding.required)
+        if code not in (Code.MISSING_LIBRARY, Code.MIXED_CUDA_MAJORS, Code.RELEASE_SKEW):
+            return ""
         if package.build:
             # Installing it again brings back the libraries that it pins.
-            has_pins = package.build.requires and finding.code == Code.MISSING_LIBRARY
-            return replace(finding, fix=self.install(package) if has_pins else RELOCK)
-        if finding.code == Code.RELEASE_SKEW and inventory.release:
-            own = (n for n, each in inventory.providers.items() if each[0].package == package)
-            version = inventory.release.components.get(next(own, ""))
-            return replace(finding, fix=self.install(package, version) if version else RELOCK)
-        has_rival = any(len(group) > 1 for group in rivals)
-        return replace(finding, fix=self.keep_one(rivals[0]) if has_rival else RELOCK)
+            has_pins = package.build.requires and code == Code.MISSING_LIBRARY
+            return self.install(package) if has_pins else ""
+        if code == Code.RELEASE_SKEW and release:
+            return self.install(package, finding.required)
+        return self.keep_one(rivals[0]) if any(len(group) > 1 for group in rivals) else ""
 
     def _conda(self, action: str, *arguments: str) -> str:
         return shlex.join(["conda", action, "--prefix", str(self._installation.prefix), *arguments])
-
-
-_PACKAGE_FIXES = (
-    *(Code.DUPLICATE_LIBRARY, Code.FILE_COLLISION, Code.MISSING_LIBRARY, Code.MIXED_CUDA_MAJORS),
-    Code.RELEASE_SKEW,
-)

@@ -1,18 +1,34 @@
-"""Whether a lock's extensions fit its frameworks and its target, judged from their binaries."""
+"""These rules say, from their binaries, whether extensions fit their frameworks and the target."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from cudalock.classify.binaries import Binary
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, Severity, error, note, phrase, worded
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import HostFramework, component_of, host_of
 from cudalock.model import numbers
-from cudalock.rules.breaks import Break, graded
-from cudalock.rules.extensions import abi_mismatch
+from cudalock.rules.link_errors import LinkError, graded
 
+# libstdc++ names its newer std::string so, in every symbol that takes or returns one.
+_NEW_ABI = "cxx11"
 Binaries = Mapping[Package, list[Binary]]
+
+
+def abi_mismatch(
+    found: LinkError, severity: Severity, imports: Iterable[str], exports: Iterable[str], fix: str
+) -> Finding:
+    """Say why a binary does not fit its framework, given all that it takes and all that is offered."""
+    if found.provider is None:
+        return note(Code.MISSING_LIBRARY, "no-framework", **found.fields)
+    has_new = any(_NEW_ABI in symbol for symbol in exports)
+    wants_new = any(_NEW_ABI in symbol for symbol in imports)
+    wants_old = not wants_new and any("Ss" in symbol for symbol in found.symbols)
+    about = found.fields | {"fix": fix, "wants": int(wants_new), "has": int(has_new)}
+    if found.symbols and (wants_old if has_new else wants_new):
+        return worded(severity, Code.ABI_MISMATCH, "cxx-abi", **about)
+    return worded(severity, Code.ABI_MISMATCH, "other-build", **about)
 
 
 def hosts_needed(binaries: list[Binary]) -> set[HostFramework]:
@@ -37,7 +53,7 @@ def extension_mismatches(
             provider = next((owner for owner, _ in parts.values()), None)
             offered, wanted = _exports([b for _, b in parts.values()]), re.compile(host.symbols)
             users = {b.path: b for b in own if host in map(host_of, b.dynamic.needed)}
-            breaks = []
+            errors = []
             for path, binary in users.items():
                 sonames = [name for name in binary.dynamic.needed if host_of(name) == host]
                 # Other packages' libraries that it links can extend the framework's namespaces.
@@ -46,13 +62,12 @@ def extension_mismatches(
                 for other in (*own, *linked):
                     missing = other.exports.lacking(missing, "")
                 if absent := [name for name in sonames if name not in parts]:
-                    breaks.append(Break(package, path, absent[0], provider=provider))
+                    errors.append(LinkError(package, path, absent[0], provider=provider))
                 elif missing:
-                    breaks.append(
-                        Break(package, path, sonames[0], tuple(sorted(missing)), provider)
-                    )
-            fix = f"Use a build of {package.name} that was made for {provider}."
-            for found, severity in graded(inventory, breaks, [(package, path) for path in users]):
+                    symbols = tuple(sorted(missing))
+                    errors.append(LinkError(package, path, sonames[0], symbols, provider))
+            fix = phrase("build-for-framework", package=package, provider=provider)
+            for found, severity in graded(inventory, errors, [(package, path) for path in users]):
                 imports = filter(wanted.match, users[found.path].imports.get("", ()))
                 yield abi_mismatch(found, severity, imports, offered, fix)
 
@@ -70,8 +85,10 @@ def newer_glibc(inventory: Inventory, binaries: Binaries) -> Iterator[Finding]:
             if version.startswith("GLIBC_") and not link_names.is_optional(binary.path)
         ]
         if needs and (newest := max(needs))[0][:2] > numbers(glibc):
-            message = (
-                f"{newest[2]} of {package} needs {newest[1]}, and the target has glibc {glibc}"
-            )
-            fix = "Set glibc under [machine] if the machine's is newer, or use an older build."
-            yield Finding(Code.ABI_MISMATCH, "error", message, fix, package.name)
+            about = {
+                "package": package,
+                "component": "glibc",
+                "required": newest[1],
+                "found": glibc,
+            }
+            yield error(Code.ABI_MISMATCH, "newer-glibc", file=newest[2], **about)

@@ -6,19 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudalock.binaries.loader import Loaded
-from cudalock.doctor.processes import Step
-from cudalock.doctor.remedies import Remedies
-from cudalock.findings import Code, Finding, Severity
+from cudalock.findings import Code, Finding, Severity, error, warning, worded
 from cudalock.inventory import Package
-from cudalock.inventory.prefix.stack import Stack
+from cudalock.inventory.prefix.contents import PrefixContents
+from cudalock.inventory.prefix.processes import Step
 from cudalock.manifests.link_names import component_of, conventions, is_driver
-from cudalock.rules.breaks import some
-
-_LIBRARIES_SHOWN = 5
+from cudalock.rules.prefix.remedies import Remedies
 
 
 @dataclass(frozen=True)
-class Winner:
+class ResolvedLibrary:
     soname: str
     path: str
     why: str
@@ -33,15 +30,14 @@ def why(loaded: Loaded) -> str:
     return wordings.get(loaded.route, loaded.route)
 
 
-def winners(stack: Stack, loaded: list[Loaded]) -> list[Winner]:
-    """A soname appears twice if two processes pick different files."""
-    found: dict[tuple[str, Path], Winner] = {}
+def resolved_libraries(contents: PrefixContents, loaded: list[Loaded]) -> list[ResolvedLibrary]:
+    """List the copies that win. A soname appears twice if two processes pick different files."""
+    found: dict[tuple[str, Path], ResolvedLibrary] = {}
     for each in loaded:
         if component_of(each.name) or is_driver(each.name):
-            winner = Winner(
-                each.soname, str(each.location), why(each), str(stack.owner(each) or "")
-            )
-            found.setdefault((each.soname, each.location.resolve()), winner)
+            owner = str(contents.owner(each) or "")
+            library = ResolvedLibrary(each.soname, str(each.location), why(each), owner)
+            found.setdefault((each.soname, each.location.resolve()), library)
     return [found[key] for key in sorted(found)]
 
 
@@ -50,7 +46,7 @@ class Shadows:
 
     def __init__(
         self,
-        stack: Stack,
+        contents: PrefixContents,
         loaded: list[Loaded],
         remedies: Remedies,
         variables: Mapping[str, str],
@@ -60,10 +56,10 @@ class Shadows:
         # The package whose copy each one hides.
         self.hidden: dict[Loaded, Package] = {}
         for each in loaded:
-            own = stack.own.get(each.soname) or stack.own.get(each.name)
+            own = contents.own.get(each.soname) or contents.own.get(each.name)
             # A package's private copy, and a second provider, are no intruders.
-            if own and not (stack.owner(each) or any(map(each.location.samefile, own))):
-                self.hidden[each] = stack.owners[own[0]]
+            if own and not (contents.owner(each) or any(map(each.location.samefile, own))):
+                self.hidden[each] = contents.owners[own[0]]
 
     def findings(self, at_fault: Container[Loaded]) -> Iterator[Finding]:
         """`at_fault` holds the files on either side of a link that fails."""
@@ -71,14 +67,13 @@ class Shadows:
         for loaded in self.hidden:
             groups[loaded.location.parent, loaded.route].append(loaded)
         for (folder, _), group in groups.items():
-            names = some(dict.fromkeys(loaded.name for loaded in group), _LIBRARIES_SHOWN)
-            first, is_broken = group[0], any(loaded in at_fault for loaded in group)
-            message = f"{why(first)} makes {names} load from {folder}, not from the environment"
-            message += ", and the mixture does not link" if is_broken else ""
-            severity: Severity = "error" if is_broken else "warning"
-            yield Finding(
-                Code.SHADOWED_LIBRARY, severity, message, self.fix(first), self.hidden[first].name
-            )
+            first, names = group[0], dict.fromkeys(loaded.name for loaded in group)
+            about = {"package": self.hidden[first], "required": names, "found": folder}
+            about |= {"why": why(first), "fix": self.fix(first)}
+            if any(loaded in at_fault for loaded in group):
+                yield error(Code.SHADOWED_LIBRARY, "breaks-a-link", **about)
+            else:
+                yield warning(Code.SHADOWED_LIBRARY, "from-outside", **about)
 
     def fix(self, loaded: Loaded) -> str:
         run = self._remedies.run(str(self._program or "python"))
@@ -92,17 +87,19 @@ class Shadows:
         return f"{without}  # or: {run}"
 
 
-def off_the_path(stack: Stack, steps: list[Step], remedies: Remedies) -> Iterator[Finding]:
+def off_the_path(
+    contents: PrefixContents, steps: list[Step], remedies: Remedies
+) -> Iterator[Finding]:
     """Libraries that the environment has, where a package that needs them does not look."""
     unfound: dict[Package, list[str]] = defaultdict(list)
     # Such a package looks for the libraries that it uses; the rest it may no longer need.
     looks_for_wheels = set()
     for step in steps:
         package = step.package
-        if package is None or (package in stack.providers and not package.build):
+        if package is None or (package in contents.providers and not package.build):
             continue
-        framework = stack.inventory.catalog.framework_of(package.name)
-        has_finder = not stack.installed[package].requires.isdisjoint(conventions().finders)
+        framework = contents.inventory.catalog.framework_of(package.name)
+        has_finder = not contents.installed[package].requires.isdisjoint(conventions().finders)
         if not (has_finder or (framework and framework.finds_wheels)):
             names = (loaded.name for loaded in step.load.new if loaded.route == "fallback")
             unfound[package] += filter(component_of, names)
@@ -110,7 +107,6 @@ def off_the_path(stack: Stack, steps: list[Step], remedies: Remedies) -> Iterato
                 looks_for_wheels.add(package)
     for package, missed in unfound.items():
         if missed:
-            listed = some(dict.fromkeys(missed), _LIBRARIES_SHOWN)
-            message = f"{package} finds the environment's {listed} only if already loaded"
             severity: Severity = "note" if package in looks_for_wheels else "warning"
-            yield Finding(Code.MISSING_LIBRARY, severity, message, remedies.run(), package.name)
+            about = {"package": package, "required": dict.fromkeys(missed), "fix": remedies.run()}
+            yield worded(severity, Code.MISSING_LIBRARY, "only-if-loaded", **about)

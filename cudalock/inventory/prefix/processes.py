@@ -7,12 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from cudalock.binaries.elf import Dynamic, Foreign, LinkerScript, Symbols, Unreadable
-from cudalock.binaries.files import File, Files
+from cudalock.binaries.files import ElfFile, ElfFiles
 from cudalock.binaries.loader import Load, Loaded, Process
 from cudalock.binaries.search import Settings
 from cudalock.errors import BadInput
 from cudalock.inventory import Package
-from cudalock.inventory.prefix.stack import Stack
+from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
 
@@ -33,8 +33,8 @@ def needs_cuda(dynamic: Dynamic) -> bool:
 
 
 class Processes:
-    def __init__(self, stack: Stack, settings: Settings) -> None:
-        self.stack, self.settings, self.files = stack, settings, Files()
+    def __init__(self, contents: PrefixContents, settings: Settings) -> None:
+        self.contents, self.settings, self.files = contents, settings, ElfFiles()
         # Path -> what is wrong with the file.
         self.unreadable: dict[str, Unreadable] = {}
         self._of_host: dict[str, Process] = {}
@@ -42,10 +42,10 @@ class Processes:
         self._loaded_in: dict[str, Process] = {}
 
     @cached_property
-    def binaries(self) -> dict[Package, dict[File, str]]:
+    def binaries(self) -> dict[Package, dict[ElfFile, str]]:
         """Each file once, under its shortest name, which is the soname."""
-        found: dict[Package, dict[File, str]] = {}
-        for package, installed in self.stack.installed.items():
+        found: dict[Package, dict[ElfFile, str]] = {}
+        for package, installed in self.contents.installed.items():
             for path in sorted(installed.libraries, key=len):
                 try:
                     file = self.files.at(path)
@@ -63,11 +63,11 @@ class Processes:
     @cached_property
     def python(self) -> Process:
         """Just started. It finds what packages open by path before the loader must search."""
-        process = self._start(self.stack.installation.interpreter, is_python=True)
+        process = self._start(self.contents.installation.interpreter, is_python=True)
         anywhere = {
-            path.rpartition("/")[2]: path for path in self.stack.owners if "/stubs/" not in path
+            path.rpartition("/")[2]: path for path in self.contents.owners if "/stubs/" not in path
         }
-        anywhere |= {name: paths[0] for name, paths in self.stack.own.items()}
+        anywhere |= {name: paths[0] for name, paths in self.contents.own.items()}
         process.fallback = lambda name: None if link_names.is_driver(name) else anywhere.get(name)
         return process
 
@@ -82,7 +82,7 @@ class Processes:
 
     def of_python(self) -> list[Step]:
         """A process for each package that uses CUDA, then for libraries that none of them loads."""
-        providers = {p for p in self.stack.providers if not p.build}
+        providers = {p for p in self.contents.providers if not p.build}
         users = [package for package in self.binaries if package not in providers]
         steps = [Step(None, self.python.main.path, self.python.start)]
         for package in sorted(users, key=lambda package: package not in self.hosts):
@@ -116,7 +116,7 @@ class Processes:
 
     def _checked(self, loaded: Loaded) -> Symbols:
         """Only imports from CUDA and from frameworks: plugins take others from who knows where."""
-        dynamic, owner = loaded.file.dynamic, self.stack.owner(loaded)
+        dynamic, owner = loaded.file.dynamic, self.contents.owner(loaded)
         hosts = {host for name in dynamic.needed if (host := host_of(name))}
         hosts -= {self.hosts.get(owner)} if owner else set()
         libraries = [name for name in dynamic.needed if component_of(name) or host_of(name)]
@@ -133,7 +133,7 @@ class Processes:
         hosts = [host for file in files for name in file.dynamic.needed if (host := host_of(name))]
         if any(needs_cuda(file.dynamic) for file in files):
             # A package that depends on torch imports it before it opens its own libraries.
-            requires = self.stack.installed[package].requires
+            requires = self.contents.installed[package].requires
             hosts += [host for owner, host in self.hosts.items() if owner.name in requires]
         base = (self._of_host[host.framework] for host in hosts if host.framework in self._of_host)
         process = next(base, self.python).fork()
@@ -153,13 +153,13 @@ class Processes:
                 yield self._open_by_name(package, process, soname)
 
     def _main_library(self, component: str) -> str:
-        library = self.stack.inventory.catalog.components[component].library
-        names = (name for name in self.stack.own if name.startswith(f"{library}.so."))
+        library = self.contents.inventory.catalog.components[component].library
+        names = (name for name in self.contents.own if name.startswith(f"{library}.so."))
         return min(names, key=len, default="")
 
     def _open_by_name(self, package: Package, process: Process, soname: str) -> Step:
         """Which binary calls dlopen is not recorded. Take one whose run path leads to our copy."""
-        folders = {os.path.dirname(path) for path in self.stack.own.get(soname, ())}  # noqa: PTH120
+        folders = {os.path.dirname(path) for path in self.contents.own.get(soname, ())}  # noqa: PTH120
         for file, path in sorted(self.binaries[package].items(), key=lambda entry: -entry[0].size):
             caller, dynamic = Loaded(file, path, "path"), file.dynamic
             reached = self.settings.folders(dynamic.runpath or dynamic.rpath, caller.origin)

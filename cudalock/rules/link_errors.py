@@ -14,12 +14,9 @@ from cudalock.manifests import link_names
 from cudalock.manifests.links import links_of
 from cudalock.model import numbers
 
-# The loader names only one, in an order of its own, and users look for that one.
-SYMBOLS_SHOWN = 24
-
 
 @dataclass(frozen=True)
-class Break:
+class LinkError:
     package: Package
     path: str
     soname: str
@@ -30,25 +27,31 @@ class Break:
 
     @property
     def needer(self) -> str:
-        return f"{self.path.rpartition('/')[2]} of {self.package}"
+        return (
+            f"{self.path.rpartition('/')[2]} of {self.package}" if self.package.name else self.path
+        )
 
-
-def some(names: Iterable[str], shown: int = 3) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
-    return ", ".join(listed[:shown]) + more
+    @property
+    def fields(self) -> dict[str, object]:
+        """These are the values that its finding is worded from."""
+        about = {"package": self.package, "component": link_names.component_of(self.soname)}
+        return about | {
+            "required": self.symbols or self.soname,
+            "found": self.provider,
+            "link": self,
+        }
 
 
 def graded(
-    inventory: Inventory, breaks: Iterable[Break], examined: Iterable[tuple[Package, str]]
-) -> Iterator[tuple[Break, Severity]]:
+    inventory: Inventory, errors: Iterable[LinkError], examined: Iterable[tuple[Package, str]]
+) -> Iterator[tuple[LinkError, Severity]]:
     """One for each package and soname. `examined` holds every binary, sound or not."""
-    breaks = [found for found in breaks if not link_names.is_optional(found.path)]
-    broken = {(found.package, found.path) for found in breaks}
+    errors = [found for found in errors if not link_names.is_optional(found.path)]
+    broken = {(found.package, found.path) for found in errors}
     # Some packages ship a binary for each CUDA or torch, and load the one that fits.
     sound = {(owner, _any_variant(path)) for owner, path in examined if (owner, path) not in broken}
     grouped = defaultdict(list)
-    for found in breaks:
+    for found in errors:
         if (found.package, _any_variant(found.path)) not in sound:
             grouped[found.package, found.soname, bool(found.symbols)].append(found)
     for (package, _, _), alike in grouped.items():
@@ -67,7 +70,7 @@ def is_cuda_library(inventory: Inventory, package: Package) -> bool:
     return any(p.package == package and not p.is_bundled for p in providers)
 
 
-def first_with(inventory: Inventory, found: Break) -> str | None:
+def first_with(inventory: Inventory, found: LinkError) -> str | None:
     """The provider's next known version that has this soname with all these symbols."""
     provider, links = found.provider, links_of(inventory.catalog)
     if provider is None:

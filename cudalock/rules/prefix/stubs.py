@@ -6,12 +6,12 @@ from pathlib import Path
 
 from cudalock.binaries.elf import Unreadable
 from cudalock.binaries.loader import Loaded
-from cudalock.doctor.processes import Processes, Step
-from cudalock.doctor.remedies import Remedies
-from cudalock.doctor.winners import why
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error, worded
+from cudalock.inventory.prefix.processes import Processes, Step
 from cudalock.manifests import link_names
 from cudalock.model import numbers
+from cudalock.rules.prefix.remedies import Remedies
+from cudalock.rules.prefix.shadowing import why
 
 DRIVER_LIBRARY = "libcuda.so.1"
 # A driver's library must reach the kernel, or another library that does.
@@ -32,12 +32,13 @@ def stubs(
         soname = each.file.dynamic.soname
         if (link_names.is_driver(soname) or link_names.component_of(soname)) and is_stub(each):
             path = each.location
-            message = f"{why(each)} picks {path}, a stub for linking: it loads, but cannot work"
             if each.route == "LD_LIBRARY_PATH" and path.parent.name == "stubs":
                 fix = remedies.without(each.route, variables[each.route], [path.parent])
             else:
                 fix = f"mv {shlex.quote(str(path))} {shlex.quote(f'{path}.stub')}"
-            yield Finding(Code.STUB_LIBRARY, "error", message, fix)
+            yield error(
+                Code.STUB_LIBRARY, "picked", why=why(each), required=soname, found=path, fix=fix
+            )
 
 
 def _major(name: str) -> tuple[int, ...]:
@@ -46,7 +47,7 @@ def _major(name: str) -> tuple[int, ...]:
 
 def fake_sonames(processes: Processes, steps: list[Step]) -> Iterator[Finding]:
     """`ln -s libcusolver.so.10 libcusolver.so.11` silences the loader, and changes no ABI."""
-    stack = processes.stack
+    contents = processes.contents
     asked = {
         loaded.location.parent / name
         for step in steps
@@ -55,11 +56,11 @@ def fake_sonames(processes: Processes, steps: list[Step]) -> Iterator[Finding]:
             *((step.opened, root) for root in step.load.scope[:1] if "/" not in step.opened),
         )
     }
-    folders = {Path(paths[0]).parent for paths in stack.own.values()}
-    folders.add(stack.installation.prefix / "lib")
+    folders = {Path(paths[0]).parent for paths in contents.own.values()}
+    folders.add(contents.installation.prefix / "lib")
     beside = {path for folder in folders for path in folder.glob("lib*.so.*")}
     for path in sorted(asked | beside):
-        if not link_names.component_of(path.name) or str(path) in stack.owners:
+        if not link_names.component_of(path.name) or str(path) in contents.owners:
             continue
         try:
             file = processes.files.at(str(path))
@@ -69,6 +70,12 @@ def fake_sonames(processes: Processes, steps: list[Step]) -> Iterator[Finding]:
         # CUPTI's full name is numbered by year, and is the target of its links.
         is_fake = _major(soname) and _major(path.name) and _major(soname) != _major(path.name)
         if is_fake and (path in asked or path.is_symlink()):
-            message = f"{path} is really {soname}, whose ABI is another; a new name does not fit it"
-            fix = f"rm {shlex.quote(str(path))}  # then install the real {path.name}"
-            yield Finding(Code.FAKE_SONAME, "error" if path in asked else "warning", message, fix)
+            about = {
+                "path": path,
+                "quoted": shlex.quote(str(path)),
+                "required": path.name,
+                "found": soname,
+            }
+            yield worded(
+                "error" if path in asked else "warning", Code.FAKE_SONAME, "renamed", **about
+            )

@@ -2,47 +2,48 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from cudalock.binaries.loader import Failure, Loaded
-from cudalock.doctor.processes import Processes, Step
-from cudalock.doctor.remedies import RELOCK, Remedies
-from cudalock.doctor.winners import Shadows, why
-from cudalock.findings import Code, Finding, Severity
+from cudalock.findings import Code, Finding, Severity, error, phrase, warning, worded
 from cudalock.inventory import Inventory, Package
+from cudalock.inventory.prefix.contents import PrefixContents
+from cudalock.inventory.prefix.processes import Processes, Step
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
-from cudalock.rules.breaks import SYMBOLS_SHOWN, Break, first_with, graded, some
-from cudalock.rules.extensions import abi_mismatch
+from cudalock.rules.abi import abi_mismatch
+from cudalock.rules.link_errors import LinkError, first_with, graded
+from cudalock.rules.prefix.remedies import RELOCK, Remedies
+from cudalock.rules.prefix.shadowing import Shadows, why
 
 # Stands for the owner of a file from outside the environment.
 _NOBODY = Package("pypi", "", "")
 _RUNTIME_VERSIONS = ("GLIBC", "CXXABI", "GCC")
 
 
+@dataclass(frozen=True)
 class Failures:
-    def __init__(
-        self,
-        processes: Processes,
-        inventory: Inventory,
-        shadows: Shadows,
-        remedies: Remedies,
-        program: Path | None,
-    ) -> None:
-        self._processes, self._stack, self._inventory = processes, processes.stack, inventory
-        self._shadows, self._remedies, self._program = shadows, remedies, program
+    _processes: Processes
+    _inventory: Inventory
+    _shadows: Shadows
+    _remedies: Remedies
+    _program: Path | None
+
+    @property
+    def _contents(self) -> PrefixContents:
+        return self._processes.contents
 
     def findings(self, steps: list[Step]) -> Iterator[Finding]:
         """With those about shadowing, which is an error only where it breaks a link."""
-        sides: dict[Break, tuple[Loaded, Loaded | None]] = {}
+        sides: dict[LinkError, tuple[Loaded, Loaded | None]] = {}
         for step in steps:
             for failure in (f for f in step.load.failures if self._matters(step, f)):
                 if failure.problem:
                     yield self._unreadable(failure)
-                for found in self._breaks(failure):
-                    sides.setdefault(
-                        found, (failure.needer, failure.needer.needs.get(found.soname))
-                    )
+                needer = failure.needer
+                for found in self._link_errors(failure):
+                    sides.setdefault(found, (needer, needer.needs.get(found.soname)))
         examined = [(step.package, step.opened) for step in steps if step.package]
         at_fault: set[Loaded] = set()
         for found, grade in graded(self._inventory, sides, examined):
@@ -60,11 +61,13 @@ class Failures:
         is_ours = component_of(name) or host_of(name) or failure.symbols
         return bool(self._program or is_ours or failure.version.startswith(_RUNTIME_VERSIONS))
 
-    def _breaks(self, failure: Failure) -> Iterator[Break]:
+    def _link_errors(self, failure: Failure) -> Iterator[LinkError]:
         needer = failure.needer
-        package, path = self._stack.owner(needer) or _NOBODY, str(needer.location)
+        package, path = self._contents.owner(needer) or _NOBODY, str(needer.location)
         if failure.kind == "not-found":
-            yield Break(package, path, failure.library, provider=self._provider_of(failure.library))
+            yield LinkError(
+                package, path, failure.library, provider=self._provider_of(failure.library)
+            )
         by_library = defaultdict(set)
         if failure.kind == "version":
             by_library[failure.library].add(f"version {failure.version}")
@@ -78,8 +81,8 @@ class Failures:
             # Otherwise the symbols are those of a library that was not found.
             is_whole = self._program and needer.needs.keys() >= set(needer.file.dynamic.needed)
             if symbols and (supplier or is_whole):
-                provider = self._stack.owner(supplier) if supplier else None
-                yield Break(package, path, library, tuple(sorted(symbols)), provider)
+                provider = self._contents.owner(supplier) if supplier else None
+                yield LinkError(package, path, library, tuple(sorted(symbols)), provider)
 
     def _provider_of(self, soname: str) -> Package | None:
         providers = self._inventory.providers.get(component_of(soname) or "", ())
@@ -87,36 +90,31 @@ class Failures:
         return providers[0].package if providers else next(hosts, None)
 
     def _worded(
-        self, found: Break, severity: Severity, needer: Loaded, supplier: Loaded | None
+        self, found: LinkError, severity: Severity, needer: Loaded, supplier: Loaded | None
     ) -> Finding:
-        name = found.package.name
-        if host_of(found.soname) and name:
+        if host_of(found.soname) and found.package.name:
             exports = supplier.file.exports.by_version.get("", ()) if supplier else ()
-            imports = needer.file.imports.get("", ())
-            return abi_mismatch(
-                found, severity, imports, exports, self._remedies.rebuild(found.package)
-            )
-        who, fix = found.needer if name else found.path, self._fix(found, needer, supplier)
+            imports, fix = needer.file.imports.get("", ()), self._remedies.rebuild(found.package)
+            return abi_mismatch(found, severity, imports, exports, fix)
+        about = found.fields | {"fix": self._fix(found, needer, supplier)}
         if not found.symbols:
-            lack = f"{found.provider} lacks" if found.provider else "the loader does not find"
-            lack = "is not on its search path" if found.soname in self._stack.own else lack
-            message = f"{who} needs {found.soname}, which {lack}"
-            return Finding(Code.MISSING_LIBRARY, severity, message, fix, name)
-        lack = "no loaded library has"
+            if found.soname in self._contents.own:
+                return worded(severity, Code.MISSING_LIBRARY, "off-the-path", **about)
+            if found.provider:
+                return worded(severity, Code.MISSING_LIBRARY, "lacked", **about)
+            return worded(severity, Code.MISSING_LIBRARY, "not-found", **about)
+        lack = phrase("in-no-library")
         if supplier:
-            owner = f" of {found.provider}" if found.provider else ""
-            lack = f"{supplier.location}{owner} lacks; {why(supplier)} picks that copy"
-        is_runtime = found.symbols[0].removeprefix("version ").startswith(_RUNTIME_VERSIONS)
-        message = f"{who} needs {some(found.symbols, SYMBOLS_SHOWN)}, which {lack}"
-        return Finding(
-            Code.ABI_MISMATCH if is_runtime else Code.MISSING_SYMBOL, severity, message, fix, name
-        )
+            lack = phrase("not-in-that-copy", copy=supplier, link=found, why=why(supplier))
+        if found.symbols[0].removeprefix("version ").startswith(_RUNTIME_VERSIONS):
+            return worded(severity, Code.ABI_MISMATCH, "not-loaded", lack=lack, **about)
+        return worded(severity, Code.MISSING_SYMBOL, "not-loaded", lack=lack, **about)
 
-    def _fix(self, found: Break, needer: Loaded, supplier: Loaded | None) -> str:
+    def _fix(self, found: LinkError, needer: Loaded, supplier: Loaded | None) -> str:
         for side in (supplier, needer):
             if side in self._shadows.hidden:
                 return self._shadows.fix(side)
-        if self._program and not found.symbols and found.soname in self._stack.own:
+        if self._program and not found.symbols and found.soname in self._contents.own:
             return self._remedies.run(str(self._program))
         if found.provider and (version := first_with(self._inventory, found)):
             return self._remedies.install(found.provider, version)
@@ -124,18 +122,13 @@ class Failures:
         return self._remedies.add(component, found.package) if component else RELOCK
 
     def _unreadable(self, failure: Failure) -> Finding:
-        damaged = self._processes.unreadable.keys() & self._stack.own.get(failure.library, ())
-        restores = (
-            self._remedies.install(self._stack.owners[path], again=True) for path in damaged
-        )
-        fix = next(restores, "Delete or replace that file.")
+        damaged = self._processes.unreadable.keys() & self._contents.own.get(failure.library, ())
+        owners = (self._contents.owners[path] for path in damaged)
+        fix = next((self._remedies.install(owner, again=True) for owner in owners), "")
+        about = {"required": failure.library, "why": failure.problem, "fix": fix}
         if failure.kind == "opaque":
-            return Finding(
-                Code.UNCHECKED, "warning", f"{failure.problem}, so it was not checked", fix
-            )
-        return Finding(
-            Code.DAMAGED_LIBRARY, "error", f"{failure.problem}, and the loader stops there", fix
-        )
+            return warning(Code.UNCHECKED, "opaque-library", **about)
+        return error(Code.DAMAGED_LIBRARY, "stops-the-loader", **about)
 
 
 def _library_of(symbol: str, needer: Loaded) -> str:

@@ -1,0 +1,147 @@
+"""The builder holds the packages of one environment while they are worked out from its entries."""
+
+from dataclasses import replace
+from typing import get_args
+
+from cudalock import inventory
+from cudalock.findings import Code, Finding, error, warning
+from cudalock.formats.read.listing import Completeness, Entry
+from cudalock.inventory import Inventory, Package
+from cudalock.inventory.files.environments import FileEnvironment
+from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import Build, Framework
+from cudalock.model import Ecosystem, starts_with
+
+
+def may_be(entry: Entry, wanted: str) -> bool:
+    return inventory.may_be(entry.ecosystem, entry.version, entry.specifier, wanted)
+
+
+class InventoryBuilder:
+    """Where the files leave a choice open, it is skipped, or else made if `is_guessing`."""
+
+    def __init__(
+        self, catalog: Catalog, environment: FileEnvironment, *, is_guessing: bool
+    ) -> None:
+        self.catalog, self.environment, self.is_guessing = catalog, environment, is_guessing
+        self.platform = environment.target.platform
+        # These say what could not be worked out, and which entries exclude each other.
+        self.findings: list[Finding] = []
+        # These are the choices that were open, each with whether it is pip's choice of a release.
+        self.assumptions: dict[str, bool] = {}
+        # These are the conda frameworks whose build the solver will choose.
+        self.open_builds: list[tuple[Framework, Entry]] = []
+        self.packages: dict[tuple[Ecosystem, str], Package] = {}
+        self._locked = environment.lock and lock_inventory(catalog, environment.lock)
+        self.entries: dict[tuple[Ecosystem, str], Entry] = {}
+        self.constraints: dict[str, Entry] = {}
+        # Constraints by themselves install nothing, so what they pin is taken to be installed.
+        self.has_only_constraints = all(entry.is_constraint for entry in environment.entries)
+        for entry in environment.entries:
+            if entry.is_constraint:
+                # Constraints that contradict each other matter only if the package is wanted.
+                earlier = self.constraints.get(entry.name, entry)
+                self.constraints[entry.name] = _combined(earlier, entry)
+        for entry in environment.entries:
+            if not entry.is_constraint or (self.has_only_constraints and entry.version):
+                self.require(entry)
+        # These are the entries before any is implied, dropped or given a version.
+        self.written = list(self.entries.values())
+
+    @property
+    def excludes_wheels(self) -> bool:
+        """Whether lone constraints ban cuBLAS's wheels, so that their frameworks are conda's."""
+        cublas = self.catalog.components["cublas"]
+        bounds = (self.constraints.get(cublas.wheel_name(major)) for major in cublas.majors)
+        return self.has_only_constraints and all(b and b.specifier == "<0" for b in bounds)
+
+    def of(self, ecosystem: Ecosystem) -> list[Entry]:
+        return [entry for entry in self.entries.values() if entry.ecosystem == ecosystem]
+
+    def entry_of(self, name: str, *, from_conda: bool = False) -> Entry | None:
+        """Return the entry for a name on PyPI, whichever ecosystem it is in unless `from_conda`."""
+        keys = self.catalog.spellings(name)[from_conda:]
+        return next(filter(None, map(self.entries.get, keys)), None)
+
+    def inventory(self) -> Inventory:
+        release = self._locked.release if self._locked else None
+        return Inventory(
+            self.catalog, self.environment.target, tuple(self.packages.values()), release
+        )
+
+    def require(self, entry: Entry) -> Entry:
+        """Add an entry to what is already asked of its package."""
+        key = entry.ecosystem, entry.name
+        if key not in self.entries and entry.ecosystem == "pypi" and entry.name in self.constraints:
+            entry = self._merged(entry, self.constraints[entry.name])
+        self.entries[key] = self._merged(self.entries.get(key), entry)
+        return self.entries[key]
+
+    def add(self, entry: Entry, build: Build | None = None, via: Package | None = None) -> Package:
+        """Make the entry a package, in place of any earlier one of that name."""
+        is_open, is_wheel = entry.completeness == "open", entry.ecosystem == "pypi"
+        self.packages[entry.ecosystem, entry.name] = package = Package(
+            *(entry.ecosystem, entry.name, entry.version, build, is_open, via),
+            *(entry.specifier, entry.place, is_open, entry.is_installed),
+            is_rebuilt=is_wheel and (entry.url.startswith(("git", "file")) or self.excludes_wheels),
+        )
+        return package
+
+    def add_from_lock(self, entry: Entry) -> bool:
+        """Add a framework as cudalock.lock has it, and tell whether the lock has that version."""
+        key, lock = (entry.ecosystem, entry.name), self.environment.lock
+        locked = self._locked.by_name.get(key) if self._locked else None
+        if not (lock and locked and locked.version == entry.version):
+            return False
+        self.packages[key] = replace(self.add(entry, locked.build), listed=locked.listed)
+        if locked.build is None and is_for_the_gpu(self.catalog, lock, *key):
+            self.report(entry, warning(Code.UNCHECKED, "locked-wheel", package=entry))
+        return True
+
+    def report(self, entry: Entry, finding: Finding) -> None:
+        self.findings.append(entry.mark(finding))
+
+    def assume(self, assumption: str, *, is_release: bool = False) -> bool:
+        """Record an open choice, and tell whether to go on as if it had been made."""
+        self.assumptions[assumption] = is_release
+        return self.is_guessing
+
+    def _merged(self, first: Entry | None, second: Entry) -> Entry:
+        if first is None or _agree(first, second):
+            return _combined(first, second) if first else second
+        # Old Poetry locks hold several builds of a package, and no markers to choose by.
+        is_old_lock = first.sources and not first.hashes and first.completeness == "complete"
+        if is_old_lock and first.place.file == second.place.file:
+            self.report(
+                second, warning(Code.UNCHECKED, "locked-twice", required=first, found=second)
+            )
+        else:
+            self.report(
+                second, error(Code.UNSATISFIABLE, "lines-conflict", required=first, found=second)
+            )
+        return first
+
+
+def _combined(first: Entry, second: Entry) -> Entry:
+    exact = max(first, second, key=lambda entry: len(entry.version))
+    both = ",".join(dict.fromkeys(filter(None, (first.specifier, second.specifier))))
+    return replace(
+        first,
+        version=exact.version,
+        specifier=exact.specifier if exact.version and _agree(first, second) else both,
+        completeness=max(first.completeness, second.completeness, key=get_args(Completeness).index),
+        extras=first.extras | second.extras,
+        url=first.url or second.url,
+        hashes=first.hashes | second.hashes,
+        sources=first.sources or second.sources,
+        build=first.build or second.build,
+        channel=first.channel or second.channel,
+    )
+
+
+def _agree(first: Entry, second: Entry) -> bool:
+    if first.ecosystem == "conda":
+        versions = first.version, second.version
+        return starts_with(*versions) or starts_with(*reversed(versions))
+    return may_be(first, second.specifier) or may_be(second, first.specifier)

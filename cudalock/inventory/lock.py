@@ -1,0 +1,81 @@
+"""This module takes an inventory of a lock."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from cudalock.classify import pins, tags
+from cudalock.classify.conda import conda_build
+from cudalock.classify.images import image_system
+from cudalock.errors import BadInput
+from cudalock.inventory import Inventory, Package
+from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
+from cudalock.lockfile.queries import LockedPackage
+from cudalock.manifests.catalog import Catalog, major_in_name
+from cudalock.manifests.schema import Build
+from cudalock.model import Ecosystem, numbers
+
+
+def environments(lock: Path, name: str | None) -> list[Environment]:
+    found = read_lock(lock).environments
+    chosen = [environment for environment in found if name in (None, environment.name)]
+    if not chosen:
+        names = ", ".join(environment.name for environment in found if environment.name)
+        fix = f"It has {names}." if names else "It has only one, with no name."
+        raise BadInput(f"{lock} has no environment {name}", fix)
+    return chosen
+
+
+def is_for_the_gpu(
+    catalog: Catalog, environment: Environment, ecosystem: Ecosystem, name: str
+) -> bool:
+    """Tell whether the package holds a framework's code, and the lock means it to use the GPU."""
+    framework = catalog.framework_by_any_name(ecosystem, name)
+    if not (framework and environment.cuda):
+        return False
+    is_listed = framework.name in environment.frameworks
+    if ecosystem == "conda":
+        return name == framework.conda_binary_name and (
+            is_listed or not framework.is_often_for_the_cpu
+        )
+    is_wanted = is_listed or not framework.optional or bool(major_in_name(name))
+    return is_wanted and catalog.is_binary_package(name)
+
+
+def lock_inventory(
+    catalog: Catalog,
+    environment: Environment,
+    paths_of: Callable[[LockedPackage], Iterable[str]] = lambda _: (),
+    read_wheel: Callable[[PypiPackage, str], Build | None] = lambda *_: None,
+) -> Inventory:
+    """Return an inventory whose packages are in the order of the lock's.
+
+    Offline, only the manifests describe them. `read_wheel` is given each wheel of a framework that
+    they do not know by its hash, with its variant.
+    """
+    platform, major = environment.target.platform, next(iter(numbers(environment.cuda)), None)
+
+    def build_of(locked: LockedPackage) -> Build | None:
+        pin = locked.name, locked.version
+        if isinstance(locked, CondaPackage):
+            return conda_build(
+                catalog, platform, *pin, locked.build, locked.depends, paths_of(locked), major
+            )
+        if (row := catalog.builds.get((*pin, platform))) and row.describes(locked.sha256):
+            return row
+        folders = tags.variants_in([locked.url] if locked.by_url else [])
+        variant = tags.local_variant(locked.version) or next(iter(folders), "")
+        return read_wheel(locked, variant) or pins.variant_build(catalog, *pin, platform, variant)
+
+    def package_of(locked: LockedPackage) -> Package:
+        ecosystem: Ecosystem = "conda" if isinstance(locked, CondaPackage) else "pypi"
+        is_rebuilt = isinstance(locked, PypiPackage) and not locked.file.endswith(".whl")
+        is_wanted = is_for_the_gpu(catalog, environment, ecosystem, locked.name)
+        build = build_of(locked) if is_wanted and not is_rebuilt else None
+        framework = catalog.framework_of(build.package) if build else None
+        listed = framework is not None and framework.name in environment.frameworks
+        return Package(ecosystem, locked.name, locked.version, build, listed, is_rebuilt=is_rebuilt)
+
+    packages = tuple(map(package_of, environment.packages))
+    release = next(iter(catalog.releases_within(environment.cuda or "0")), None)
+    system = image_system(catalog, environment.base_image)
+    return Inventory(catalog, environment.target, packages, release, system)

@@ -1,0 +1,60 @@
+"""These rules name what the files leave open, so that it is not taken for checked."""
+
+from collections.abc import Iterator
+
+from cudalock.findings import Code, Finding, note, warning, worded
+from cudalock.inventory import Inventory
+from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.model import numbers
+from cudalock.rules import pairings
+
+# The findings that say there is nothing to check require this.
+ANY_CUDA_PACKAGE = "a CUDA package"
+
+
+def libraries(builder: InventoryBuilder) -> Iterator[Finding]:
+    catalog, named = builder.catalog, {entry.name for entry in builder.environment.entries}
+    for entry in builder.of("conda"):
+        is_cuda = entry.name in catalog.naming.conda_toolkits or catalog.conda_components(
+            entry.name
+        )
+        if is_cuda and not entry.version:
+            yield entry.mark(warning(Code.UNCHECKED, "unpinned-conda", package=entry))
+    for entry in (e for e in builder.of("pypi") if e.completeness == "open" and e.name in named):
+        if catalog.wheel_component(entry.name):
+            if not entry.version:
+                yield entry.mark(warning(Code.UNCHECKED, "unpinned-wheel", package=entry))
+        elif catalog.wheel_major(entry.name) and not catalog.framework_with_part(entry.name):
+            yield entry.mark(
+                worded(
+                    "note" if entry.version else "warning",
+                    Code.UNCHECKED,
+                    "unknown-cuda-wheel",
+                    package=entry,
+                )
+            )
+
+
+def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
+    """Warn where a range lets pip go past a bound that no metadata states."""
+    newest_python = max(map(numbers, builder.environment.pythons))
+    for package, limit, other in pairings.bounded(inventory):
+        wanted = limit.bound[1]
+        is_open = other.ecosystem == "pypi" and not other.version and wanted.startswith("<")
+        may_pass = is_open and other.may_be(wanted) and other.may_be(wanted.replace("<", ">=", 1))
+        if may_pass and newest_python >= numbers(limit.since_python):
+            yield other.mark(
+                warning(
+                    Code.ABI_MISMATCH, "open-bound", **pairings.about_bound(package, limit, other)
+                )
+            )
+
+
+def nothing_to_check(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
+    catalog, entries = builder.catalog, builder.entries.values()
+    is_open = not entries or any(entry.completeness == "open" for entry in entries)
+    has_framework = any(catalog.framework_by_any_name(e.ecosystem, e.name) for e in entries)
+    if not (builder.environment.image or builder.environment.entries):
+        yield warning(Code.UNCHECKED, "empty", required=ANY_CUDA_PACKAGE)
+    elif is_open and not (has_framework or inventory.providers):
+        yield note(Code.UNCHECKED, "no-cuda", required=ANY_CUDA_PACKAGE)

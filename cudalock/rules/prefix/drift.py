@@ -1,0 +1,38 @@
+"""This rule says where an installed environment differs from its lock."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.utils import canonicalize_version
+
+from cudalock.findings import Code, Finding, error, note, phrase
+from cudalock.formats.write.shell import install_commands
+from cudalock.inventory.prefix.installed import Installation
+from cudalock.lockfile import Environment
+
+
+def drift(installation: Installation, environment: Environment, lock: Path) -> Iterator[Finding]:
+    have: dict[tuple[str, str], str] = {
+        (p.ecosystem, p.name): f"{p.version} {p.build}".strip() for p in installation.packages
+    }
+    want = {("pypi", package.name): package.version for package in environment.pypi}
+    want |= {("conda", p.name): f"{p.version} {p.build}" for p in environment.conda}
+    changes = [
+        phrase("drifted", name=key[1], found=have.get(key, "absent"), locked=version)
+        for key, version in want.items()
+        if canonicalize_version(have.get(key, "")) != canonicalize_version(version)
+    ]
+    python = environment.target.python
+    if installation.python and not f"{python}.".startswith(f"{installation.python}."):
+        changes.insert(
+            0, phrase("drifted", name="Python", found=installation.python, locked=python)
+        )
+    if changes:
+        fix = install_commands(environment, lock if lock.is_dir() else lock.parent)[0]
+        yield error(Code.LOCK_DRIFT, "differs", lock=lock, found=changes, fix=fix)
+    # A lock of wheels alone says nothing of the conda packages under them.
+    extra = {
+        name for kind, name in have.keys() - want.keys() if kind == "pypi" or environment.conda
+    }
+    if extra := extra - {"pip", "setuptools", "wheel"}:
+        yield note(Code.LOCK_DRIFT, "extra", lock=lock, found=sorted(extra))
