@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test test-live test-heavy lint snapshots manifests sweep bench
+.PHONY: demo test test-live test-heavy lint snapshots findings manifests sweep bench
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -31,6 +31,10 @@ lint: $(READY)
 
 snapshots: $(READY)
 	$(BIN)/pytest -q tests/locking/test_scenarios.py --update-snapshots
+
+# The table in docs/findings.md.
+findings: $(READY)
+	$(BIN)/pytest -q tests/test_manual.py -k table_of_codes --update-snapshots
 
 # REDIST names a folder or URL of NVIDIA's redistrib JSON.
 manifests: $(READY)

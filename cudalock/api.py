@@ -1,4 +1,4 @@
-"""cudalock for Python programs. Nothing here prints or exits; docs/api.md describes it."""
+"""This is cudalock for Python programs. Nothing here prints or exits; docs/api.md describes it."""
 
 from cudalock.check.flow import check_files
 from cudalock.doctor.flow import Diagnosis, doctor

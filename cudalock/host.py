@@ -1,4 +1,4 @@
-"""This computer: its platform, glibc, driver and GPUs."""
+"""This module reads this computer's platform, glibc, driver and GPUs."""
 
 import platform
 import re
@@ -38,7 +38,7 @@ class _NoAnswer(Exception):
 
 
 def read_host(timeout: float = TIMEOUT_SECONDS, *, with_gpus: bool = True) -> Host:
-    """Never raises: what nvidia-smi cannot tell stays unknown. It runs only `with_gpus`."""
+    """This never raises: what nvidia-smi cannot tell stays unknown. It runs only `with_gpus`."""
     name = _PLATFORMS.get((platform.system().lower(), platform.machine().lower()))
     library, version = platform.libc_ver()
     glibc = ".".join(version.split(".")[:2]) if library == "glibc" else None

@@ -1,4 +1,4 @@
-"""Frozen values that every layer shares."""
+"""These are frozen values that every layer shares."""
 
 import re
 from functools import cache
@@ -15,7 +15,7 @@ DEFAULT_BUDGET_SECONDS = 180.0
 
 
 class Target(Struct, frozen=True, omit_defaults=True):
-    """The machine that a lock is for. GPUs are compute capabilities such as "8.6"."""
+    """A target is the machine that a lock is for. GPUs are compute capabilities such as "8.6"."""
 
     python: str
     platform: str
@@ -30,7 +30,7 @@ class Target(Struct, frozen=True, omit_defaults=True):
 
 @cache
 def numbers(version: str) -> tuple[int, ...]:
-    """The leading dotted numbers of a version, for comparing drivers, toolkits and GPUs."""
+    """Return the leading dotted numbers of a version, for comparing drivers, toolkits and GPUs."""
     match = re.match(r"\d+(\.\d+)*", version)
     return tuple(map(int, match[0].split("."))) if match else ()
 
@@ -40,7 +40,7 @@ def series_of(version: str) -> str:
 
 
 def starts_with(version: str, prefix: str) -> bool:
-    """Whether "12.4.1" is within "12" or "12.4"; "12.10" is not within "12.1"."""
+    """Tell whether "12.4.1" is within "12" or "12.4"; "12.10" is not within "12.1"."""
     return numbers(version)[: len(numbers(prefix))] == numbers(prefix)
 
 

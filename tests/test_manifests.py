@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.manifests import store
+from cudalock.manifests.catalog import Catalog
 from tests.support.project import versions
 from tests.support.world import CATALOG, LINUX
 
@@ -97,3 +98,23 @@ def test_redistrib_json_outranks_and_disagreement_is_reported(future, project, b
         "manifests", "update", "--redist", f"{future.url}/redist/" if by_url else "."
     )
     assert "CUDA 13.99.0, cuBLAS: 13.99.3 (NVIDIA redistrib JSON); 13.99.2" in result.err
+
+
+def test_a_copy_of_an_older_schema_is_ignored(tmp_path):
+    (tmp_path / "builds.json").write_text('{"schema":1,"date":"2999-01-01","sources":[],"rows":[]}')
+    assert Catalog(tmp_path).builds == CATALOG.builds
+
+
+def test_update_reads_a_companions_range_and_pythons(future, project):
+    tags = [f"cp{v}-cp{v}-manylinux_2_17_x86_64" for v in ("39", "312")]
+    future.pypi("torchvision", "9.0.0", ["torch (==9.0.0+cu139)"], cuda="13.9", tags=tags)
+    assert project.run("manifests", "update").status == 0
+    newest = project.run("builds", "torchvision", "--json").json["builds"][0]
+    assert (newest["framework-range"], newest["pythons"]) == ("==9.0.0", ["3.9", "3.12"])
+
+
+def test_curated_builds_name_their_sources_and_occur_once():
+    curated = store.read_curated_builds()
+    assert {key for row in curated.rows for key in row.source.split()} <= curated.sources.keys()
+    keys = {(r.package, r.version, r.platform, r.index, r.variant) for r in curated.rows}
+    assert len(keys) == len(curated.rows)

@@ -13,6 +13,7 @@ import pytest
 
 from cudalock import api
 from cudalock.cli import cudalock
+from cudalock.findings import Code
 from cudalock.spec import parse_spec
 from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, json_schema
 from tests.support.world import CATALOG
@@ -85,10 +86,19 @@ def test_each_command_has_an_example_and_a_place_in_the_manual(project, name):
     assert f"`{name}" in PAGES[ROOT / "docs/commands.md"]
 
 
-def test_every_key_function_and_code_is_documented():
-    source = "\n".join(path.read_text("utf-8") for path in ROOT.glob("cudalock/**/*.py"))
-    codes = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
-    names = {*codes, *KEYS, *MACHINE_KEYS, *INDEX_KEYS, *api.__all__} - {"Environment"}
+def test_the_table_of_codes_is_whole_and_current(request):
+    codes = tomllib.loads((ROOT / "cudalock/findings/codes.toml").read_text("utf-8"))
+    assert list(codes) == sorted(Code)
+    path, head = ROOT / "docs/findings.md", "| Code | Cause | Fix |\n"
+    rows = (f"| `{code}` | {row['cause']} | {row['fix']} |\n" for code, row in codes.items())
+    page = "".join((PAGES[path].partition(head)[0], head, "|---|---|---|\n", *rows))
+    if request.config.getoption("--update-snapshots"):
+        path.write_text(page, "utf-8")
+    assert path.read_text("utf-8") == page, "run `make findings`"
+
+
+def test_every_key_and_function_is_documented():
+    names = {*KEYS, *MACHINE_KEYS, *INDEX_KEYS, *api.__all__} - {"Environment"}
     assert [name for name in sorted(names) if not re.search(rf"[`[]{name}\b", MANUAL)] == []
 
 

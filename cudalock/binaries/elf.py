@@ -1,4 +1,4 @@
-"""The dynamic-linking tables of a 64-bit little-endian ELF file.
+"""This module reads the dynamic-linking tables of a 64-bit little-endian ELF file.
 
 Tables are unpacked in bulk: a general ELF library takes seconds over one framework's symbols.
 """
@@ -39,7 +39,7 @@ class Unreadable(Exception):
 
 
 class Foreign(Unreadable):
-    """For another kind of machine. The loader passes over such a file and searches on."""
+    """The file is for another kind of machine. The loader passes over it and searches on."""
 
 
 class Unloadable(Unreadable):
@@ -47,7 +47,7 @@ class Unloadable(Unreadable):
 
 
 class LinkerScript(Unloadable):
-    """Text for the build-time linker, such as libc.so."""
+    """The file is text for the build-time linker, such as libc.so."""
 
 
 class Dynamic(Struct, frozen=True, omit_defaults=True):
@@ -69,7 +69,7 @@ class Exports(Struct, frozen=True, omit_defaults=True):
     retired: Symbols = {}
 
     def lacking(self, names: frozenset[str], version: str) -> frozenset[str]:
-        """Those of the imports that this file does not satisfy."""
+        """Return those of the imports that this file does not satisfy."""
         if not version:
             return names.difference(*self.by_version.values())
         tables = self.by_version.get(version), self.by_version.get(""), self.retired.get(version)
@@ -167,7 +167,7 @@ class Elf:
         return exports
 
     def _symbols(self) -> Iterator[tuple[int, int, int, int]]:
-        """Each one's name offset, binding and type, section, and version index."""
+        """Read each symbol's name offset, binding and type, section, and version index."""
         table = memoryview(self._content(_SHT_DYNSYM))
         indexes = memoryview(self._content(_SHT_VERSYM) or bytes(len(table) // 12)).cast("H")
         return zip(table.cast("I")[::6], table[4::24], table.cast("H")[3::12], indexes, strict=True)
@@ -184,7 +184,7 @@ class Elf:
         return found
 
     def _version_needs(self) -> Iterator[tuple[int, str, str, bool]]:
-        """Each one's index, library, version, and whether it is weak."""
+        """Read each needed version's index, library and name, and whether it is weak."""
         table, at = self._content(_SHT_VERNEED), 0
         while table:
             count, library, entry, step = struct.unpack_from("<2xHIII", table, at)
@@ -204,7 +204,7 @@ class Elf:
         return self._sections[dynamic.link] if dynamic else None
 
     def _string(self, offset: int) -> str:
-        """Read alone, since the whole table can take 100 MB."""
+        """Read one string alone, since the whole table can take 100 MB."""
         table = self._strings
         if table is None or offset >= table.size or table.offset + table.size > self._size:
             raise ValueError(offset)

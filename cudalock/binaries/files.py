@@ -1,4 +1,4 @@
-"""ELF files on this computer, each read once and only as far as needed."""
+"""This module reads ELF files on this computer, each once and only as far as needed."""
 
 import os
 import stat
@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class ElfFile:
-    """One file, under however many names."""
+    """This is one file, under however many names."""
 
     def __init__(self, path: str, size: int) -> None:
         self._path, self.size = path, size
@@ -42,7 +42,7 @@ class ElfFiles:
         self._by_inode: dict[tuple[int, int], ElfFile] = {}
 
     def at(self, path: str) -> ElfFile | None:
-        """None if nothing there can be opened. Raises Unreadable."""
+        """Return None if nothing there can be opened. A bad file raises Unreadable."""
         if path not in self._by_path:
             try:
                 self._by_path[path] = self._open(path)

@@ -1,4 +1,4 @@
-"""A model of glibc's dynamic loader. It reads files and runs nothing."""
+"""This is a model of glibc's dynamic loader. It reads files and runs nothing."""
 
 import copy
 import os
@@ -49,7 +49,7 @@ class Loaded:
 
     @cached_property
     def location(self) -> Path:
-        """Its real folder, and the name under which it was found."""
+        """This is its real folder, and the name under which it was found."""
         return Path(self.origin).resolve() / self.name
 
     @cached_property
@@ -71,7 +71,7 @@ class Failure:
 
 @dataclass
 class Load:
-    """The result of starting a program or of one dlopen."""
+    """This is the result of starting a program or of one dlopen."""
 
     # The root and all that it needs, breadth first.
     scope: list[Loaded] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""Where glibc looks for a library, apart from the run paths of the files themselves."""
+"""This module tells where glibc looks for a library, apart from the files' own run paths."""
 
 import re
 import struct
@@ -22,7 +22,7 @@ class Settings:
 
     @property
     def default_folders(self) -> tuple[str, ...]:
-        """Debian's and then Red Hat's. A host's foreign files are passed over anyway."""
+        """These are Debian's and then Red Hat's. A host's foreign files are passed over anyway."""
         names = (f"lib/{_MACHINES[self.platform]}-linux-gnu", "lib64", "lib")
         return tuple(f"{root}/{name}" for name in names for root in ("", "/usr"))
 
@@ -54,7 +54,7 @@ def host_settings(platform: str, variables: Mapping[str, str]) -> Settings:
 
 
 def read_cache(path: Path, platform: str) -> dict[str, str]:
-    """Soname -> file. Like the loader, this takes an absent or damaged cache as empty."""
+    """Return files by soname. Like the loader, this takes an absent or damaged cache as empty."""
     found: dict[str, str] = {}
     try:
         content = path.read_bytes()

@@ -1,4 +1,4 @@
-"""The shared libraries inside a wheel or a conda package, streamed one at a time."""
+"""This module streams the shared libraries of a wheel or a conda package, one at a time."""
 
 import re
 import shutil
@@ -75,7 +75,7 @@ def read_binaries(http: Http, cache: Cache, url: str, sha256: str) -> Contents:
 
 
 def cuda_libraries(binaries: list[Binary]) -> Iterator[Library]:
-    """Those that are CUDA libraries or need one. Stubs are for building, and do not count."""
+    """Yield the binaries that are CUDA libraries or need one. Stubs do not count."""
     # Some builds link a CUDA library statically, and their other binaries call that copy.
     static = [b.exports for b in binaries if not b.is_cuda]
     for binary in binaries:
@@ -146,7 +146,7 @@ def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
 
 
 def _of_interest(symbols: Symbols) -> Symbols:
-    """C names, and the C++ names of frameworks. TensorFlow alone exports 700,000 others."""
+    """Keep C names and the C++ names of frameworks. TensorFlow alone exports 700,000 others."""
     hosts = link_names.conventions().hosts
     keep = re.compile("|".join(["(?!_Z)", *(host.symbols for host in hosts)])).match
     return {version: frozenset(filter(keep, names)) for version, names in symbols.items()}

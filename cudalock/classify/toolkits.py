@@ -28,7 +28,7 @@ _OWN_FILE_NUMBERS = ("cupti", "nvtx")
 
 
 def metapackage_wheels(repository: Repository, index: str) -> dict[str, File]:
-    """The cuda-toolkit wheel of each final release."""
+    """Return the cuda-toolkit wheel of each final release."""
     return {
         toolkits.release_label(str(version)): file
         for file in sorted(repository.files(index, TOOLKIT_WHEEL), key=lambda file: file.name)
@@ -53,7 +53,7 @@ def wheel_row(catalog: Catalog, repository: Repository, release: str, file: File
 
 
 def newest_builds(channels: "Channels", name: str) -> dict[str, "Record"]:
-    """One record a version; .conda files win, since their file lists are cheap to read."""
+    """Return one record a version. .conda files win, since their file lists are cheap to read."""
     records = channels.records(name)
     ordered = sorted(records, key=lambda record: (record.url.endswith(".conda"), record.url))
     return {r.version: r for r in ordered if numbers(r.version) >= OLDEST_RELEASE}

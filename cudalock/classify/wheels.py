@@ -30,7 +30,7 @@ _LIBRARY_NAME = re.compile(rb"lib(?:cu|nv)\w+\.so\.\d+(?:\.\d+)?(?=\0)|(?:cu|nv)
 
 
 class Archive(Protocol):
-    """A wheel's files, zipped or installed."""
+    """An archive holds a wheel's files, zipped or installed."""
 
     def namelist(self) -> list[str]: ...
     def open(self, name: str, /) -> IO[bytes]: ...
@@ -219,7 +219,7 @@ def _component_of(catalog: Catalog, file_name: str) -> str | None:
 
 
 def bundled_components(catalog: Catalog, paths: Iterable[str]) -> dict[str, str]:
-    """Copies under their real names. A hash-renamed copy is private and matches nothing."""
+    """Find the copies that have their real names. A hash-renamed copy is private."""
     names = [path.rpartition("/")[2] for path in paths if ".so" in path or ".dll" in path]
     found = {component: name for name in names if (component := _component_of(catalog, name))}
     # cuDNN's front library is no use without the ones that it opens.
@@ -229,7 +229,7 @@ def bundled_components(catalog: Catalog, paths: Iterable[str]) -> dict[str, str]
 
 
 class _Probes:
-    """Runs a framework's probes over an archive."""
+    """This runs a framework's probes over an archive."""
 
     def __init__(self, catalog: Catalog, framework: Framework, archive: Archive | None) -> None:
         self.framework, self._archive = framework, archive
@@ -251,7 +251,7 @@ class _Probes:
         return next(self._matches(probes), None)
 
     def sonames(self) -> dict[str, str]:
-        """The CUDA libraries that the wheel's code links or opens, by component."""
+        """Return the CUDA libraries that the wheel's code links or opens, by component."""
         found = {
             name.lower(): f"{self._catalog.components[name.lower()].library}.so.{version}"
             for name, version in self._matches(self.framework.read_soname_versions)
@@ -263,7 +263,7 @@ class _Probes:
         return found
 
     def _scanned_names(self) -> list[str]:
-        """Reads on only until the table of names has passed, which is often near the start."""
+        """Read on only until the table of names has passed, which is often near the start."""
         members = [
             n for n in self.names if self.framework.scan and re.fullmatch(self.framework.scan, n)
         ]

@@ -1,4 +1,4 @@
-"""`cudalock builds`."""
+"""This module defines the command `cudalock builds`."""
 
 import click
 from packaging.utils import canonicalize_name

@@ -1,4 +1,4 @@
-"""`cudalock check`."""
+"""This module defines the command `cudalock check`."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""`cudalock diff`."""
+"""This module defines the command `cudalock diff`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`cudalock doctor`."""
+"""This module defines the command `cudalock doctor`."""
 
 from pathlib import Path
 

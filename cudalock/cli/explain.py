@@ -1,4 +1,4 @@
-"""`cudalock explain`."""
+"""This module defines the command `cudalock explain`."""
 
 import textwrap
 from typing import IO

@@ -1,4 +1,4 @@
-"""`cudalock init`."""
+"""This module defines the command `cudalock init`."""
 
 import shlex
 

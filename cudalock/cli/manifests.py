@@ -1,4 +1,4 @@
-"""`cudalock manifests update`."""
+"""This module defines the command `cudalock manifests`."""
 
 from pathlib import Path
 

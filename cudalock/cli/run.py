@@ -1,4 +1,4 @@
-"""`cudalock run`."""
+"""This module defines the command `cudalock run`."""
 
 import os
 import shutil

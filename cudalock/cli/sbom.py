@@ -1,4 +1,4 @@
-"""`cudalock sbom`."""
+"""This module defines the command `cudalock sbom`."""
 
 from pathlib import Path
 

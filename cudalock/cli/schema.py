@@ -1,4 +1,4 @@
-"""`cudalock schema`."""
+"""This module defines the command `cudalock schema`."""
 
 import click
 

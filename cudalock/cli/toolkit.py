@@ -1,4 +1,4 @@
-"""`cudalock toolkit`."""
+"""This module defines the command `cudalock toolkit`."""
 
 import click
 

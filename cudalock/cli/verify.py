@@ -1,4 +1,4 @@
-"""`cudalock verify`."""
+"""This module defines the command `cudalock verify`."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`cudalock why`."""
+"""This module defines the command `cudalock why`."""
 
 import difflib
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Which releases and packages have a symbol or a soname, according to the link manifest."""
+"""This module tells which releases and packages have a symbol or a soname, from the link facts."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -73,6 +73,6 @@ def availability(catalog: Catalog, platform: str, soname: str, symbol: str = "")
 
 
 def _owner(package: str) -> str:
-    """The package that users install, for one that holds its files."""
+    """Return the package that users install, for one that holds its files."""
     parts = conventions().conda_parts
     return next((owner for owner in parts if package in parts[owner]), package)

@@ -1,4 +1,4 @@
-"""Naming the cause of a pasted error."""
+"""This flow names the cause of a pasted error."""
 
 import re
 from dataclasses import dataclass, field

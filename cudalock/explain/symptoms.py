@@ -1,4 +1,4 @@
-"""Picking loader errors out of a pasted log."""
+"""This module picks loader errors out of a pasted log."""
 
 import re
 from collections.abc import Iterator
@@ -36,13 +36,13 @@ class Symptom(NamedTuple):
 
 
 def flattened(log: str) -> str:
-    """One line, without what terminals, mail and JSON logs add."""
+    """Return the log as one line, without what terminals, mail and JSON logs add."""
     text = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\\[nrt]|(?m:^(?:> ?)+)|[\u200b\ufeff]", " ", log)
     text = re.sub("\\\\?[`'\"\u2018\u2019\u201c\u201d]", "'", text)
     return " ".join(text.split())
 
 
 def symptoms(text: str) -> Iterator[Symptom]:
-    """Of a flattened log, in its order, each once."""
+    """Yield the loader errors of a flattened log, in its order and each once."""
     matches = sorted((m for p in _PATTERNS for m in p.finditer(text)), key=lambda m: m.start())
     yield from dict.fromkeys(Symptom(**match.groupdict("")) for match in matches)

@@ -1,4 +1,4 @@
-"""An environment file as a draft spec. Whatever is left out is reported."""
+"""This module turns an environment file into a draft spec. Whatever is left out is reported."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A new spec's values, and its commented text."""
+"""A draft holds a new spec's values, and its commented text."""
 
 import json
 from collections.abc import Iterator, Sequence

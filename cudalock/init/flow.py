@@ -1,4 +1,4 @@
-"""`init`: a first spec, from this host or from an existing file."""
+"""This flow writes a first spec, from this host or from an existing file."""
 
 import sys
 from contextlib import suppress
@@ -85,7 +85,7 @@ def _for_host(catalog: Catalog, host: Host, python: str) -> Draft:
 
 
 def _spelling(catalog: Catalog, gpu: Gpu) -> str:
-    """Its name reads better, unless cudalock would take that for another capability."""
+    """Return the GPU's name, unless cudalock would take that for another capability."""
     with suppress(Invalid):
         if gpu.capability in ("", values.gpu(catalog, gpu.name)):
             return gpu.name

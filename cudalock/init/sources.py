@@ -1,4 +1,4 @@
-"""An environment file's indexes and channels, as a spec gives them."""
+"""This module carries an environment file's indexes and channels over to a spec."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What an environment file means by its frameworks, its CUDA and its Python."""
+"""This module tells what an environment file means by its frameworks, its CUDA and its Python."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -26,7 +26,7 @@ def is_cuda_related(catalog: Catalog, name: str) -> bool:
 
 
 def gpu_frameworks(catalog: Catalog, entries: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """The entries that belong under `framework`, by its name, companions last."""
+    """Return the entries that belong under `framework`, by its name, companions last."""
     by_name: dict[str, list[Entry]] = {}
     for entry in entries:
         framework = catalog.framework_by_any_name(entry.ecosystem, entry.name)
@@ -47,7 +47,7 @@ def gpu_frameworks(catalog: Catalog, entries: Sequence[Entry]) -> dict[str, list
 
 
 def is_part_of(catalog: Catalog, entry: Entry, frameworks: Mapping[str, object]) -> bool:
-    """Such as jaxlib, jax-cuda12-pjrt and pytorch-mutex, whose versions follow the framework's."""
+    """Tell whether its version follows a framework's, as those of jaxlib and pytorch-mutex do."""
     rows = [catalog.frameworks[name] for name in frameworks]
     names = {
         name
@@ -61,7 +61,7 @@ def is_part_of(catalog: Catalog, entry: Entry, frameworks: Mapping[str, object])
 
 
 def spelled(name: str, entries: Sequence[Entry]) -> str:
-    """With the range of the entry that pins most. A local version is `cuda`'s business."""
+    """Spell a framework with the range of the entry that pins most, less any local version."""
     own = [e for e in entries if not e.name.endswith("-cuda")]
     entry = max(
         own, key=lambda e: (bool(e.version), bool(e.specifier), e.name == name), default=None
@@ -90,7 +90,7 @@ def _variant(builder: InventoryBuilder, entries: Sequence[Entry]) -> str:
 def choose_cuda(
     builder: InventoryBuilder, inventory: Inventory, chosen: Sequence[Entry], source: str
 ) -> str:
-    """As exact as the file is, but no more than the source can deliver; empty if it is silent."""
+    """Return a CUDA as exact as the file gives and the source can deliver, or else ""."""
     catalog, variant = builder.catalog, _variant(builder, chosen)
     selectors = {("conda", row.cpu_selector) for row in catalog.frameworks.values()}
     asks_for_cpu = variant == CPU or not selectors.isdisjoint(builder.entries)
@@ -134,7 +134,7 @@ def variant_indexes(
 
 
 def supplied(inventory: Inventory, frameworks: Mapping[str, object]) -> set[str]:
-    """The components that a lock of these frameworks holds without being asked."""
+    """Return the components that a lock of these frameworks holds without being asked."""
     catalog = inventory.catalog
     names = {name for name, row in catalog.components.items() if row.kind == "tool"}
     for framework in (catalog.frameworks[name] for name in frameworks):
@@ -149,7 +149,7 @@ def supplied(inventory: Inventory, frameworks: Mapping[str, object]) -> set[str]
 
 
 def choose_python(catalog: Catalog, found: Sequence[FileEnvironment]) -> str:
-    """Of those that the file allows, one that its pinned frameworks have wheels for."""
+    """Choose a Python that the file allows and that its pinned frameworks have wheels for."""
     allowed = [python for environment in found for python in environment.pythons]
     fitting = [python for python in _PYTHONS if python in allowed] or allowed
     for entry in found[0].entries:

@@ -18,7 +18,7 @@ from cudalock.model import CPU, Ecosystem, Target, numbers, series_of
 
 
 def may_be(ecosystem: Ecosystem, version: str, specifier: str, wanted: str | SpecifierSet) -> bool:
-    """Tell whether a package with that version, or else in that range, can be in a PEP 440 range."""
+    """Tell whether a package of that version, or else in that range, can be in a PEP 440 range."""
     allowed = SpecifierSet(str(wanted))
     if ecosystem == "pypi" and version and "," not in specifier:
         return allowed.contains(version, prereleases=True)

@@ -1,4 +1,4 @@
-"""Questions that a lock can answer alone: why a package is there, and what changed."""
+"""This module answers from a lock alone why a package is there, and what changed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ def _label(package: LockedPackage) -> str:
 
 
 def named(environment: Environment, name: str) -> list[LockedPackage]:
-    """The packages of that name, or that provide the distribution or component of that name."""
+    """Return the packages of that name, or that provide such a distribution or component."""
     key = canonicalize_name(name)
     providers = [
         c.provider for c in environment.components if key in (c.name, canonicalize_name(c.title))
@@ -40,7 +40,7 @@ def named(environment: Environment, name: str) -> list[LockedPackage]:
 
 
 def chains(environment: Environment, package: LockedPackage) -> list[list[str]]:
-    """For each package that needs this one, the shortest way to it from the spec."""
+    """Return, for each package that needs this one, the shortest way to it from the spec."""
     by_name = {name: p for p in environment.conda for name in (*p.provides, p.name)}
     packages: dict[str, LockedPackage] = {**by_name, **{p.name: p for p in environment.pypi}}
 

@@ -1,1 +1,1 @@
-"""What is known about toolkits, components, framework builds and hardware."""
+"""This package holds what is known about toolkits, components, framework builds and hardware."""

@@ -1,4 +1,4 @@
-"""Look-ups over the manifests."""
+"""The catalog answers questions from the manifests."""
 
 import re
 from collections import defaultdict
@@ -37,13 +37,13 @@ _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?-?(1\d)[x\d]?(?:-|$)")
 
 @cache
 def major_in_name(name: str) -> int | None:
-    """The CUDA major in names such as cudf-cu12, cupy-cuda12x and jax-cuda12-plugin."""
+    """Return the CUDA major in names such as cudf-cu12, cupy-cuda12x and jax-cuda12-plugin."""
     match = _MAJOR_IN_NAME.search(name)
     return int(match[1]) if match else None
 
 
 class Catalog:
-    """The shipped manifests, or the user's refreshed ones. Each file loads on first use."""
+    """This reads the shipped manifests, or the user's newer ones. Each file loads on first use."""
 
     def __init__(self, own_folder: Path | None = None) -> None:
         self.own_folder = own_folder
@@ -128,7 +128,7 @@ class Catalog:
         return [self._by_conda_name[name]] if name in self._by_conda_name else []
 
     def wheel_major(self, name: str) -> int | None:
-        """The CUDA major that a wheel's name ties it to. NVIDIA's bare names began with 13."""
+        """Return the CUDA major that a wheel's name ties it to. Bare names began with 13."""
         if name in self.naming.beside_any_major:
             return None
         return major_in_name(name) or (13 if self.wheel_component(name) else None)
@@ -151,7 +151,7 @@ class Catalog:
         }
 
     def framework_named(self, name: str) -> Framework | None:
-        """The framework that a user means by this name."""
+        """Return the framework that a user means by this name."""
         aliased = (row for row in self.frameworks.values() if name in (row.name, *row.aliases))
         return next(aliased, None) or self.framework_of(name)
 
@@ -188,7 +188,7 @@ class Catalog:
         return next(selected, None) or self.conda_framework_of(name)
 
     def is_binary_package(self, distribution: str) -> bool:
-        """Whether this distribution holds its framework's compiled CUDA code."""
+        """Tell whether this distribution holds its framework's compiled CUDA code."""
         framework = self.framework_of(distribution)
         major = major_in_name(distribution) or 0
         return framework is not None and framework.binary_name(major) == distribution
@@ -196,7 +196,7 @@ class Catalog:
     carries_build = is_binary_package  # OLD-API
 
     def is_like_a_wheel(self, build: Build) -> bool:
-        """Tell whether a conda build is from its framework's own channel, and has the wheels' ABI."""
+        """Tell whether a conda build is from its framework's channel, and has the wheels' ABI."""
         channel = self.channel_of(build.package)
         return channel is not None and build.source.startswith(channel.build_prefix)
 
@@ -211,7 +211,7 @@ class Catalog:
 
     @cached_property
     def builds(self) -> dict[tuple[str, str, str], Build]:
-        """PyPI's builds by package, version and platform."""
+        """This holds PyPI's builds by package, version and platform."""
         rows = store.newest_scraped(self.own_folder, "builds", Build).rows
         return {(row.package, row.version, row.platform): row for row in rows}
 
@@ -249,7 +249,7 @@ class Catalog:
         return by_component
 
     def sonames(self, component: str, version: str) -> frozenset[str] | None:
-        """What this version ships, or else what all its nearest relatives ship; None if unknown."""
+        """Return what this version ships, or else what all its nearest relatives do, or None."""
         rows = self.providers[component]
         for depth in (len(numbers(version)), 2, 1):
             prefix = numbers(version)[:depth]

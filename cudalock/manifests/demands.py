@@ -1,4 +1,4 @@
-"""What a framework build asks of each component, and which releases its pins point to."""
+"""This module tells what a build asks of each component, and which releases its pins point to."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -16,7 +16,7 @@ _parse = cache(Requirement)
 
 
 def exact_pin(specifier: SpecifierSet) -> str | None:
-    """The one version allowed. NVIDIA writes `==12.4.127.*` to admit only its post-releases."""
+    """Return the one version allowed. NVIDIA's `==12.4.127.*` admits only its post-releases."""
     for clause in specifier:
         version = clause.version.removesuffix(".*")
         if clause.operator == "==" and (version == clause.version or len(numbers(version)) >= 3):
@@ -25,7 +25,7 @@ def exact_pin(specifier: SpecifierSet) -> str | None:
 
 
 def component_ranges(catalog: Catalog, requirements: Iterable[str]) -> dict[str, SpecifierSet]:
-    """Requirements on wheels, as ranges on components. Extras of cuda-toolkit are expanded."""
+    """Turn requirements on wheels, and on cuda-toolkit's extras, into ranges on components."""
     ranges: dict[str, SpecifierSet] = {}
     for requirement in map(_parse, requirements):
         name = canonicalize_name(requirement.name)
@@ -54,7 +54,7 @@ def declared_ranges(catalog: Catalog, build: Build) -> dict[str, SpecifierSet]:
 
 
 def toolkit_pins(catalog: Catalog, build: Build) -> dict[str, str]:
-    """The build's exact pins on components that belong to a toolkit release."""
+    """Return the build's exact pins on components that belong to a toolkit release."""
     return {
         name: pin
         for name, specifier in declared_ranges(catalog, build).items()
@@ -83,7 +83,7 @@ def fixed_releases(
 def accepted_range(
     catalog: Catalog, build: Build, component: str, ecosystem: Ecosystem = "pypi"
 ) -> SpecifierSet:
-    """The versions that will do. A build's extras only bind the wheels that they name."""
+    """Return the versions that will do. A build's extras only bind the wheels that they name."""
     declared = (*build.requires, *(build.extra_requires if ecosystem == "pypi" else ()))
     accepted = component_ranges(catalog, declared).get(component, SpecifierSet())
     if component == "cudnn" and build.cudnn:
@@ -93,7 +93,7 @@ def accepted_range(
 
 
 def tool_versions(catalog: Catalog, release: ToolkitRelease, component: str) -> list[str]:
-    """The release's version of a tool, then the later ones of its major."""
+    """Return the release's version of a tool, then the later ones of its major."""
     later = catalog.releases_within(str(release.major))
     versions = {
         r.components.get(component) for r in later if numbers(r.version) >= numbers(release.version)

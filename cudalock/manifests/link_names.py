@@ -1,4 +1,4 @@
-"""Which component or framework a soname or a symbol belongs to; see curated/linking.toml."""
+"""This module tells which component or framework a soname or a symbol belongs to."""
 
 import re
 from functools import cache
@@ -37,13 +37,13 @@ def conventions() -> Conventions:
 
 
 def stem(soname: str) -> str:
-    """The part before the version: libcublas for libcublas.so.12."""
+    """Return the part before the version: libcublas for libcublas.so.12."""
     return soname.partition(".so")[0]
 
 
 @cache
 def component_of(soname: str) -> str | None:
-    """None for a private, hash-renamed copy, as for any other library."""
+    """Return None for a private, hash-renamed copy, as for any other library."""
     rows = (row for row in conventions().libraries if re.fullmatch(row.files, stem(soname)))
     return next((row.component for row in rows), None)
 
@@ -59,7 +59,7 @@ def owner_of(symbol: str) -> LibraryNames | None:
 
 @cache
 def symbols_of(hosts: frozenset[HostFramework] = frozenset()) -> re.Pattern[str]:
-    """Matches the names of CUDA's functions, and of these frameworks'."""
+    """Return a pattern for the names of CUDA's functions, and of these frameworks'."""
     rows: list[LibraryNames | HostFramework] = [*conventions().libraries, *hosts]
     return re.compile("|".join(row.symbols for row in rows if row.symbols))
 

@@ -1,4 +1,4 @@
-"""links.json: what each package's binaries need from CUDA libraries, and what they offer.
+"""links.json says what each package's binaries need from CUDA libraries, and what they offer.
 
 A file that many packages hold is stored once. Each library has one list of symbol names, which
 only grows, and files name their symbols by position in it: "0-41 57".
@@ -60,7 +60,7 @@ class LinkManifest(Row, frozen=True):
 
 @dataclass(frozen=True)
 class Library:
-    """One binary, as far as CUDA goes."""
+    """This is one binary, as far as CUDA goes."""
 
     path: str
     soname: str
@@ -94,7 +94,7 @@ class Links:
         return next((row for row in rows if sha256[:HASH_DIGITS] in row.hashes.split()), None)
 
     def copies(self, library: str, platform: str) -> Iterator[tuple[PackageRow, FileRow]]:
-        """Every known copy of a library such as "libcublas", whatever its soname."""
+        """Yield every known copy of a library such as "libcublas", whatever its soname."""
         keys = {key for key, file in self.manifest.files.items() if stem(file.soname) == library}
         for row in self.manifest.rows:
             for key in sorted(keys.intersection(row.files.values())):
@@ -142,7 +142,7 @@ def links_of(catalog: Catalog) -> Links:
 
 
 def encode(manifest: LinkManifest) -> bytes:
-    """One entry a line, so that a refresh reads well as a diff."""
+    """Write one entry a line, so that a refresh reads well as a diff."""
 
     def text(value: object) -> bytes:
         return msgspec.json.encode(value, order="deterministic")

@@ -30,7 +30,7 @@ class Manifest(Row, Generic[T], frozen=True):
 
 
 class Component(Row, frozen=True):
-    """One CUDA library or tool, whatever packages it comes in."""
+    """A component is one CUDA library or tool, whatever packages it comes in."""
 
     name: str
     title: str
@@ -49,7 +49,7 @@ class Component(Row, frozen=True):
         return self.wheel if bare else f"{self.wheel}-cu{major}"
 
     def wheel_folder(self, major: int) -> str:
-        """Where NVIDIA's wheels usually put it, within site-packages."""
+        """Return where NVIDIA's wheels usually put it, within site-packages."""
         own = self.wheel.removeprefix("nvidia-").replace("-", "_")
         return f"nvidia/cu{major}" if self.wheel_name(major) == self.wheel else f"nvidia/{own}"
 
@@ -74,7 +74,7 @@ class Components(Row, frozen=True):
 
 
 class ToolkitRow(Row, frozen=True):
-    """What one source says of one release."""
+    """This is what one source says of one release."""
 
     release: str
     source: str
@@ -89,7 +89,7 @@ class CuratedToolkits(Row, frozen=True):
 
 
 class ToolkitRelease(Row, frozen=True):
-    """A toolkit release, merged from all sources."""
+    """This is a toolkit release, merged from all sources."""
 
     version: str
     components: dict[str, str]
@@ -108,7 +108,7 @@ class ToolkitRelease(Row, frozen=True):
 
 
 class ProviderRow(Row, frozen=True):
-    """The shared libraries of a component in one Linux package."""
+    """This lists the shared libraries of a component in one Linux package."""
 
     package: str
     package_version: str
@@ -225,7 +225,7 @@ class Indexes(Row, frozen=True):
 
 
 class Probe(Row, frozen=True):
-    """A regular expression to run over the wheel members whose names match `file`."""
+    """A probe is a regular expression to run over the wheel members whose names match `file`."""
 
     file: str
     pattern: str
@@ -291,7 +291,7 @@ class Framework(Row, frozen=True):
 
 
 class Limit(Row, frozen=True):
-    """A bound that a package needs and does not declare."""
+    """A limit is a bound that a package needs and does not declare."""
 
     package: str
     versions: str
@@ -309,7 +309,7 @@ class Limit(Row, frozen=True):
 
     @property
     def bound(self) -> tuple[str, str]:
-        """`requires` as a name and a range."""
+        """Return `requires` as a name and a range."""
         name, versions = re.split(r"(?=[<>=!])", self.requires, maxsplit=1)
         return name, versions
 

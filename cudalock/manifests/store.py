@@ -1,4 +1,4 @@
-"""Reading and writing manifest files."""
+"""This module reads and writes manifest files."""
 
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -44,7 +44,7 @@ def _read(path: Path, kind: type[M]) -> M | None:
 
 
 def newest(own_folder: Path | None, file_name: str, kind: type[M]) -> M | None:
-    """The user's copy, unless a later cudalock ships a newer one."""
+    """Return the user's copy, unless a later cudalock ships a newer one."""
     folders = [folder for folder in (own_folder, SHIPPED) if folder]
     found = [manifest for folder in folders if (manifest := _read(folder / file_name, kind))]
     return max(found, key=lambda manifest: manifest.date, default=None)
@@ -56,7 +56,7 @@ def newest_scraped(own_folder: Path | None, name: str, row: type[T]) -> Manifest
 
 
 def encode(manifest: Manifest[Any]) -> bytes:
-    """One row a line, so that a refresh reads well as a diff."""
+    """Write one row a line, so that a refresh reads well as a diff."""
     head = msgspec.json.encode(msgspec.structs.replace(manifest, rows=())).removesuffix(b"]}")
     rows = b",\n".join(msgspec.json.encode(row, order="deterministic") for row in manifest.rows)
     return head + b"\n" + rows + b"\n]}\n"

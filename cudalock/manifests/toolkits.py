@@ -1,4 +1,4 @@
-"""Merging what several sources say about toolkit releases."""
+"""This module merges what several sources say about toolkit releases."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ def release_label(version: str) -> str:
 
 
 def merge(rows: Iterable[ToolkitRow]) -> tuple[ToolkitRelease, ...]:
-    """Releases, newest first."""
+    """Return the releases, newest first."""
     by_release = defaultdict(list)
     for row in sorted(rows, key=_trust):
         by_release[row.release].append(row)

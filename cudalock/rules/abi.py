@@ -19,7 +19,7 @@ Binaries = Mapping[Package, list[Binary]]
 def abi_mismatch(
     found: LinkError, severity: Severity, imports: Iterable[str], exports: Iterable[str], fix: str
 ) -> Finding:
-    """Say why a binary does not fit its framework, given all that it takes and all that is offered."""
+    """Say why a binary does not fit its framework, given all its imports and all the exports."""
     if found.provider is None:
         return note(Code.MISSING_LIBRARY, "no-framework", **found.fields)
     has_new = any(_NEW_ABI in symbol for symbol in exports)
@@ -32,7 +32,7 @@ def abi_mismatch(
 
 
 def hosts_needed(binaries: list[Binary]) -> set[HostFramework]:
-    """The frameworks that a package is compiled against, other than itself."""
+    """Return the frameworks that a package is compiled against, other than itself."""
     needed = {host_of(name) for binary in binaries for name in binary.dynamic.needed}
     own = {host_of(binary.name) for binary in binaries}
     return {host for host in needed - own if host}

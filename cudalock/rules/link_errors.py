@@ -1,4 +1,4 @@
-"""Binaries that will not link, and how much each one matters.
+"""This module describes binaries that will not link, and how much each one matters.
 
 The manifests, `verify` and `doctor` find these in different ways, and all judge them here.
 """
@@ -45,7 +45,7 @@ class LinkError:
 def graded(
     inventory: Inventory, errors: Iterable[LinkError], examined: Iterable[tuple[Package, str]]
 ) -> Iterator[tuple[LinkError, Severity]]:
-    """One for each package and soname. `examined` holds every binary, sound or not."""
+    """Grade one error for each package and soname. `examined` holds every binary, sound or not."""
     errors = [found for found in errors if not link_names.is_optional(found.path)]
     broken = {(found.package, found.path) for found in errors}
     # Some packages ship a binary for each CUDA or torch, and load the one that fits.
@@ -71,7 +71,7 @@ def is_cuda_library(inventory: Inventory, package: Package) -> bool:
 
 
 def first_with(inventory: Inventory, found: LinkError) -> str | None:
-    """The provider's next known version that has this soname with all these symbols."""
+    """Return the provider's next known version that has this soname with all these symbols."""
     provider, links = found.provider, links_of(inventory.catalog)
     if provider is None:
         return None

@@ -1,4 +1,4 @@
-"""Whether every CUDA soname and symbol that a package's binaries need is there."""
+"""These rules say whether every CUDA soname and symbol that the binaries need is there."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Coverage:
 
 
 def known_facts(inventory: Inventory) -> dict[Package, list[Library]]:
-    """What the manifests know of the inventory's binaries."""
+    """Return what the manifests know of the inventory's binaries."""
     if not (inventory.target.is_linux and inventory.uses_cuda):
         return {}
     links, facts = links_of(inventory.catalog), {}
@@ -63,7 +63,7 @@ def _variants(inventory: Inventory, package: Package) -> list[str]:
 def _pairs(
     inventory: Inventory, facts: Facts
 ) -> Iterator[tuple[Package, Library, str, Package | None, Library | None]]:
-    """Each need of a CUDA library, with the copy that meets it: the package's own, if it has one.
+    """Pair each need of a CUDA library with the copy that meets it, preferring the package's own.
 
     A leftover of another major is a fault of its own, so it counts only where nothing else does.
     """
@@ -159,7 +159,7 @@ def coverage(inventory: Inventory, facts: Facts | None = None) -> Coverage:
 
 
 def _is_headers_only(inventory: Inventory, package: Package) -> bool:
-    """As NVTX is in some releases: the manifests have read it and found no library."""
+    """Tell whether the manifests have read it and found no library, as with some NVTX releases."""
     key = package.ecosystem, package.name, package.version, inventory.target.platform, ""
     has_parts = package.name in link_names.conventions().conda_parts
     return not (package.build or has_parts) and key in links_of(inventory.catalog).rows

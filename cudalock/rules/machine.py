@@ -44,7 +44,7 @@ def _toolkit_arches(catalog: Catalog, release: ToolkitRelease) -> tuple[str, ...
 def _driver_needs(
     catalog: Catalog, release: ToolkitRelease, target: Target, build: Build | None, listed: bool
 ) -> Iterator[tuple[str, str]]:
-    """Pairs of the oldest driver ("" if unknown) and what needs it."""
+    """Yield pairs of the oldest driver ("" if unknown) and what needs it."""
     hardware = catalog.hardware
     paired = _driver(hardware.paired, release.series, target)
     floor = _driver(hardware.floors, str(release.major), target)
@@ -122,7 +122,7 @@ def _gpu_fit(
 
 
 def library_caps(catalog: Catalog, target: Target) -> dict[str, str]:
-    """Component -> the first version that has dropped one of the target's GPUs."""
+    """Return, by component, the first version that has dropped one of the target's GPUs."""
     return {
         floor.component: floor.since
         for floor in catalog.hardware.gpu_floors

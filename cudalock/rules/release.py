@@ -1,4 +1,4 @@
-"""Which toolkit release an environment is nearest to, where no lock says."""
+"""This module finds which toolkit release an environment is nearest to, where no lock says."""
 
 import logging
 from collections import Counter
@@ -42,7 +42,7 @@ def _candidates(inventory: Inventory) -> list[ToolkitRelease]:
 
 
 def _agreement(inventory: Inventory, release: ToolkitRelease) -> tuple[int, int]:
-    """Higher is better: versions that it contradicts count first, then those that it confirms."""
+    """Score a release by the versions that it contradicts, and then by those that it confirms."""
     claims = [
         (release.components.get(name, ""), provider.version)
         for name, providers in inventory.providers.items()

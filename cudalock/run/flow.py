@@ -1,4 +1,4 @@
-"""The variables under which an environment's own CUDA libraries win."""
+"""This flow finds the variables under which an environment's own CUDA libraries win."""
 
 import os
 import shlex
@@ -30,7 +30,7 @@ class Launch:
     findings: list[Finding]
 
     def variables(self, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
-        """A whole environment for a child process."""
+        """Return a whole environment for a child process."""
         # An empty element of a path would mean the current folder.
         changed = {
             name: ":".join(filter(None, (*values, inherited.get(name))))
@@ -39,7 +39,7 @@ class Launch:
         return {**inherited, **changed}
 
     def exports(self) -> list[str]:
-        """Lines for sh, which keep whatever the variables hold when the lines run."""
+        """Return lines for sh, which keep whatever the variables hold when the lines run."""
         return [
             f'export {name}={shlex.quote(":".join(values))}"${{{name}:+:${name}}}"'
             for name, values in self.prepends.items()
@@ -47,7 +47,7 @@ class Launch:
 
 
 def ordered_libraries(prefix: Path | None = None) -> list[Path]:
-    """The environment's CUDA libraries, in an order in which they can be opened one by one."""
+    """Return the environment's CUDA libraries in an order in which they can be opened."""
     return launch(prefix).libraries
 
 
@@ -84,7 +84,7 @@ def launch(
 
 
 class _Order:
-    """Depth first over DT_NEEDED. A preload that cannot load would stop every program."""
+    """This walks DT_NEEDED depth first. A preload that cannot load would stop every program."""
 
     def __init__(self, contents: PrefixContents) -> None:
         self._contents, self._files = contents, ElfFiles()

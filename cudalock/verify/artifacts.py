@@ -1,4 +1,4 @@
-"""The files and binaries of a lock's packages, read from their indexes without installing."""
+"""This module reads the files and binaries of a lock's packages, without installing them."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Showing that a lock links, without installing it."""
+"""This flow shows that a lock links, without installing it."""
 
 import shlex
 from collections.abc import Callable
@@ -38,7 +38,7 @@ _STREAMS = 4
 
 @dataclass(frozen=True)
 class Verified:
-    """One environment of a lock."""
+    """This is the result for one environment of a lock."""
 
     name: str
     # CUDA libraries and the binaries that link them, and the CUDA symbols that those import.
@@ -135,7 +135,7 @@ class _Verification:
     def _read_binaries(
         self, records: dict[Package, dict[str, RecordEntry]]
     ) -> tuple[dict[Package, list[Library]], set[link_names.HostFramework]]:
-        """The facts of every package, and the frameworks whose binaries could not be read."""
+        """Return each package's facts, and the frameworks whose binaries could not be read."""
         manifest, facts = links_of(self._catalog), {}
         names = {
             package: [path.rpartition("/")[2] for path in files if LIBRARY_FILE.search(path)]

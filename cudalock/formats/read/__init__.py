@@ -1,4 +1,4 @@
-"""Environment files to `Listing` values. Nothing that a file names is contacted or run."""
+"""This package reads environment files. Nothing that a file names is contacted or run."""
 
 import re
 from pathlib import Path
@@ -27,7 +27,7 @@ _YAML = re.compile(
 
 
 def read(path: Path) -> list[list[Listing]]:
-    """The file's environments; then, for a file that cudalock rendered, its lock's."""
+    """Return the file's environments; then, for a file that cudalock rendered, its lock's."""
     document = load(path / lockfile.LOCK_NAME if (path / lockfile.LOCK_NAME).is_file() else path)
     try:
         listings = _by_content(document) or [Listing(document.name)]

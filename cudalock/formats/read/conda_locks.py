@@ -1,4 +1,4 @@
-"""Explicit files, conda-lock.yml and pixi.lock."""
+"""This module reads explicit files, conda-lock.yml and pixi.lock."""
 
 from collections import defaultdict
 from dataclasses import replace

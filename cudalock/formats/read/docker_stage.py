@@ -1,4 +1,4 @@
-"""One stage of a Dockerfile, and what its pip and conda commands install."""
+"""This module follows one stage of a Dockerfile, and what its pip and conda commands install."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""A Dockerfile as instructions, and a RUN instruction as simple commands."""
+"""This module splits a Dockerfile into instructions, and a RUN instruction into simple commands."""
 
 import json
 import re
@@ -58,14 +58,14 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Of the shell form or the JSON form. Raises ValueError for an open quote."""
+    """Split the shell form or the JSON form. Raise ValueError for an open quote."""
     if re.match(r'\[\s*"', text):
         return [str(word) for word in json.loads(text)]
     return shlex.split(text)
 
 
 def commands(script: str) -> Iterator[list[str]]:
-    """Without redirections. Raises ValueError for an open quote."""
+    """Split the text into commands, without redirections. Raise ValueError for an open quote."""
     script = re.sub(r"^(--\S+\s+)+", "", script)
     if re.match(r'\[\s*"', script):
         script = shlex.join(words(script))

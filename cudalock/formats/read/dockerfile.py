@@ -1,4 +1,4 @@
-"""Dockerfiles: the last stage's base image, and its plain pip and conda install lines."""
+"""This module reads a Dockerfile's last stage: its base image and its plain install lines."""
 
 import re
 import shlex

@@ -1,4 +1,4 @@
-"""Bytes to text, and text to YAML and TOML values whose lines can be found."""
+"""This module reads files as text, and as YAML and TOML values whose lines can be found."""
 
 import re
 import sys
@@ -80,11 +80,11 @@ class Document:
         return Place(self.name, line)
 
     def place_of(self, scalar: str) -> Place:
-        """Of a value from `yaml`."""
+        """Return the place of a value from `yaml`."""
         return self.at(getattr(scalar, "line", 1))
 
     def find(self, pattern: str, start: int = 1) -> Place:
-        """The first line from `start` on that matches outside a comment, else that line."""
+        """Return the first line from `start` on that matches outside a comment, else that line."""
         search = re.compile(pattern).search
         found = (
             number
@@ -95,7 +95,7 @@ class Document:
         return self.at(next(found, start))
 
     def table_places(self, name: str, count: int) -> list[Place]:
-        """Of each [[name]] table, of which there are `count`."""
+        """Return the place of each [[name]] table, of which there are `count`."""
         heading = re.compile(rf"\s*\[\[\s*{name}\s*\]\]")
         starts = [n for n, line in enumerate(self.lines, 1) if heading.match(line)]
         if len(starts) != count:

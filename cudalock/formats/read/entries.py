@@ -1,4 +1,4 @@
-"""One package, from the ways in which files spell it."""
+"""This module reads one package, from the ways in which files spell it."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -31,7 +31,7 @@ def file_name(url: str) -> str:
 
 
 def requirement(text: str, place: Place) -> Entry:
-    """A requirement, or the path or URL of a wheel. Raises ValueError for anything else."""
+    """Read a requirement, or the path or URL of a wheel. Raise ValueError for anything else."""
     if file_name(text).endswith(".whl") and not re.match(r"[\w.\[\], -]+@", text):
         text = f"{parse_wheel_filename(file_name(text))[0]} @ {text}"
     elif egg := re.fullmatch(r"[\w+]+:\S+[#&]egg=([\w.-]+)\S*", text):
@@ -52,7 +52,7 @@ def requirement(text: str, place: Place) -> Entry:
 
 
 def pinned(name: str, version: str, place: Place) -> Entry:
-    """A Python distribution in a lock or a report. An unusable version counts as unknown."""
+    """Make the entry for a distribution in a lock or a report. An unusable version is unknown."""
     entry = Entry("pypi", canonicalize_name(name), place, completeness="complete")
     try:
         return replace(entry, version=str(Version(version)), specifier=f"=={Version(version)}")
@@ -61,7 +61,7 @@ def pinned(name: str, version: str, place: Place) -> Entry:
 
 
 def conda_spec(text: str, place: Place) -> Entry:
-    """Raises ValueError for what is not a match spec."""
+    """Read a match spec, or raise ValueError."""
     from cudalock.indexes.conda.match_specs import parse_match_spec
 
     spec = parse_match_spec(text)
@@ -92,7 +92,7 @@ def digests(hashes: Iterable[str]) -> frozenset[str]:
 
 
 def with_extras(marker: str, active: Collection[str]) -> str:
-    """The marker with its tests of extras and groups decided: packaging takes one extra only."""
+    """Decide the marker's tests of extras and groups, since packaging takes only one extra."""
 
     def decided(name: str, is_negated: bool) -> str:
         return _TRUE if (canonicalize_name(name) in active) != is_negated else _FALSE
@@ -102,7 +102,7 @@ def with_extras(marker: str, active: Collection[str]) -> str:
 
 
 def installable_on(files: Collection[str]) -> set[str]:
-    """The platforms that a locked package has a file for."""
+    """Return the platforms that a locked package has a file for."""
     if not files or not all(name.endswith(".whl") for name in files):
         return set(PLATFORMS)
     return {platform for name in files for platform in wheel_platforms(name)}

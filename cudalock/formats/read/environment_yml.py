@@ -1,4 +1,4 @@
-"""conda's environment.yml."""
+"""This module reads conda's environment.yml."""
 
 import re
 from dataclasses import replace

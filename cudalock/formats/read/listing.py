@@ -1,4 +1,4 @@
-"""What a file declares, whatever its format."""
+"""A listing holds what a file declares, whatever its format."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ Completeness = Literal["open", "loose", "complete"]
 
 @dataclass(frozen=True)
 class Sources:
-    """Where pip looks. An empty `index` is the default one."""
+    """These are where pip looks. An empty `index` is the default one."""
 
     index: str = ""
     extra_indexes: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class Image:
 
 @dataclass
 class Listing:
-    """One environment of a file. A lock gives one for each platform and variant."""
+    """A listing is one environment of a file. A lock gives one for each platform and variant."""
 
     file: str
     entries: list[Entry] = field(default_factory=list)
@@ -128,7 +128,7 @@ def holds(marker: str, target: Target) -> bool:
 
 @cache
 def parse_marker(marker: str) -> Requirement:
-    """As the marker of a requirement. Raises ValueError for what is not one."""
+    """Parse it as the marker of a requirement, or raise ValueError."""
     return Requirement(f"name; {marker}")
 
 

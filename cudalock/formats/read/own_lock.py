@@ -1,4 +1,4 @@
-"""cudalock.lock, and what it knows about the files that were rendered from it."""
+"""This module reads cudalock.lock, and what it knows about the files that were rendered from it."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""poetry.lock. Each extra and group is one variant."""
+"""This module reads poetry.lock. Each extra and group is one variant."""
 
 from collections.abc import Iterator
 from dataclasses import replace

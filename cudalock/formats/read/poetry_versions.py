@@ -1,4 +1,4 @@
-"""Poetry's version constraints."""
+"""This module reads Poetry's version constraints."""
 
 import re
 
@@ -8,7 +8,7 @@ from cudalock.model import numbers
 
 
 def to_specifier(constraint: str) -> str:
-    """In PEP 440. A union, which that cannot express, becomes no bound at all."""
+    """Return the range in PEP 440. A union, which that cannot express, becomes no bound at all."""
     clauses = re.findall(r"([\^~<>=!]*)\s*(\d[^\s,]*)", constraint)
     try:
         return "" if "|" in constraint else str(SpecifierSet(",".join(map(_clause, clauses))))

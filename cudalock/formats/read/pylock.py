@@ -1,4 +1,4 @@
-"""pylock.toml. Each extra and dependency group is one variant."""
+"""This module reads pylock.toml. Each extra and dependency group is one variant."""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""pyproject.toml, with uv's, Poetry's and PDM's tables. Each extra and group is one variant."""
+"""This module reads pyproject.toml with uv's, Poetry's and PDM's tables, one variant at a time."""
 
 import re
 from collections.abc import Iterator
@@ -142,7 +142,7 @@ class _Reader:
                 yield replace(entry, marker=marker, sources=self._named(origin.source))
 
     def _with_origins(self, entry: Entry, extra: str, group: str) -> Iterator[Entry]:
-        """uv's sources: one entry for each that may apply, and one for where none does."""
+        """Yield one entry for each of uv's sources that may apply, and one for where none does."""
         rest: list[Entry] = [entry]
         for name, value in self._uv.sources.items():
             for origin in _origins(value) if canonicalize_name(name) == entry.name else ():

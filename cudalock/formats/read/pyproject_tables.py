@@ -1,4 +1,4 @@
-"""The parts of pyproject.toml that say what is installed."""
+"""These are the parts of pyproject.toml that say what is installed."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class Index(_Table, frozen=True):
 
 
 class Origin(_Table, frozen=True):
-    """One of uv's sources, or one of Poetry's dependencies."""
+    """An origin is one of uv's sources, or one of Poetry's dependencies."""
 
     url: str = ""
     git: str = ""

@@ -1,4 +1,4 @@
-"""What tools print about an installed environment: pip list, conda list and collect_env."""
+"""This module reads what pip list, conda list and collect_env print about an environment."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Locks that cover every platform at once."""
+"""This module splits locks that cover every platform at once."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

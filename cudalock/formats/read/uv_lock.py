@@ -1,4 +1,4 @@
-"""uv.lock: a graph whose edges have markers. Each extra and group is one variant."""
+"""This module reads uv.lock, a graph whose edges have markers, for each extra and group."""
 
 from collections import defaultdict
 from collections.abc import Iterator

@@ -51,7 +51,7 @@ class InventoryBuilder:
 
     @property
     def excludes_wheels(self) -> bool:
-        """Whether lone constraints ban cuBLAS's wheels, so that their frameworks are conda's."""
+        """Tell whether lone constraints ban cuBLAS's wheels, leaving frameworks to conda."""
         cublas = self.catalog.components["cublas"]
         bounds = (self.constraints.get(cublas.wheel_name(major)) for major in cublas.majors)
         return self.has_only_constraints and all(b and b.specifier == "<0" for b in bounds)

@@ -1,4 +1,4 @@
-"""Files given together, as the environments that they can install."""
+"""This module turns files that are given together into the environments that they can install."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _PLATFORM_OF = {
 
 @dataclass(frozen=True)
 class Machine:
-    """What the options say, in normal form. Empty values are left to the files."""
+    """This is what the options say, in normal form. Empty values are left to the files."""
 
     python: str = ""
     platform: str = ""
@@ -88,7 +88,7 @@ def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[F
 
 
 def _groups(files: Sequence[list[Listing]], platform: str) -> list[tuple[Listing, ...]]:
-    """One listing of each file. Platforms must agree, and so must variants that two files name."""
+    """Combine one listing of each file. Platforms must agree, and so must shared variants."""
     names = [{listing.variant for listing in file} for file in files]
 
     def fit(position: int, one: Listing, other_position: int, other: Listing) -> bool:

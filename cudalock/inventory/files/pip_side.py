@@ -1,4 +1,4 @@
-"""PyPI entries as packages: which builds they are, and which wheels they bring."""
+"""This module makes packages of PyPI entries: it finds their builds and what they bring."""
 
 from dataclasses import replace
 

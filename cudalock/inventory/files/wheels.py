@@ -1,4 +1,4 @@
-"""NVIDIA's wheels that an installer adds without the file naming them."""
+"""This module adds nVIDIA's wheels that an installer adds without the file naming them."""
 
 from collections.abc import Mapping
 
@@ -62,7 +62,7 @@ def _add(
     ranges: Mapping[str, SpecifierSet],
     major: int,
 ) -> list[str]:
-    """Returns the titles of the components whose version stays open."""
+    """Add the wheels for these ranges, and return the titles of those whose version stays open."""
     floating = []
     for name, specifier in ranges.items():
         component = builder.catalog.components[name]

@@ -22,7 +22,7 @@ from cudalock.spec.table import Invalid
 
 
 def capability(catalog: Catalog, found: Gpu) -> str:
-    """Empty if neither the driver nor the manifests know it."""
+    """Return the GPU's capability, or "" if neither the driver nor the manifests know it."""
     try:
         return found.capability or values.gpu(catalog, found.name)
     except Invalid:
@@ -48,18 +48,18 @@ class PrefixContents:
 
     @cached_property
     def owners(self) -> dict[str, Package]:
-        """By the path of each shared library."""
+        """This gives the package that owns each shared library, by the library's path."""
         return {path: p for p, found in self.installed.items() for path in found.libraries}
 
     @cached_property
     def cuda_packages(self) -> set[Package]:
-        """Those that provide CUDA or are built for it."""
+        """These are the packages that provide CUDA or are built for it."""
         users = {package for package, build in self.inventory.builds if build.uses_cuda}
         return users | self.providers
 
     @cached_property
     def providers(self) -> set[Package]:
-        """With the conda packages that hold their files."""
+        """These are the providers of CUDA, with the conda packages that hold their files."""
         found = {p.package for each in self.inventory.providers.values() for p in each}
         conda_parts = link_names.conventions().conda_parts
         parts = {part for p in found if not p.build for part in conda_parts.get(p.name, ())}
@@ -67,7 +67,7 @@ class PrefixContents:
 
     @cached_property
     def own(self) -> dict[str, list[str]]:
-        """File name -> paths, for the CUDA libraries of the providers. Private copies are not."""
+        """This gives the paths of the providers' CUDA libraries by name, private copies aside."""
         found: dict[str, list[str]] = {}
         for path, package in self.owners.items():
             name = path.rpartition("/")[2]

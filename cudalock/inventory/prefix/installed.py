@@ -1,4 +1,4 @@
-"""What a venv or conda prefix holds, from its installers' records. Nothing in it is run."""
+"""This module reads a venv or conda prefix from its installers' records. Nothing in it is run."""
 
 import csv
 import os
@@ -99,7 +99,7 @@ class _CondaRecord(msgspec.Struct):
 
 
 def active_prefix(variables: Mapping[str, str]) -> Path:
-    """That of the python on PATH, which is the innermost of the active environments."""
+    """Return the active environment, or else that of the python on PATH."""
     for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
         if variables.get(name):
             return Path(variables[name])
@@ -142,7 +142,7 @@ def _sites(prefix: Path) -> list[Path]:
 def _search_path(
     installation: Installation, sites: list[Path], variables: Mapping[str, str]
 ) -> Iterator[Path]:
-    """In Python's order. Outside a venv, `pip install --user` comes before the prefix."""
+    """Yield folders in Python's order. Outside a venv, the user's own come before the prefix."""
     config = installation.prefix / "pyvenv.cfg"
     text = config.read_text(errors="replace") if config.is_file() else None
     home = Path(variables.get("PYTHONUSERBASE") or Path(variables.get("HOME", "/"), ".local"))
@@ -174,7 +174,7 @@ def _add_wheels(installation: Installation, sites: list[Path]) -> None:
 
 
 def _is_condas(info: Path, of_conda: dict[str, RecordEntry]) -> bool:
-    """Unless pip has since installed the same version over it."""
+    """Tell whether conda installed it, and pip has not since put the same version over it."""
     if f"{info}/METADATA" not in of_conda:
         return False
     record, installer = info / "RECORD", info / "INSTALLER"

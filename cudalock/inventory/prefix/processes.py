@@ -1,4 +1,4 @@
-"""The processes that would use an installation, run through the model of the loader."""
+"""This module runs the processes that would use an installation through the loader model."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ from cudalock.manifests.link_names import component_of, host_of
 
 @dataclass(frozen=True)
 class Step:
-    """One dlopen, or the start of a program."""
+    """A step is one dlopen, or the start of a program."""
 
     # None for a program.
     package: Package | None
@@ -43,7 +43,7 @@ class Processes:
 
     @cached_property
     def binaries(self) -> dict[Package, dict[ElfFile, str]]:
-        """Each file once, under its shortest name, which is the soname."""
+        """This holds each file once, under its shortest name, which is the soname."""
         found: dict[Package, dict[ElfFile, str]] = {}
         for package, installed in self.contents.installed.items():
             for path in sorted(installed.libraries, key=len):
@@ -62,7 +62,7 @@ class Processes:
 
     @cached_property
     def python(self) -> Process:
-        """Just started. It finds what packages open by path before the loader must search."""
+        """This is Python as it starts. It falls back on the files that packages open by path."""
         process = self._start(self.contents.installation.interpreter, is_python=True)
         anywhere = {
             path.rpartition("/")[2]: path for path in self.contents.owners if "/stubs/" not in path
@@ -72,7 +72,7 @@ class Processes:
         return process
 
     def search(self, name: str) -> Loaded | None:
-        """What a bare dlopen in Python finds."""
+        """Return what a bare dlopen in Python finds."""
         process = self.python.fork()
         process.fallback = lambda _: None
         return next(iter(process.open(name).scope), None)
@@ -81,7 +81,7 @@ class Processes:
         return [Step(None, str(program), self._start(program, is_python=False).start)]
 
     def of_python(self) -> list[Step]:
-        """A process for each package that uses CUDA, then for libraries that none of them loads."""
+        """Model a process for each package that uses CUDA, then for libraries left unloaded."""
         providers = {p for p in self.contents.providers if not p.build}
         users = [package for package in self.binaries if package not in providers]
         steps = [Step(None, self.python.main.path, self.python.start)]
@@ -93,7 +93,7 @@ class Processes:
 
     @cached_property
     def hosts(self) -> dict[Package, link_names.HostFramework]:
-        """The packages with a framework's own libraries, which others are compiled against."""
+        """These packages hold a framework's own libraries, which others are compiled against."""
         return {
             package: host
             for package, files in self.binaries.items()
@@ -115,7 +115,7 @@ class Processes:
         return Process(self.files, self.settings, file, os.fspath(path), *checks)
 
     def _checked(self, loaded: Loaded) -> Symbols:
-        """Only imports from CUDA and from frameworks: plugins take others from who knows where."""
+        """Return only the imports from CUDA and frameworks, as plugins find others anywhere."""
         dynamic, owner = loaded.file.dynamic, self.contents.owner(loaded)
         hosts = {host for name in dynamic.needed if (host := host_of(name))}
         hosts -= {self.hosts.get(owner)} if owner else set()
@@ -168,7 +168,7 @@ class Processes:
         return self._step(package, process, soname)
 
     def _open_the_rest(self, package: Package) -> Iterator[Step]:
-        """cuDNN, for one, opens its other libraries by name."""
+        """Open a provider's remaining libraries, which cuDNN, for one, opens by name."""
         libraries = {
             f: path for f, path in self.binaries[package].items() if component_of(f.dynamic.soname)
         }

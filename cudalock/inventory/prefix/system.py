@@ -41,6 +41,6 @@ def on_this_host(
 
 
 def _version_in_name(file_name: str, soname: str) -> str:
-    """Return the version in libcudnn.so.8.9.7, and "" for libcupti.so.2024.1.1 or libcublas.so.12."""
+    """Return the version in libcudnn.so.8.9.7. A name such as libcupti.so.2024.1.1 tells none."""
     version = file_name.partition(".so.")[2]
     return version if file_name.startswith(soname) and len(numbers(version)) >= 3 else ""

@@ -1,1 +1,1 @@
-"""Turning indexes and artifacts into manifest rows."""
+"""This package turns indexes and artifacts into manifest rows."""

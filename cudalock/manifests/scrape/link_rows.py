@@ -1,4 +1,4 @@
-"""Adding packages to a link manifest."""
+"""This module adds packages to a link manifest."""
 
 import hashlib
 from collections import defaultdict

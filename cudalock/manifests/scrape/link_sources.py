@@ -1,4 +1,4 @@
-"""The artifacts whose binaries the link manifest describes."""
+"""This module lists the artifacts whose binaries the link manifest describes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -43,7 +43,7 @@ def wheel_names(catalog: Catalog) -> list[str]:
 
 
 def pinned_versions(catalog: Catalog) -> set[tuple[str, str | None]]:
-    """The (component, version) pairs of toolkit releases and of frameworks' exact pins."""
+    """Return the (component, version) pairs of toolkit releases and of frameworks' exact pins."""
     pins: set[tuple[str, str | None]] = {
         pair for release in catalog.releases for pair in release.components.items()
     }
@@ -60,7 +60,7 @@ def wheels(
     name: str,
     pins: set[tuple[str, str | None]],
 ) -> Iterator[Artifact]:
-    """One wheel a version and platform: those for other Pythons call CUDA alike."""
+    """Yield one wheel a version and platform: those for other Pythons call CUDA alike."""
     component, found = catalog.wheel_component(name), wheels_by_release(repository, index, name)
     newest = max((version for version, _ in found), default=None)
     for (version, platform), files in found.items():
@@ -78,7 +78,7 @@ def wheels(
 
 
 def conda_packages(catalog: Catalog, channels: Channels, platform: str) -> Iterator[Artifact]:
-    """The newest build of each version and variant."""
+    """Yield the newest build of each version and variant."""
     shared = {row.component for row in link_names.conventions().libraries}
     libraries = [n for c in catalog.components.values() if c.name in shared for n in c.conda]
     binary_packages = [f.conda_binary_name for f in catalog.frameworks.values()]
@@ -105,7 +105,7 @@ def _recency(record: Record) -> tuple[tuple[int, ...], bool, str]:
 
 
 def _variant(catalog: Catalog, owner: str, record: Record, *, is_framework: bool) -> str | None:
-    """None for a build that no inventory could be matched with."""
+    """Return None for a build that no inventory could be matched with."""
     if is_framework:
         return conda_tag(record.build).variant or None
     if owner == CONDA_MONOLITH:

@@ -1,4 +1,4 @@
-"""Refreshing links.json. It is saved as it grows, so a stopped run loses little."""
+"""This module refreshes links.json. It is saved as it grows, so a stopped run loses little."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -38,7 +38,7 @@ class LinkUpdate:
     def due(
         self, index: str, channel: str, *, only: Collection[str] = (), rescan: bool = False
     ) -> list[Artifact]:
-        """What locks choose comes first, and within that the cheapest to read."""
+        """List what is still to read: first what locks choose, and within that the cheapest."""
         catalog, repository = self._catalog, self._repository
         pins = link_sources.pinned_versions(catalog)
         found: list[Artifact] = []
@@ -53,7 +53,7 @@ class LinkUpdate:
         return sorted(found, key=lambda a: (LINUX.index(a.row.platform), not a.is_common, a.size))
 
     def run(self, artifacts: list[Artifact]) -> int:
-        """Returns how many rows are new or changed."""
+        """Read the artifacts, and return how many rows are new or changed."""
         pool, saved_at = ThreadPoolExecutor(_WORKERS), time.monotonic()
         try:
             for done, (artifact, read) in enumerate(pool.map(self._read, artifacts), 1):

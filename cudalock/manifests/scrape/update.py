@@ -1,4 +1,4 @@
-"""Refreshing the scraped manifests. Rows are added or replaced, never dropped."""
+"""This module refreshes the scraped manifests. Rows are added or replaced, never dropped."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A project's wheels, as the scrapers go through them."""
+"""This module lists a project's wheels, as the scrapers go through them."""
 
 from collections import defaultdict
 
@@ -13,7 +13,7 @@ from cudalock.indexes.pypi.versions import file_version
 def wheels_by_release(
     repository: Repository, index: str, name: str
 ) -> dict[tuple[Version, str], list[File]]:
-    """The wheels of each final version and platform. The last says most: it is compiled."""
+    """Group the wheels by final version and platform. The last is compiled, and so says most."""
     files = [file for file in repository.files(index, name) if file.is_wheel]
     files.sort(key=lambda file: (not file.name.endswith("-any.whl"), file.name))
     wheels = defaultdict(list)

@@ -1,4 +1,4 @@
-"""Findings of the shared rules, worded for someone who has a file and no spec."""
+"""This module fits the shared rules' findings to someone who has a file and no spec."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""The modelled loader's failures, as findings."""
+"""This module turns the modelled loader's failures into findings."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,7 +35,7 @@ class Failures:
         return self._processes.contents
 
     def findings(self, steps: list[Step]) -> Iterator[Finding]:
-        """With those about shadowing, which is an error only where it breaks a link."""
+        """Yield the failures, and then shadowing, which is an error only where it breaks a link."""
         sides: dict[LinkError, tuple[Loaded, Loaded | None]] = {}
         for step in steps:
             for failure in (f for f in step.load.failures if self._matters(step, f)):
@@ -132,7 +132,7 @@ class Failures:
 
 
 def _library_of(symbol: str, needer: Loaded) -> str:
-    """For an import without a version: the needed library that should have had it."""
+    """Return the needed library that should have had an import which names no version."""
     owner = link_names.owner_of(symbol)
     for name in needer.file.dynamic.needed:
         host = host_of(name)

@@ -1,4 +1,4 @@
-"""Whether the files on disk are the ones that the installers recorded."""
+"""These rules say whether the files on disk are the ones that the installers recorded."""
 
 import hashlib
 from collections.abc import Iterator

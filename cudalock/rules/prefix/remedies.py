@@ -1,4 +1,4 @@
-"""Commands that a user can paste. Names and paths in them come from files, so all are quoted."""
+"""This module writes commands to paste. Names and paths come from files, so all are quoted."""
 
 import shlex
 from collections.abc import Iterable
@@ -39,7 +39,7 @@ class Remedies:
         return self._conda("remove", package.name)
 
     def add(self, name: str, needer: Package) -> str:
-        """The release's version of a component, from where the package that needs it came."""
+        """Install the release's version of a component, from the ecosystem of its needer."""
         release, component = self._inventory.release, self._inventory.catalog.components[name]
         if release is None or name not in release.components:
             return RELOCK
@@ -48,7 +48,7 @@ class Remedies:
         return self.install(Package(ecosystem, names[ecosystem], release.components[name]))
 
     def rebuild(self, package: Package) -> str:
-        """Against the framework that is installed."""
+        """Compile the package again, against the framework that is installed."""
         if package.build or package.ecosystem == "conda":
             return RELOCK
         options = "--force-reinstall", "--no-deps", "--no-build-isolation", "--no-cache-dir"
@@ -71,7 +71,7 @@ class Remedies:
         return shlex.join(["cudalock", "run", "--prefix", prefix, "--", program])
 
     def without(self, variable: str, value: str, entries: Iterable[Path]) -> str:
-        """An export of a list of paths, less some of them."""
+        """Return an export of a list of paths, less some of them."""
         unwanted = {entry.resolve() for entry in entries}
         separator = " " if variable == "LD_PRELOAD" else ":"
         parts = value.replace(":", separator).split(separator)

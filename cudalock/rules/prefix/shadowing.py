@@ -1,4 +1,4 @@
-"""Which copy of each CUDA library the loader picks, why, and where that is not the right one."""
+"""These rules say which copy of each CUDA library the loader picks, and where that is wrong."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
@@ -42,7 +42,7 @@ def resolved_libraries(contents: PrefixContents, loaded: list[Loaded]) -> list[R
 
 
 class Shadows:
-    """Files from outside that load in place of the environment's."""
+    """These are files from outside that load in place of the environment's."""
 
     def __init__(
         self,
@@ -90,7 +90,7 @@ class Shadows:
 def off_the_path(
     contents: PrefixContents, steps: list[Step], remedies: Remedies
 ) -> Iterator[Finding]:
-    """Libraries that the environment has, where a package that needs them does not look."""
+    """Report libraries that the environment has, where a package that needs them does not look."""
     unfound: dict[Package, list[str]] = defaultdict(list)
     # Such a package looks for the libraries that it uses; the rest it may no longer need.
     looks_for_wheels = set()

@@ -1,4 +1,4 @@
-"""Files that stand under a CUDA library's name and are something else."""
+"""These rules find files that stand under a CUDA library's name and are something else."""
 
 import shlex
 from collections.abc import Iterator, Mapping
