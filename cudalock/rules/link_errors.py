@@ -62,7 +62,8 @@ def graded(
 
 
 def _any_variant(path: str) -> str:
-    return re.sub(r"(cu|cuda|torch|cxx)_?\d+", r"\1", path)
+    frameworks = "|".join(host.framework for host in link_names.conventions().hosts)
+    return re.sub(rf"(cu|cuda|cxx|{frameworks})_?\d+", r"\1", path)
 
 
 def is_cuda_library(inventory: Inventory, package: Package) -> bool:
