@@ -1,4 +1,4 @@
-"""A model of glibc's dynamic loader. It reads files and runs nothing."""
+"""This is a model of glibc's dynamic loader. It reads files and runs nothing."""
 
 import copy
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from cudalock.binaries.elf import Foreign, Symbols, Unloadable, Unreadable
-from cudalock.binaries.files import File, Files
+from cudalock.binaries.files import ElfFile, ElfFiles
 from cudalock.binaries.search import Settings
 
 # An "opaque" file may well load, but the model cannot read it.
@@ -28,7 +28,7 @@ Route = Literal[
 
 @dataclass(eq=False)
 class Loaded:
-    file: File
+    file: ElfFile
     # As it was found: $ORIGIN is the folder of a symlink, not of its target.
     path: str
     route: Route
@@ -49,7 +49,7 @@ class Loaded:
 
     @cached_property
     def location(self) -> Path:
-        """Its real folder, and the name under which it was found."""
+        """This is its real folder, and the name under which it was found."""
         return Path(self.origin).resolve() / self.name
 
     @cached_property
@@ -71,7 +71,7 @@ class Failure:
 
 @dataclass
 class Load:
-    """The result of starting a program or of one dlopen."""
+    """This is the result of starting a program or of one dlopen."""
 
     # The root and all that it needs, breadth first.
     scope: list[Loaded] = field(default_factory=list)
@@ -88,9 +88,9 @@ class Process:
 
     def __init__(
         self,
-        files: Files,
+        files: ElfFiles,
         settings: Settings,
-        program: File,
+        program: ElfFile,
         path: str,
         checked: Callable[[Loaded], Symbols] = lambda loaded: loaded.file.imports,
     ) -> None:

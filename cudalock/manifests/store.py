@@ -1,4 +1,4 @@
-"""Reading and writing manifest files."""
+"""This module reads and writes manifest files."""
 
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 import msgspec
 
 from cudalock.errors import BadInput
-from cudalock.manifests.schema import SCHEMA, Manifest
+from cudalock.manifests.schema import SCHEMA, CuratedBuilds, Manifest
 
 
 class _Dated(Protocol):
@@ -28,6 +28,10 @@ def read_curated(name: str, kind: type[T]) -> T:
     return msgspec.toml.decode((SHIPPED / "curated" / f"{name}.toml").read_bytes(), type=kind)
 
 
+def read_curated_builds() -> CuratedBuilds:
+    return msgspec.json.decode((SHIPPED / "curated/builds.json").read_bytes(), type=CuratedBuilds)
+
+
 def _read(path: Path, kind: type[M]) -> M | None:
     if not path.is_file():
         return None
@@ -39,13 +43,8 @@ def _read(path: Path, kind: type[M]) -> M | None:
     return manifest if manifest.schema == SCHEMA else None
 
 
-def read_scraped(folder: Path, name: str, row: type[T]) -> Manifest[T] | None:
-    kind: Any = Manifest
-    return _read(folder / f"{name}.json", kind[row])
-
-
 def newest(own_folder: Path | None, file_name: str, kind: type[M]) -> M | None:
-    """The user's copy, unless a later cudalock ships a newer one."""
+    """Return the user's copy, unless a later cudalock ships a newer one."""
     folders = [folder for folder in (own_folder, SHIPPED) if folder]
     found = [manifest for folder in folders if (manifest := _read(folder / file_name, kind))]
     return max(found, key=lambda manifest: manifest.date, default=None)
@@ -57,7 +56,7 @@ def newest_scraped(own_folder: Path | None, name: str, row: type[T]) -> Manifest
 
 
 def encode(manifest: Manifest[Any]) -> bytes:
-    """One row a line, so that a refresh reads well as a diff."""
+    """Write one row a line, so that a refresh reads well as a diff."""
     head = msgspec.json.encode(msgspec.structs.replace(manifest, rows=())).removesuffix(b"]}")
     rows = b",\n".join(msgspec.json.encode(row, order="deterministic") for row in manifest.rows)
     return head + b"\n" + rows + b"\n]}\n"

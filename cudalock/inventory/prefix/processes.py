@@ -1,4 +1,4 @@
-"""The processes that would use an installation, run through the model of the loader."""
+"""This module runs the processes that would use an installation through the loader model."""
 
 import os
 from collections.abc import Iterator
@@ -7,19 +7,19 @@ from functools import cached_property
 from pathlib import Path
 
 from cudalock.binaries.elf import Dynamic, Foreign, LinkerScript, Symbols, Unreadable
-from cudalock.binaries.files import File, Files
+from cudalock.binaries.files import ElfFile, ElfFiles
 from cudalock.binaries.loader import Load, Loaded, Process
 from cudalock.binaries.search import Settings
 from cudalock.errors import BadInput
 from cudalock.inventory import Package
-from cudalock.inventory.prefix.stack import Stack
+from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
 
 
 @dataclass(frozen=True)
 class Step:
-    """One dlopen, or the start of a program."""
+    """A step is one dlopen, or the start of a program."""
 
     # None for a program.
     package: Package | None
@@ -33,8 +33,8 @@ def needs_cuda(dynamic: Dynamic) -> bool:
 
 
 class Processes:
-    def __init__(self, stack: Stack, settings: Settings) -> None:
-        self.stack, self.settings, self.files = stack, settings, Files()
+    def __init__(self, contents: PrefixContents, settings: Settings) -> None:
+        self.contents, self.settings, self.files = contents, settings, ElfFiles()
         # Path -> what is wrong with the file.
         self.unreadable: dict[str, Unreadable] = {}
         self._of_host: dict[str, Process] = {}
@@ -42,10 +42,10 @@ class Processes:
         self._loaded_in: dict[str, Process] = {}
 
     @cached_property
-    def binaries(self) -> dict[Package, dict[File, str]]:
-        """Each file once, under its shortest name, which is the soname."""
-        found: dict[Package, dict[File, str]] = {}
-        for package, installed in self.stack.installed.items():
+    def binaries(self) -> dict[Package, dict[ElfFile, str]]:
+        """This holds each file once, under its shortest name, which is the soname."""
+        found: dict[Package, dict[ElfFile, str]] = {}
+        for package, installed in self.contents.installed.items():
             for path in sorted(installed.libraries, key=len):
                 try:
                     file = self.files.at(path)
@@ -62,17 +62,17 @@ class Processes:
 
     @cached_property
     def python(self) -> Process:
-        """Just started. It finds what packages open by path before the loader must search."""
-        process = self._start(self.stack.installation.interpreter, is_python=True)
+        """This is Python as it starts. It falls back on the files that packages open by path."""
+        process = self._start(self.contents.installation.interpreter, is_python=True)
         anywhere = {
-            path.rpartition("/")[2]: path for path in self.stack.owners if "/stubs/" not in path
+            path.rpartition("/")[2]: path for path in self.contents.owners if "/stubs/" not in path
         }
-        anywhere |= {name: paths[0] for name, paths in self.stack.own.items()}
+        anywhere |= {name: paths[0] for name, paths in self.contents.own.items()}
         process.fallback = lambda name: None if link_names.is_driver(name) else anywhere.get(name)
         return process
 
     def search(self, name: str) -> Loaded | None:
-        """What a bare dlopen in Python finds."""
+        """Return what a bare dlopen in Python finds."""
         process = self.python.fork()
         process.fallback = lambda _: None
         return next(iter(process.open(name).scope), None)
@@ -81,8 +81,8 @@ class Processes:
         return [Step(None, str(program), self._start(program, is_python=False).start)]
 
     def of_python(self) -> list[Step]:
-        """A process for each package that uses CUDA, then for libraries that none of them loads."""
-        providers = {p for p in self.stack.providers if not p.build}
+        """Model a process for each package that uses CUDA, then for libraries left unloaded."""
+        providers = {p for p in self.contents.providers if not p.build}
         users = [package for package in self.binaries if package not in providers]
         steps = [Step(None, self.python.main.path, self.python.start)]
         for package in sorted(users, key=lambda package: package not in self.hosts):
@@ -93,7 +93,7 @@ class Processes:
 
     @cached_property
     def hosts(self) -> dict[Package, link_names.HostFramework]:
-        """The packages with a framework's own libraries, which others are compiled against."""
+        """These packages hold a framework's own libraries, which others are compiled against."""
         return {
             package: host
             for package, files in self.binaries.items()
@@ -115,8 +115,8 @@ class Processes:
         return Process(self.files, self.settings, file, os.fspath(path), *checks)
 
     def _checked(self, loaded: Loaded) -> Symbols:
-        """Only imports from CUDA and from frameworks: plugins take others from who knows where."""
-        dynamic, owner = loaded.file.dynamic, self.stack.owner(loaded)
+        """Return only the imports from CUDA and frameworks, as plugins find others anywhere."""
+        dynamic, owner = loaded.file.dynamic, self.contents.owner(loaded)
         hosts = {host for name in dynamic.needed if (host := host_of(name))}
         hosts -= {self.hosts.get(owner)} if owner else set()
         libraries = [name for name in dynamic.needed if component_of(name) or host_of(name)]
@@ -133,7 +133,7 @@ class Processes:
         hosts = [host for file in files for name in file.dynamic.needed if (host := host_of(name))]
         if any(needs_cuda(file.dynamic) for file in files):
             # A package that depends on torch imports it before it opens its own libraries.
-            requires = self.stack.installed[package].requires
+            requires = self.contents.installed[package].requires
             hosts += [host for owner, host in self.hosts.items() if owner.name in requires]
         base = (self._of_host[host.framework] for host in hosts if host.framework in self._of_host)
         process = next(base, self.python).fork()
@@ -153,13 +153,13 @@ class Processes:
                 yield self._open_by_name(package, process, soname)
 
     def _main_library(self, component: str) -> str:
-        library = self.stack.inventory.catalog.components[component].library
-        names = (name for name in self.stack.own if name.startswith(f"{library}.so."))
+        library = self.contents.inventory.catalog.components[component].library
+        names = (name for name in self.contents.own if name.startswith(f"{library}.so."))
         return min(names, key=len, default="")
 
     def _open_by_name(self, package: Package, process: Process, soname: str) -> Step:
         """Which binary calls dlopen is not recorded. Take one whose run path leads to our copy."""
-        folders = {os.path.dirname(path) for path in self.stack.own.get(soname, ())}  # noqa: PTH120
+        folders = {os.path.dirname(path) for path in self.contents.own.get(soname, ())}  # noqa: PTH120
         for file, path in sorted(self.binaries[package].items(), key=lambda entry: -entry[0].size):
             caller, dynamic = Loaded(file, path, "path"), file.dynamic
             reached = self.settings.folders(dynamic.runpath or dynamic.rpath, caller.origin)
@@ -168,7 +168,7 @@ class Processes:
         return self._step(package, process, soname)
 
     def _open_the_rest(self, package: Package) -> Iterator[Step]:
-        """cuDNN, for one, opens its other libraries by name."""
+        """Open a provider's remaining libraries, which cuDNN, for one, opens by name."""
         libraries = {
             f: path for f, path in self.binaries[package].items() if component_of(f.dynamic.soname)
         }
