@@ -7,7 +7,9 @@ from cudalock.explain.flow import Explanation, explain
 from cudalock.findings import Finding
 from cudalock.init.flow import NewSpec, init_spec
 from cudalock.lockfile import Environment, Lock, read_lock
-from cudalock.resolve.flow import Resolution, resolve
+from cudalock.lockfile.queries import PinChange
+from cudalock.resolve.flow import resolve
+from cudalock.resolve.resolution import Resolution
 from cudalock.resolve.staleness import check as check_lock
 from cudalock.run.flow import ordered_libraries
 from cudalock.verify.flow import Verified, verify
@@ -22,6 +24,7 @@ __all__ = [
     "Lock",
     "NetworkError",
     "NewSpec",
+    "PinChange",
     "Resolution",
     "Unsatisfiable",
     "Verified",

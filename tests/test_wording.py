@@ -80,3 +80,12 @@ def test_every_message_is_used_and_has_one_home():
 )
 def test_lists_and_optional_clauses(template, names, text):
     assert _FORMATTER.format(template, names=names) == text
+
+
+def test_no_code_looks_inside_a_message():
+    """A message may be shown or put into another, but nothing is decided by its words."""
+    pattern = re.compile(
+        r" in \w+\.message|\.message\.(?!splitlines|replace)|\.message (==|in) |search\(\w+\.message"
+    )
+    found = [p.name for p in SOURCE.rglob("*.py") if pattern.search(p.read_text("utf-8"))]
+    assert found == []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -34,11 +35,12 @@ def check_files(
     Raises BadInput for a file that cannot be read at all.
     """
     catalog = Catalog(own_manifests())
+    capabilities = (option("gpu", partial(values.gpus, catalog), text) for text in gpus)
     machine = Machine(
         option("python", values.python, python),
         option("platform", values.platform, platform),
         option("driver", values.driver, driver),
-        tuple(sorted({option("gpu", partial(values.gpu, catalog), g) for g in gpus}, key=numbers)),
+        tuple(sorted(set(chain.from_iterable(capabilities)), key=numbers)),
     )
     files = read_all(catalog, map(Path, paths))
     found = _judge_all(catalog, list(environments(files, machine)))

@@ -113,7 +113,7 @@ def _taken_from(soname: str, binary: Binary, loose: frozenset[str]) -> frozenset
 
 
 def _libraries(http: Http, url: str) -> Iterator[tuple[str, int, IO[bytes]]]:
-    if url.endswith(".whl"):
+    if not url.endswith((".conda", ".tar.bz2")):
         with remote_zip(http, url) as archive:
             for entry in archive.infolist():
                 if LIBRARY_FILE.search(entry.filename):

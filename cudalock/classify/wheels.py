@@ -12,7 +12,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from cudalock.classify import pins, tags
-from cudalock.classify.tags import cuda_from_tag as cuda_from_tag  # OLD-API
+from cudalock.classify.tags import cuda_from_tag
 from cudalock.indexes.cache import Cache
 from cudalock.indexes.pypi.interpreter import Interpreter, parse_requirement
 from cudalock.indexes.pypi.metadata import Metadata

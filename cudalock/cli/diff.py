@@ -19,7 +19,6 @@ def command(old: Path, new: Path, as_json: bool) -> None:
         report([], as_json=True, changes=changes)
         return
     for change in changes:
-        where = f"[{change.environment}] " if change.environment else ""
-        click.echo(f"{where}{change.subject}: {change.old or 'none'} -> {change.new or 'none'}")
+        click.echo(str(change))
     if not changes:
         click.echo("The locks install the same files.")

@@ -29,6 +29,8 @@ def command(name: str, lock: Path, as_json: bool) -> None:
     for environment, package in found:
         chains = queries.chains(environment, package)
         notes = [c.note for c in environment.components if c.provider == package.name and c.note]
+        limits = list(queries.spec_limits(environment, package))
+        notes += [f"the spec limits it to {', '.join(limits)}"] if limits else []
         about = {"environment": environment.name, "name": package.name, "version": package.version}
         answers.append(about | {"chains": chains, "notes": notes})
         if not as_json:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Place, phrase, warning
 from cudalock.formats.read.listing import Entry
-from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi.pages import default_index
+from cudalock.indexes.redaction import without_credentials
 from cudalock.init import stack
 from cudalock.init.draft import Draft
 from cudalock.inventory.files.builder import InventoryBuilder

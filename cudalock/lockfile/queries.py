@@ -1,5 +1,6 @@
 """This module answers from a lock alone why a package is there, and what changed."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,8 +20,38 @@ class Change:
     old: str
     new: str
 
+    def __str__(self) -> str:
+        where = f"[{self.environment}] " if self.environment else ""
+        return f"{where}{self.subject}: {self.old or 'none'} -> {self.new or 'none'}"
 
-def _label(package: LockedPackage) -> str:
+
+@dataclass(frozen=True)
+class PinChange(Change):
+    """This is a change that `resolve` has just made, and so knows the cause of."""
+
+    # It is empty for what is only added or removed, and for a fact such as the oldest driver.
+    cause: str
+
+    def __str__(self) -> str:
+        return super().__str__() + (f" ({self.cause})" if self.cause else "")
+
+
+def spec_limits(environment: Environment, package: LockedPackage) -> Iterator[str]:
+    """Yield what the spec itself says that can keep the package from its newest release."""
+    inputs, is_conda = environment.inputs, isinstance(package, CondaPackage)
+    entries = [
+        *inputs.get("conda-packages" if is_conda else "packages", ()),
+        *inputs.get("overrides", ()),
+    ]
+    entries += [each["name"] + each.get("specifier", "") for each in inputs.get("framework", ())]
+    yield from (text for text in entries if re.match(rf"{re.escape(package.name)}[^\w.-]", text))
+    if package.in_stack and "cuda" in inputs:
+        yield f'cuda = "{inputs["cuda"]}"'
+    if THE_SPEC in package.needed_by:
+        yield f'python = "{environment.target.python}"'
+
+
+def label_of(package: LockedPackage) -> str:
     return f"{'conda ' if isinstance(package, CondaPackage) else ''}{package.name}"
 
 
@@ -77,7 +108,7 @@ def _facts(environment: Environment | None) -> dict[str, str]:
 def _package_changes(
     old: Environment | None, new: Environment | None
 ) -> Iterator[tuple[str, str, str]]:
-    before, after = ({_label(p): p for p in e.packages} if e else {} for e in (old, new))
+    before, after = ({label_of(p): p for p in e.packages} if e else {} for e in (old, new))
 
     def version(package: LockedPackage | None) -> str:
         build = f" {package.build}" if isinstance(package, CondaPackage) else ""

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from pathlib import Path
-from types import SimpleNamespace
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
@@ -42,12 +42,19 @@ def major_in_name(name: str) -> int | None:
     return int(match[1]) if match else None
 
 
+@cache
+def _wheel_stem(name: str) -> str:
+    return re.sub(r"-cu\d+$", "", name)
+
+
 class Catalog:
     """This reads the shipped manifests, or the user's newer ones. Each file loads on first use."""
 
     def __init__(self, own_folder: Path | None = None) -> None:
         self.own_folder = own_folder
         self._within: dict[str, list[ToolkitRelease]] = {}
+        # Other modules keep here what they work out from the releases.
+        self.derived: dict[object, Any] = {}
 
     @cached_property
     def naming(self) -> Components:
@@ -72,11 +79,6 @@ class Catalog:
         return next((row for row in self.indexes.channel if row.framework == framework), None)
 
     @cached_property
-    def pytorch_index(self) -> SimpleNamespace:  # OLD-API
-        row, builds = self.indexes.variant_index[0], self.builds_named("torch", "pytorch")
-        return SimpleNamespace(url=row.url, packages=row.packages, builds=builds)
-
-    @cached_property
     def _frameworks(self) -> Frameworks:
         return store.read_curated("frameworks", Frameworks)
 
@@ -94,6 +96,7 @@ class Catalog:
         self.toolkit_rows.extend(rows)
         self.releases = toolkits.merge(self.toolkit_rows)
         self._within.clear()
+        self.derived.clear()
 
     def releases_within(self, prefix: str) -> list[ToolkitRelease]:
         if prefix not in self._within:
@@ -120,7 +123,7 @@ class Catalog:
         return {name: component for component in self.naming.component for name in component.conda}
 
     def wheel_component(self, name: str) -> Component | None:
-        return self._by_wheel_stem.get(re.sub(r"-cu\d+$", "", name))
+        return self._by_wheel_stem.get(_wheel_stem(name))
 
     def conda_components(self, name: str) -> list[Component]:
         if name == CONDA_MONOLITH:
@@ -192,8 +195,6 @@ class Catalog:
         framework = self.framework_of(distribution)
         major = major_in_name(distribution) or 0
         return framework is not None and framework.binary_name(major) == distribution
-
-    carries_build = is_binary_package  # OLD-API
 
     def is_like_a_wheel(self, build: Build) -> bool:
         """Tell whether a conda build is from its framework's channel, and has the wheels' ABI."""

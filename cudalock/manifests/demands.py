@@ -1,7 +1,8 @@
 """This module tells what a build asks of each component, and which releases its pins point to."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import cache, wraps
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -12,9 +13,12 @@ from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.manifests.toolkits import release_label
 from cudalock.model import Ecosystem, numbers, series_of
 
+T = TypeVar("T")
+
 _parse = cache(Requirement)
 
 
+@cache
 def exact_pin(specifier: SpecifierSet) -> str | None:
     """Return the one version allowed. NVIDIA's `==12.4.127.*` admits only its post-releases."""
     for clause in specifier:
@@ -22,6 +26,20 @@ def exact_pin(specifier: SpecifierSet) -> str | None:
         if clause.operator == "==" and (version == clause.version or len(numbers(version)) >= 3):
             return version
     return None
+
+
+def per_catalog(function: Callable[[Catalog, Build], T]) -> Callable[[Catalog, Build], T]:
+    """Remember the answer for each build, since a search asks again for each toolkit release."""
+
+    @wraps(function)
+    def remembered(catalog: Catalog, build: Build) -> T:
+        key = function, build
+        if key not in catalog.derived:
+            catalog.derived[key] = function(catalog, build)
+        answer: T = catalog.derived[key]
+        return answer
+
+    return remembered
 
 
 def component_ranges(catalog: Catalog, requirements: Iterable[str]) -> dict[str, SpecifierSet]:
@@ -49,10 +67,12 @@ def _metapackage_range(release: ToolkitRelease | None, component: str) -> Specif
     return SpecifierSet(f"=={version}.*")
 
 
+@per_catalog
 def declared_ranges(catalog: Catalog, build: Build) -> dict[str, SpecifierSet]:
     return component_ranges(catalog, (*build.requires, *build.extra_requires))
 
 
+@per_catalog
 def toolkit_pins(catalog: Catalog, build: Build) -> dict[str, str]:
     """Return the build's exact pins on components that belong to a toolkit release."""
     return {
@@ -74,7 +94,12 @@ def fixed_releases(
     is_free = build.any_series and not (is_exact and build.framework_range.startswith("=="))
     if not (pins or build.bundles or (framework and framework.same_series and not is_free)):
         return None
-    candidates = catalog.releases_within(series_of(build.cuda))
+    return _nearest_releases(catalog, build)
+
+
+@per_catalog
+def _nearest_releases(catalog: Catalog, build: Build) -> list[ToolkitRelease]:
+    pins, candidates = toolkit_pins(catalog, build), catalog.releases_within(series_of(build.cuda))
     agreement = [len(pins.items() & release.components.items()) for release in candidates]
     best = max(agreement, default=0)
     return [release for release, score in zip(candidates, agreement, strict=True) if score == best]

@@ -4,7 +4,6 @@ import re
 from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from cudalock.findings import Code
 from cudalock.model import numbers, series_of
@@ -168,15 +167,6 @@ class Build(Row, frozen=True):
     def __hash__(self) -> int:
         return hash((self.package, self.version, self.platform, self.index, self.variant))
 
-    def is_for(self, platform: str) -> bool:  # OLD-API
-        return platform == self.platform
-
-    def as_build(self, platform: str) -> "Build":  # OLD-API
-        return self if self.is_for(platform) else replace(self, cubins=(), ptx=())
-
-
-IndexBuilds = Build  # OLD-API
-
 
 class CuratedBuilds(Row, frozen=True):
     schema: int
@@ -284,10 +274,6 @@ class Framework(Row, frozen=True):
 
     def binary_name(self, major: int) -> str:
         return self.binary_package.format(major=major) or self.distribution(major)
-
-    carrier_name = binary_name  # OLD-API
-    carrier = property(lambda self: self.binary_package)  # OLD-API
-    conda_carrier_name = property(lambda self: self.conda_binary_name)  # OLD-API
 
 
 class Limit(Row, frozen=True):

@@ -34,7 +34,7 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
     context.progress(doing)
     solved = backend.solve(release)
     inventory = solved.inventory
-    findings = rules.audit(inventory, complete=True)
+    findings = rules.audit(inventory, context.policy, complete=True)
     if context.spec.compiler:
         findings += candidates.missing_compiler(inventory, backend.ecosystem)
     if errors := context.policy.errors(findings):

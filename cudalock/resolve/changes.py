@@ -1,28 +1,17 @@
 """This module says how a new lock differs from the one before it, and why each pin moved."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 from packaging.version import Version
 
 from cudalock.findings import Code, Finding, Severity, phrase, worded
 from cudalock.lockfile import FORMAT, CondaPackage, Environment, Lock, PypiPackage, queries
+from cudalock.lockfile.queries import PinChange
 from cudalock.resolve.context import Preferences
 from cudalock.resolve.environment import LockedEnvironment
 from cudalock.resolve.explanations import conflicts
 from cudalock.resolve.solved import Solved
-
-
-@dataclass(frozen=True)
-class PinChange(queries.Change):
-    # It is empty for what is only added or removed, and for a fact such as the oldest driver.
-    cause: str = ""
-
-    def __str__(self) -> str:
-        where = f"[{self.environment}] " if self.environment else ""
-        cause = f" ({self.cause})" if self.cause else ""
-        return f"{where}{self.subject}: {self.old or 'none'} -> {self.new or 'none'}{cause}"
 
 
 def other_bytes(
@@ -57,16 +46,16 @@ def explained(
     old: Environment, result: LockedEnvironment, kept: Preferences
 ) -> Iterator[PinChange]:
     new = result.environment
-    causes = {queries._label(p): _cause(p, result, kept, old) for p in _moved(old, new)}
+    causes = {queries.label_of(p): _cause(p, result, kept, old) for p in _moved(old, new)}
     locks = (Lock(FORMAT, (replace(each, name=new.name),)) for each in (old, new))
     for change in queries.changes(*locks):
         yield PinChange(**vars(change), cause=causes.get(change.subject, ""))
 
 
 def _moved(old: Environment, new: Environment) -> Iterator[CondaPackage | PypiPackage]:
-    now = {queries._label(package): package for package in new.packages}
+    now = {queries.label_of(package): package for package in new.packages}
     for was in old.packages:
-        package = now.get(queries._label(was))
+        package = now.get(queries.label_of(was))
         if package and (package.version, _file_name(package)) != (was.version, _file_name(was)):
             yield was
 
@@ -108,7 +97,7 @@ def _wheel_cause(was: PypiPackage, solved: Solved) -> str:
     if release is None or not release.files:
         # It may be there still, but past exclude-newer or for another CUDA variant.
         is_elsewhere = version.local or any(
-            file.name == was.file for file in solved.finder.files(name)
+            file.name == was.file for file in solved.finder.page(name).files
         )
         return "" if is_elsewhere else phrase("gone", version=version)
     if release.file is None:

@@ -80,7 +80,7 @@ class Context:
 
     @cached_property
     def policy(self) -> Policy:
-        return Policy(is_exact=True, accepted=self.spec.accept)
+        return Policy.of_inputs(self.spec.inputs(), is_exact=True)
 
     @cached_property
     def bounds_inherited(self) -> set[str]:

@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from cudalock.errors import BadInput, TimedOut, Unsatisfiable
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.redaction import without_credentials
@@ -19,6 +17,7 @@ from cudalock.resolve.backend import backend_for
 from cudalock.resolve.context import Budget, Context, OutOfBudget
 from cudalock.resolve.explanations import fixes, held_back, refusal
 from cudalock.resolve.record.assemble import assemble
+from cudalock.resolve.resolution import in_environment
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import combined
 from cudalock.rules.links import Coverage, coverage
@@ -31,10 +30,6 @@ class LockedEnvironment:
     notes: list[Finding]
     link_check: Coverage
     solved: Solved
-
-
-def in_environment(name: str, finding: Finding) -> Finding:
-    return replace(finding, message=f"[{name}] {finding.message}") if name else finding
 
 
 @contextmanager
@@ -104,6 +99,6 @@ def left_out_files(solved: Solved) -> Iterator[Finding]:
                 break
             if release.version in wanted and release.left_out:
                 yield warning(
-                    Code.UNCHECKED, "left-out", package=candidate.name, file=release.left_out[0]
+                    Code.UNCHECKED, "passed-over", package=candidate.name, file=release.left_out[0]
                 )
                 break

@@ -1,50 +1,28 @@
-"""This module resolves a spec file and writes its lock."""
+"""This module resolves a spec file, unless its lock is current and still passes the rules."""
 
-import dataclasses
+import logging
 import os
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cudalock.errors import BadInput, Unsatisfiable
-from cudalock.findings import Code, Finding, warning
+from cudalock import lockfile, rules
+from cudalock.errors import BadInput
+from cudalock.findings import Code
 from cudalock.indexes.cache import own_manifests
-from cudalock.indexes.pypi.repository import open_repository, user_index
-from cudalock.lockfile import LOCK_NAME, Environment, Lock, read_lock
+from cudalock.inventory.lock import lock_inventory
+from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
-from cudalock.resolve import changes, outputs, preferences
-from cudalock.resolve.changes import PinChange
-from cudalock.resolve.context import Budget, Context, Preferences
-from cudalock.resolve.environment import (
-    LockedEnvironment,
-    check_spec,
-    in_environment,
-    lock_environment,
-)
-from cudalock.resolve.staleness import default_folder
-from cudalock.rules.links import Coverage
+from cudalock.resolve import staleness
+from cudalock.resolve.outputs import refuse_if_in_the_way
+from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
+from cudalock.rules.links import Coverage, coverage
 from cudalock.rules.policy import Policy
-from cudalock.spec.model import Spec
 from cudalock.spec.reader import read_spec
 
-_ALIGNING_ROUNDS = 3
-
-
-@dataclass(frozen=True)
-class Resolution:
-    lock: Lock
-    folder: Path
-    # The lock's own findings, and notes that depend on the day's indexes and so are not stored.
-    findings: tuple[Finding, ...]
-    # By environment: how much was compared symbol by symbol.
-    link_checks: dict[str, Coverage]
-    # How the lock differs from the one that it replaced.
-    changes: tuple[PinChange, ...] = ()
-    # The environments whose spec names no glibc.
-    assumed_glibc: frozenset[str] = frozenset()
+logger = logging.getLogger(__name__)
 
 
 def resolve(
@@ -60,83 +38,49 @@ def resolve(
 ) -> Resolution:
     """Write the lock, or raise a `CudalockError` and write nothing."""
     spec_path, catalog = Path(spec_path), Catalog(own_manifests())
-    folder = Path(folder) if folder else default_folder(spec_path)
+    folder = Path(folder) if folder else staleness.default_folder(spec_path)
     specs = read_spec(spec_path, catalog)
-    earlier = _earlier_lock(folder, may_be_damaged=upgrade)
     upgraded: list[str] = [canonicalize_name(name) for name in upgrade_packages]
-    findings = list(_unknown_upgrades(catalog, earlier, upgraded))
-    before = [_earlier_environment(earlier, spec) for spec in specs]
-    kept = [
-        preferences.kept(catalog, each, upgraded) if each and not upgrade else Preferences()
-        for each in before
-    ]
-    # What is upgraded may need new releases of anything, so every page is asked for again.
-    with open_repository(offline=offline, refresh=upgrade or bool(upgraded)) as repository:
-        contexts = []
-        for spec, pins in zip(specs, kept, strict=True):
-            index = repository.http.register(
-                spec.index_url or user_index(spec_path.absolute().parent)
-            )
-            repository.trust_hashes(pins.hashes)
-            context = Context(
-                spec, catalog, repository, index.rstrip("/"), Budget(budget), progress, pins
-            )
-            check_spec(context, spec_path)
-            contexts.append(context)
-        results = _aligned(contexts, [lock_environment(context) for context in contexts])
-        moved: list[PinChange] = []
-        for old, pins, result in zip(before, kept, results, strict=True):
-            own = [*result.environment.findings, *result.notes]
-            if old:
-                own += changes.other_bytes(old, result.environment, pins, upgraded)
-                moved += changes.explained(old, result, pins)
-            findings += (in_environment(result.environment.name, finding) for finding in own)
-    policy = Policy(strict=strict)
-    if errors := policy.errors(policy.applied(findings)):
-        raise Unsatisfiable(errors)
-    lock, texts = outputs.render(tuple(result.environment for result in results))
-    outputs.write(folder, texts, earlier)
-    link_checks = {result.environment.name: result.link_check for result in results}
-    assumed = frozenset(spec.name for spec in specs if spec.is_glibc_assumed)
-    return Resolution(lock, folder, tuple(findings), link_checks, tuple(moved), assumed)
+    options = Options(spec_path, folder, upgrade, upgraded, offline, strict, budget, progress)
+    earlier, is_sealed = _earlier_lock(folder, may_be_damaged=upgrade)
+    if earlier and earlier.revision == lockfile.REVISION and not (upgrade or upgraded):
+        is_current = not staleness.differences(specs, folder, earlier, is_sealed)
+        checks = {
+            e.name: c for e in earlier.environments if is_current and (c := _recheck(catalog, e))
+        }
+        if len(checks) == len(specs):
+            logger.debug("the lock is current and passes the rules, so no index is asked")
+            findings = [in_environment(e.name, f) for e in earlier.environments for f in e.findings]
+            options.refuse_errors(findings)
+            return Resolution(earlier, folder, tuple(findings), checks, (), assumed_glibc(specs))
+    # The search and the indexes take longer to import than all of the above takes to run.
+    from cudalock.resolve.locking import write_lock
+
+    return write_lock(catalog, specs, earlier, options)
 
 
-def _earlier_lock(folder: Path, *, may_be_damaged: bool) -> Lock | None:
-    outputs.refuse_if_in_the_way(folder, LOCK_NAME)
+def _earlier_lock(folder: Path, *, may_be_damaged: bool) -> tuple[Lock | None, bool]:
+    refuse_if_in_the_way(folder, LOCK_NAME)
     if not (folder / LOCK_NAME).exists():
-        return None
+        return None, False
     try:
-        return read_lock(folder)
+        return lockfile.read_with_seal(folder)
     except BadInput as failure:
         if may_be_damaged and failure.findings[0].code == Code.DAMAGED_LOCK:
-            return None
+            return None, False
         raise
 
 
-def _earlier_environment(earlier: Lock | None, spec: Spec) -> Environment | None:
-    environments = {e.name: e for e in earlier.environments} if earlier else {}
-    # A spec that gains [environments] starts each from the pins that it had.
-    return environments.get(spec.name) or environments.get("")
-
-
-def _unknown_upgrades(
-    catalog: Catalog, earlier: Lock | None, names: list[str]
-) -> Iterator[Finding]:
-    for name in names if earlier else ():
-        assert earlier is not None
-        if not any(preferences.upgrades_something(catalog, e, name) for e in earlier.environments):
-            yield warning(Code.NOT_IN_LOCK, "upgrade", package=name)
-
-
-def _aligned(contexts: list[Context], results: list[LockedEnvironment]) -> list[LockedEnvironment]:
-    """Give ordinary packages the same versions across environments, where each can take them."""
-    own = [context.preferences for context in contexts]
-    for _ in range(_ALIGNING_ROUNDS if len(contexts) > 1 else 0):
-        before = [result.environment for result in results]
-        for position, shared in enumerate(preferences.shared(contexts[0].catalog, before, own)):
-            if not preferences.already_meets(before[position], shared):
-                context = dataclasses.replace(contexts[position], preferences=shared)
-                results[position] = lock_environment(context)
-        if before == [result.environment for result in results]:
-            break
-    return results
+def _recheck(catalog: Catalog, environment: Environment) -> Coverage | None:
+    """Return None if today's manifests and rules find something that the lock does not record."""
+    inventory = lock_inventory(catalog, environment)
+    policy = Policy.of_inputs(environment.inputs, is_exact=True)
+    recorded = {(each.code, each.package, each.severity) for each in environment.findings}
+    for finding in policy.applied(rules.audit(inventory, policy, complete=True)):
+        if (
+            finding.severity != "note"
+            and (finding.code, finding.package, finding.severity) not in recorded
+        ):
+            logger.debug("searching again, since %s", finding.message)
+            return None
+    return coverage(inventory)

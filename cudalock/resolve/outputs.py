@@ -41,7 +41,7 @@ def render(environments: tuple[Environment, ...]) -> tuple[Lock, dict[str, str]]
         for name, text in render_environment(environment).items()
     }
     digests = {name: lockfile.digest(text.encode()) for name, text in sorted(texts.items())}
-    lock = Lock(lockfile.FORMAT, environments, digests)
+    lock = Lock(lockfile.FORMAT, environments, digests, lockfile.REVISION)
     # The lock goes last: until it is replaced, --check sees that a run did not finish.
     return lock, texts | {LOCK_NAME: lockfile.dumps(lock)}
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from cudalock.classify.images import image_system
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.context import Context
@@ -49,12 +50,15 @@ class Solved:
             build = self.provider.build(candidate, self.extras(candidate.name))
             framework = self.context.catalog.framework_of(candidate.name)
             listed = framework is not None and self.context.listed(framework.name) is not None
-            yield Package("pypi", candidate.name, str(candidate.version), build, listed)
+            pin = candidate.name, str(candidate.version)
+            yield Package("pypi", *pin, build, listed, is_rebuilt=candidate.needs_build)
 
     @cached_property
     def inventory(self) -> Inventory:
         packages = (*(self.prefix.packages if self.prefix else ()), *self.wheel_packages())
-        return Inventory(self.context.catalog, self.context.spec.target, packages, self.release)
+        catalog, spec = self.context.catalog, self.context.spec
+        system = image_system(catalog, spec.base_image or "")
+        return Inventory(catalog, spec.target, packages, self.release, system)
 
     def origin(self, name: str) -> str:
         """Name the entry of the spec that brings a package in, or nothing if that is not known."""

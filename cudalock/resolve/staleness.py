@@ -7,12 +7,10 @@ from typing import Any
 import msgspec
 
 from cudalock import lockfile
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, Finding, error
 from cudalock.lockfile import LOCK_NAME, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import Spec, read_spec
-
-_FIX = "Run `cudalock resolve` and commit the result."
 
 
 def default_folder(spec_path: Path) -> Path:
@@ -24,22 +22,22 @@ def check(spec_path: Path, folder: Path | None = None) -> list[Finding]:
     folder = folder or default_folder(spec_path)
     specs, path = read_spec(spec_path, Catalog()), folder / LOCK_NAME
     if not path.exists():
-        return [Finding(Code.STALE_LOCK, "error", f"{path} does not exist", _FIX)]
-    lock, is_sealed = lockfile.read_with_seal(path)
-    stale = [Finding(Code.STALE_LOCK, "error", text, _FIX) for text in _spec_changes(specs, lock)]
-    edits = list(_file_changes(folder, lock))
-    if not is_sealed:
-        edits.append(f"{path} was edited by hand")
-    return stale + [Finding(Code.EDITED_OUTPUT, "error", text, _FIX) for text in edits]
+        return [error(Code.STALE_LOCK, "absent", path=path)]
+    return differences(specs, folder, *lockfile.read_with_seal(path))
 
 
-def _spec_changes(specs: list[Spec], lock: Lock) -> Iterator[str]:
+def differences(specs: list[Spec], folder: Path, lock: Lock, is_sealed: bool) -> list[Finding]:
+    edited = [] if is_sealed else [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
+    return [*_spec_changes(specs, lock), *_file_changes(folder, lock), *edited]
+
+
+def _spec_changes(specs: list[Spec], lock: Lock) -> Iterator[Finding]:
     locked = {environment.name: environment for environment in lock.environments}
     for name in sorted(locked.keys() - {spec.name for spec in specs} - {""}):
-        yield f"environment {name} is in the lock and no longer in the spec"
+        yield error(Code.STALE_LOCK, "removed", name=name)
     for spec in specs:
         if spec.name not in locked:
-            yield f"the lock has no environment {spec.name or 'for a spec without [environments]'}"
+            yield error(Code.STALE_LOCK, "added" if spec.name else "unnamed", name=spec.name)
             continue
         environment = locked[spec.name]
         now: dict[str, Any] = spec.inputs() | msgspec.to_builtins(spec.target)
@@ -47,14 +45,13 @@ def _spec_changes(specs: list[Spec], lock: Lock) -> Iterator[str]:
         if spec.is_glibc_assumed and environment.is_glibc_raised:
             then["glibc"] = now["glibc"]
         if keys := [key for key in sorted(now | then) if now.get(key) != then.get(key)]:
-            where = f" in environment {spec.name}" if spec.name else ""
-            yield f"the spec has changed{where}: {', '.join(keys)}"
+            yield error(Code.STALE_LOCK, "changed", name=spec.name, keys=keys)
 
 
-def _file_changes(folder: Path, lock: Lock) -> Iterator[str]:
+def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:
     for name, digest in lock.rendered.items():
         path = folder / name
         if not path.is_file():
-            yield f"{path} is missing"
+            yield error(Code.EDITED_OUTPUT, "missing", path=path)
         elif lockfile.digest(path.read_bytes()) != digest:
-            yield f"{path} differs from what the lock renders"
+            yield error(Code.EDITED_OUTPUT, "differs", path=path)

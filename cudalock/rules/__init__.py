@@ -12,7 +12,7 @@ from cudalock.rules.policy import Policy
 
 def audit(
     inventory: Inventory,
-    policy: Policy | None = None,  # OLD-API: the default goes once `resolve` gives its policy.
+    policy: Policy,
     *,
     complete: bool = False,
     facts: links.Facts | None = None,
@@ -21,7 +21,6 @@ def audit(
 
     A `complete` inventory lists all that is installed. `facts` replace the manifests' link facts.
     """
-    is_old, policy = policy is None, policy or Policy(is_exact=True)  # OLD-API
     findings = [
         *libraries.duplicates(inventory),
         *libraries.collisions(inventory),
@@ -32,8 +31,8 @@ def audit(
         *pairings.across_ecosystems(inventory),
         *links.unlinked(inventory, facts, complete=complete),
         *machine.unfit(inventory),
-        *(() if is_old else pairings.companions(inventory)),  # OLD-API
-        *(() if is_old else pairings.undeclared_bounds(inventory)),  # OLD-API
+        *pairings.companions(inventory),
+        *pairings.undeclared_bounds(inventory),
         *libraries.leftovers(inventory, policy),
         *libraries.beside_own_copies(inventory),
         *cpu_builds.unwanted(inventory, policy),

@@ -59,8 +59,8 @@ def no_plugin(
     """Judge a version of a framework whose CUDA plugin the manifests lack for this platform."""
     framework = catalog.framework_of(name)
     assert framework is not None
-    plugin = framework.carrier_name(release.major)
-    known = [Version(v) for package, v, _ in catalog.builds if package == plugin]
+    plugin = framework.binary_name(release.major)
+    known = [Version(build.version) for build in catalog.builds_named(plugin)]
     about = {"package": name, "version": version}
     if version in known:
         yield error(Code.CPU_BUILD, "no-plugin", required=target.platform, **about)

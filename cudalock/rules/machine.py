@@ -14,8 +14,6 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build, Driver, ToolkitRelease
 from cudalock.model import Target, numbers, series_of
 
-PTX_ONLY = Code.PTX_ONLY  # OLD-API
-
 
 def coverage(gpu: str, cubins: Iterable[str], ptx: Iterable[str]) -> Literal["cubin", "ptx", None]:
     """A cubin runs on its own major from its minor up; PTX on anything as new. "a" is exact."""

@@ -57,7 +57,8 @@ class Spec(_Value, frozen=True):
     compiler: bool = False
     exclude_newer: datetime | None = None
     index_url: str | None = None
-    pytorch_index: str | None = None
+    # The address of each variant index that is enabled, by its name in the manifests.
+    variant_indexes: dict[str, str] = {}
     package_indexes: dict[str, str] = {}
     overrides: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -78,8 +79,9 @@ class Spec(_Value, frozen=True):
     def inputs(self) -> dict[str, Any]:
         """Return what a lock records to tell later whether the spec has changed."""
         table = msgspec.json.decode(msgspec.json.encode(self, order="sorted"))
-        elsewhere = ("name", "target", "is-glibc-assumed")
-        return {key: _public(value) for key, value in table.items() if key not in elsewhere}
+        table |= {f"{name}-index": url for name, url in self.variant_indexes.items()}
+        elsewhere = ("name", "target", "is-glibc-assumed", "variant-indexes")
+        return {key: _public(table[key]) for key in sorted(table) if key not in elsewhere}
 
 
 def _public(value: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 from cudalock.errors import BadInput
 from cudalock.findings import Code
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import VariantIndex
 from cudalock.model import CPU, Target, numbers
 from cudalock.spec import values
 from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
@@ -87,7 +88,11 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         compiler=table.get("compiler", values.boolean, False),
         exclude_newer=table.get("exclude-newer", values.cutoff, None),
         index_url=index.get("url", values.url, None),
-        pytorch_index=index.get("pytorch", partial(_pytorch_index, catalog), None),
+        variant_indexes={
+            row.name: url
+            for row in (catalog.indexes.variant_index if index.names(str) else ())
+            if (url := index.get(row.name, partial(_variant_index, row), None))
+        },
         package_indexes=_by_package(
             index.table("packages"), lambda t, key: t.get(key, values.url, "")
         ),
@@ -132,10 +137,10 @@ def _frameworks(table: Table, catalog: Catalog) -> tuple[Listed, ...]:
     return entries
 
 
-def _pytorch_index(catalog: Catalog, value: Any) -> str | None:
+def _variant_index(row: VariantIndex, value: Any) -> str | None:
     if isinstance(value, str) and value.lower() not in ("true", "false"):
         return values.url(value)
-    return catalog.pytorch_index.url if values.boolean(value) else None
+    return row.url if values.boolean(value) else None
 
 
 def _by_package(table: Table, read: Callable[[Table, str], Any]) -> dict[str, Any]:

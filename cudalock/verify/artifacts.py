@@ -8,7 +8,7 @@ from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.binaries import Contents, read_binaries
 from cudalock.classify.wheels import WheelFile, wheel_build
 from cudalock.indexes.conda import contents
-from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.interpreter import Interpreter, python_folder
 from cudalock.indexes.pypi.metadata import Metadata, archive_metadata
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.indexes.remote_zip import remote_zip
@@ -17,7 +17,7 @@ from cudalock.lockfile import CondaPackage, PypiPackage
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build
-from cudalock.model import Target, series_of
+from cudalock.model import Target
 
 
 def is_binary(locked: LockedPackage) -> bool:
@@ -31,7 +31,7 @@ class Artifacts:
 
     @property
     def site(self) -> str:
-        return f"lib/python{series_of(self.target.python)}/site-packages"
+        return f"lib/{python_folder(self.target.python)}/site-packages"
 
     def record(self, package: LockedPackage) -> dict[str, RecordEntry]:
         """Return the files of code, by the path at which they would be installed."""

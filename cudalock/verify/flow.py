@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +14,6 @@ from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, Severity, warning, worded
 from cudalock.indexes import settings
 from cudalock.indexes.cache import own_manifests
-from cudalock.indexes.http import CONNECTIONS
 from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
 from cudalock.inventory import Package
 from cudalock.inventory.lock import environments, lock_inventory
@@ -67,6 +65,8 @@ def _register_logins(repository: Repository, chosen: list[Environment], lock: Pa
     from cudalock.indexes.conda.channels import channel_url
 
     repository.http.register(user_index(lock.absolute().parent))
+    for url in filter(None, (each.index_url for each in chosen)):
+        repository.http.register(url)
     for name in {package.channel for each in chosen for package in each.conda}:
         repository.http.register(channel_url(name, settings.conda_settings()))
 
@@ -80,6 +80,7 @@ class _Verification:
         progress: Callable[[str], None],
     ) -> None:
         self._catalog, self._environment, self._progress = catalog, environment, progress
+        self._map = repository.map
         self._artifacts = Artifacts(repository, environment.target)
         self._findings: list[Finding] = []
         self._locked: dict[Package, LockedPackage] = {}
@@ -91,8 +92,7 @@ class _Verification:
             finding = warning(Code.UNCHECKED, "not-linux", found=environment.target.platform)
             return Verified(environment.name, 0, 0, (), [finding])
         self._progress("Listing the files of each package")
-        with ThreadPoolExecutor(CONNECTIONS) as pool:
-            listed = list(pool.map(partial(_served, artifacts.record), environment.packages))
+        listed = self._map(partial(_served, artifacts.record), environment.packages)
         files = {
             locked.url: each for locked, each in zip(environment.packages, listed, strict=True)
         }
@@ -163,8 +163,7 @@ class _Verification:
             self._progress(f"Reading the binaries of {package}")
             return _served(self._artifacts.binaries, self._locked[package])
 
-        with ThreadPoolExecutor(_STREAMS) as pool:
-            results = list(pool.map(read, packages))
+        results = self._map(read, packages, workers=_STREAMS)
         for package, found in zip(packages, results, strict=True):
             if found is None:
                 self._unread(package)

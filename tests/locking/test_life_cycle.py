@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cudalock import lockfile
 from tests.support.project import versions
@@ -228,3 +229,24 @@ def test_a_free_threaded_python_from_conda(empty_world, project):
         empty_world.pypi("fast", "1.0", tags=[f"cp313-{abi}-manylinux_2_17_x86_64"])
     locked = project.lock('python = "3.13t"\npackages = "fast"\nconda-packages = "python"')
     assert (locked.conda[0].build, locked.pypi[0].file.split("-")[3]) == ("cp313t", "cp313t")
+
+
+@pytest.mark.parametrize("spec", [SPEC, CONDA_SPEC])
+def test_a_current_lock_costs_no_request(world, project, spec):
+    first = project.resolve(spec, "--json").json
+    world.server.requests.clear()
+    again = project.resolve(None, "--json").json
+    assert (again["environments"], world.server.requests) == (first["environments"], [])
+
+
+def test_a_lock_that_the_rules_now_refuse_is_searched_again(world, project):
+    sound = project.lock('framework = "torch==2.2.2"\npackages = "numpy"')
+    pypi = [replace(p, version="2.1.3") if p.name == "numpy" else p for p in sound.pypi]
+    lock = replace(lockfile.read_lock(Path("lock")), environments=(replace(sound, pypi=pypi),))
+    Path("lock/cudalock.lock").write_text(lockfile.dumps(lock))
+    assert project.resolve(None, "--check").status == 0
+    assert "numpy: 2.1.3 -> 1.26.4 (torch 2.2.2 needs numpy<2" in project.resolve().out
+
+
+def test_why_gives_the_limits_that_the_spec_sets(aged):
+    assert 'the spec limits it to cuda = "12.4", python = "3.11"' in aged.run("why", "torch").out

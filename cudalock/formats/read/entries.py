@@ -11,8 +11,8 @@ from packaging.version import Version
 
 from cudalock.findings import Place
 from cudalock.formats.read.listing import Entry
-from cudalock.indexes.http import without_credentials
 from cudalock.indexes.pypi.interpreter import wheel_platforms
+from cudalock.indexes.redaction import without_credentials
 from cudalock.model import PLATFORMS
 
 _TRUE, _FALSE = "os_name != ''", "os_name == ''"

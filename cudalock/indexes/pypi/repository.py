@@ -142,8 +142,9 @@ class Repository:
         variant: str,
         project: str,
         *,
-        witness: str = "torch",
-        others: Iterable[str] = variants.USUAL_VARIANTS,
+        is_marked: bool,
+        witness: str,
+        others: Iterable[str],
     ) -> Page:
         """Return the files of one variant, such as "cu124", with no upload times.
 
@@ -172,7 +173,7 @@ class Repository:
             self._answering.add(index)
             for url in refused:
                 remember_absence(self.cache, url)
-            return found.where(partial(variants.belongs, project, variant), dated=False)
+            return found.where(partial(variants.belongs, variant, is_marked=is_marked), dated=False)
 
         refused: list[str] = []
         return self.once(("variant", index, project, variant, self.edition(project)), read)

@@ -16,7 +16,7 @@ from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import NetworkError, Unsatisfiable
-from cudalock.findings import Code, Finding
+from cudalock.findings import Code, worded
 from cudalock.indexes.http import Http
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.indexes.pypi.pages import File
@@ -158,6 +158,6 @@ def built_metadata(project: str, tree: Path) -> Metadata:
             env.install(builder.get_requires_for_build("wheel"))
             return parse_metadata(Path(builder.metadata_path(output), "METADATA").read_bytes())
     except (build.BuildException, build.BuildBackendException, subprocess.SubprocessError) as error:
-        fix = f"State its version and dependencies under [metadata.{project}] instead."
-        message = f"{project} failed to build its metadata: {error}"
-        raise Unsatisfiable([Finding(Code.UNKNOWN_METADATA, "error", message, fix)]) from None
+        raise Unsatisfiable(
+            [worded("error", Code.UNKNOWN_METADATA, "build-failed", package=project, why=error)]
+        ) from None

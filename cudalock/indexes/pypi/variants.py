@@ -14,15 +14,14 @@ from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.simple_api import page_url
 
 _VARIANT = re.compile(r"cu\d|cpu|rocm|xpu")
-# A partial mirror may hold any one of these and nothing else.
-USUAL_VARIANTS = ("cpu", "cu130", "cu129", "cu128", "cu126", "cu124", "cu121", "cu118")
 
 
-def belongs(project: str, variant: str, file: File) -> bool:
+def belongs(variant: str, file: File, *, is_marked: bool) -> bool:
     """Say whether a file is of the variant, such as "cu124".
 
     Pages also list look-alikes (cu121_full, +cu121.with.pypi.cudnn) and, for a few releases,
-    wheels that only their folder marks as CUDA builds.
+    wheels that only their folder marks as CUDA builds. Unless a project `is_marked`, its files
+    name no variant and suit all.
     """
     folder = unquote(file.url.partition("?")[0]).rpartition("/")[0].rpartition("/")[2]
     if _VARIANT.match(folder) and folder != variant:
@@ -31,7 +30,7 @@ def belongs(project: str, variant: str, file: File) -> bool:
     local = re.search(r"\+([^-]+)-", file.name)
     if local and _VARIANT.match(local[1]):
         return local[1] == variant
-    return folder == variant or "triton" in project
+    return folder == variant or not is_marked
 
 
 def refuses_everything(

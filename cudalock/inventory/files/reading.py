@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -10,14 +11,16 @@ from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, Place, warning
 from cudalock.formats import read
 from cudalock.formats.read.listing import Listing
-from cudalock.indexes.http import without_credentials
+from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import PLATFORMS, numbers
 from cudalock.spec import values
 from cudalock.spec.table import Invalid
 
+T = TypeVar("T")
 
-def option(name: str, convert: Callable[[str], str], value: str | None) -> str:
+
+def option(name: str, convert: Callable[[str], T], value: str | None) -> T | str:
     try:
         return "" if value is None else convert(value)
     except Invalid as problem:
@@ -50,10 +53,10 @@ def read_all(catalog: Catalog, paths: Iterable[Path]) -> list[list[Listing]]:
 
 
 def _completed(catalog: Catalog, listing: Listing) -> Listing:
-    gpus = set()
+    gpus: set[str] = set()
     for name in listing.gpus:
         try:
-            gpus.add(values.gpu(catalog, name))
+            gpus.update(values.gpus(catalog, name))
         except Invalid as why:
             listing.skip(
                 Place(listing.file),

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -127,8 +126,7 @@ class Update:
 
         self._progress(f"Reading {source}")
         try:
-            with ThreadPoolExecutor(_WORKERS) as pool:
-                results = list(pool.map(attempt, list(jobs())))
+            results = self._repository.map(attempt, list(jobs()), workers=_WORKERS)
         except CudalockError as error:
             results = [error]
         for result in results:

@@ -6,12 +6,12 @@ from contextlib import suppress
 from msgspec.structs import replace
 from packaging.version import Version
 
+from cudalock.classify.toolkits import metapackage_rows
 from cudalock.findings import Code, Finding, phrase
 from cudalock.indexes.conda.records import parse_spec
 from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requirement
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
-from cudalock.manifests.scrape.conda_toolkits import metapackage_rows
 from cudalock.model import Ecosystem
 from cudalock.resolve.conda.candidate_filter import RecordFilter
 from cudalock.resolve.conda.pins import conda_range
@@ -113,7 +113,7 @@ def _read_channels(context: Context, frameworks: list[str]) -> None:
     pins = [f"{name} =={version}" for name, (version, _) in context.preferences.conda.items()]
     wanted = [parse_spec(text) for text in (*context.spec.conda_packages, *pins)]
     wanted += [parse_spec(text.replace("===", "==").partition("+")[0]) for text in frameworks]
-    names = ["pip", "micromamba", *(row.conda_carrier_name for row in catalog.frameworks.values())]
+    names = ["pip", "micromamba", *(row.conda_binary_name for row in catalog.frameworks.values())]
     names += [*catalog.naming.conda_release_packages, *catalog.components["cudart"].conda]
     channels.read([*names, *(each.name for each in wanted)])
     if not all(any(each.admits(r.version) for r in channels.records(each.name)) for each in wanted):

@@ -1,23 +1,43 @@
 """The filter decides which conda builds of a framework may join one toolkit release."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from cudalock.classify.conda import conda_build
 from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests.catalog import CONDA_MONOLITH
-from cudalock.manifests.schema import Framework, ToolkitRelease
+from cudalock.manifests.schema import Build, Framework, ToolkitRelease
 from cudalock.model import CPU, numbers, series_of
-from cudalock.resolve.conda import conda_frameworks
 from cudalock.resolve.conda.pins import Pins
 from cudalock.resolve.context import Context
 from cudalock.rules import machine
 from cudalock.spec import Listed
 
 _VERSIONS_SHOWN = 7
+
+
+def gpu_frameworks(context: Context) -> dict[str, Framework]:
+    """Return the frameworks that may only be CUDA builds, by the package that holds their code."""
+    return {
+        framework.conda_binary_name: framework
+        for framework in context.catalog.frameworks.values()
+        if context.listed(framework.name) or not framework.is_often_for_the_cpu
+    }
+
+
+def record_build(
+    context: Context, record: Record, release: ToolkitRelease | None, paths: Sequence[str] = ()
+) -> Build:
+    """Classify the package that holds a framework's code."""
+    major, platform = release.major if release else None, context.spec.target.platform
+    facts = record.name, record.version, record.build, record.depends, tuple(paths), major
+    build = context.repository.once(facts, lambda: conda_build(context.catalog, platform, *facts))
+    assert build is not None
+    return build
 
 
 class RecordFilter:
@@ -59,16 +79,14 @@ class RecordFilter:
 
     def rejections(self, framework: Framework, record: Record) -> Iterator[Finding]:
         context, release = self._context, self._release
-        build = conda_frameworks.build_of(context, framework, record, release)
+        build = record_build(context, record, release)
         about = {"package": build.package, "record": record}
         if release is None or self.pins is None:
             builds = self.candidates(record.name)
-            has_cpu_build = not all(
-                conda_frameworks.is_cuda_build(self._catalog, r) for r in builds
-            )
+            has_cpu_build = any(record_build(context, r, None).cuda == CPU for r in builds)
             if build.cuda != CPU and (has_cpu_build or not framework.cpu):
                 yield error(Code.CUDA_BUILD, "conda-record", **about)
-        elif build.cuda == CPU:
+        elif build.cuda == CPU and not framework.any_cuda:
             yield error(Code.CPU_BUILD, "conda-record", **about)
         elif misfits := [text for text in record.depends if not self.pins.admit(parse_spec(text))]:
             yield error(Code.RELEASE_SKEW, "conda-record", required=misfits[0], **about)
@@ -77,7 +95,7 @@ class RecordFilter:
             yield from machine.fit(self._catalog, release, self._spec.target, build, listed)
 
     def fitting(self, framework: Framework) -> list[Record]:
-        records = self.candidates(framework.conda_carrier_name)
+        records = self.candidates(framework.conda_binary_name)
         return [
             r for r in records if not self._context.policy.errors(self.rejections(framework, r))
         ]
@@ -88,11 +106,11 @@ class RecordFilter:
         if release and entry.major not in (None, release.major):
             return []
         fitting = self.fitting(framework) if release or not framework.any_cuda else None
-        carrier = framework.conda_carrier_name
-        records = fitting if carrier == framework.conda else self.candidates(framework.conda)
+        binary = framework.conda_binary_name
+        records = fitting if binary == framework.conda else self.candidates(framework.conda)
         found = {}
         for record in records or ():
-            ranges = [d for d in record.dependencies if d.name == carrier]
+            ranges = [d for d in record.dependencies if d.name == binary]
             if fitting is None or any(all(d.admits(r.version) for d in ranges) for r in fitting):
                 with suppress(InvalidVersion):
                     found[Version(record.version)] = record.version
@@ -105,7 +123,7 @@ class RecordFilter:
     def rejections_of(self, entry: Listed) -> Iterator[tuple[Version, Finding]]:
         """Say what is wrong with each build of a listed framework."""
         framework, specifier = self._catalog.frameworks[entry.name], SpecifierSet(entry.specifier)
-        for record in self.candidates(framework.conda_carrier_name):
+        for record in self.candidates(framework.conda_binary_name):
             with suppress(InvalidVersion):
                 version = Version(record.version)
                 if version in specifier and (

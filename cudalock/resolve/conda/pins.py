@@ -1,4 +1,4 @@
-"""A toolkit release, and PyPI's version ranges, in conda's terms."""
+"""This module puts a toolkit release, and PyPI's version ranges, in conda's terms."""
 
 import re
 from collections.abc import Iterable
@@ -22,7 +22,7 @@ def one_of(name: str, records: Iterable[Record]) -> str:
 
 
 def family(component: Component, platform: str) -> list[str]:
-    """The component's packages, with the headers and static libraries that go with them."""
+    """Name the component's packages, with the headers and static libraries that go with them."""
     stem = component.conda[-1]
     is_split_compiler = f"{stem}-tools" in component.conda
     parts = ("", "-dev", "-static", *(("-tools", "-impl") if is_split_compiler else ()))
@@ -31,7 +31,7 @@ def family(component: Component, platform: str) -> list[str]:
 
 
 class Pins:
-    """The one version that each CUDA package may have."""
+    """Pins hold the one version that each CUDA package may have."""
 
     def __init__(self, catalog: Catalog, release: ToolkitRelease, target: Target) -> None:
         naming = catalog.naming
@@ -47,7 +47,7 @@ class Pins:
             self.tools |= dict.fromkeys(names if component.kind == "tool" else (), name)
 
     def admit(self, dependency: Dependency, *, strictly: bool = False) -> bool:
-        """False only if the dependency is sure to exclude the release, or `strictly` its tools."""
+        """Be false only if it is sure to exclude the release, or `strictly` the release's tools."""
         name = dependency.name
         if name in self._exact and (strictly or name not in self.tools):
             return dependency.admits(self._exact[name])

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from cudalock.classify.wheels import bundled_components
 from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.conda import contents
@@ -15,7 +14,7 @@ from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.inventory import Inventory, Package, Provider
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.resolve.conda import conda_frameworks
+from cudalock.resolve.conda.candidate_filter import gpu_frameworks, record_build
 from cudalock.resolve.context import Context
 
 
@@ -69,9 +68,11 @@ class Prefix:
     def distributions(self) -> dict[str, Distribution]:
         found = {}
         for record, paths in self._paths.items():
-            guess = [
-                (conda_frameworks.wheel_name(self._context.catalog, record), record.version, "")
-            ]
+            # Where its files cannot be read, the name is all that there is to go by.
+            known = (
+                f.name for f in self._context.catalog.frameworks.values() if f.conda == record.name
+            )
+            guess = [(next(known, canonicalize_name(record.name)), record.version, "")]
             for name, version, path in guess if paths is None else contents.distributions(paths):
                 # Recipes that forget to pass the version on leave 0.0.0 behind.
                 for candidate in (version.replace("0.0.0", "") or record.version, record.version):
@@ -101,15 +102,12 @@ class Prefix:
 
     def _package(self, record: Record) -> Package:
         context = self._context
-        framework = conda_frameworks.in_gpu_use(context).get(record.name)
+        framework = gpu_frameworks(context).get(record.name)
         if framework is None:
             return Package("conda", record.name, record.version)
-        build = conda_frameworks.build_of(context, framework, record, self._release)
-        bundles = bundled_components(context.catalog, self._paths.get(record) or ())
+        build = record_build(context, record, self._release, self._paths.get(record) or ())
         listed = context.listed(framework.name) is not None
-        return Package(
-            "conda", record.name, record.version, replace(build, bundles=bundles), listed
-        )
+        return Package("conda", record.name, record.version, build, listed)
 
     @cached_property
     def providers(self) -> dict[str, Provider]:

@@ -11,6 +11,7 @@ from itertools import islice
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.classify.tags import conda_tag
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.channels import NoCondaSolution
@@ -19,9 +20,7 @@ from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.manifests import demands
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.resolve.conda import conda_frameworks
-from cudalock.resolve.conda.candidate_filter import RecordFilter
-from cudalock.resolve.conda.conda_frameworks import built_for
+from cudalock.resolve.conda.candidate_filter import RecordFilter, gpu_frameworks
 from cudalock.resolve.conda.pins import conda_range, one_of
 from cudalock.resolve.conda.prefix import Prefix
 from cudalock.resolve.context import Context, NotOnChannels
@@ -39,6 +38,10 @@ class CondaRequest:
 
     spec: str
     installs: bool = False
+
+
+def _built_for(record: Record) -> tuple[int, ...]:
+    return numbers(conda_tag(record.build).cuda)
 
 
 class CondaSolver:
@@ -107,7 +110,7 @@ class CondaSolver:
         """Beside pip's frameworks, conda's packages are first tried with no GPU in sight."""
         if self._has_frameworks:
             return None
-        specs, frameworks = self._base_specs(requests), conda_frameworks.in_gpu_use(self._context)
+        specs, frameworks = self._base_specs(requests), gpu_frameworks(self._context)
         try:
             records = self._run(
                 specs, [request.spec for request in requests if not request.installs], None
@@ -179,10 +182,10 @@ class CondaSolver:
                     yield from islice(self._builds_by_series(framework, version), 1)
 
     def _nearer_builds(self, framework: Framework, records: list[Record]) -> Iterator[str]:
-        name = framework.conda_carrier_name
+        name = framework.conda_binary_name
         for got in (record for record in records if record.name == name):
             if self._context.preferences.conda.get(name) != (got.version, got.build):
-                yield from self._builds_by_series(framework, got.version, built_for(got))
+                yield from self._builds_by_series(framework, got.version, _built_for(got))
 
     def _builds_by_series(
         self, framework: Framework, version: str, after: tuple[int, ...] = ()
@@ -190,10 +193,10 @@ class CondaSolver:
         """Solvers rank by build number, though a build for a later series knows more GPUs."""
         by_series = defaultdict(list)
         for record in self._filter.fitting(framework):
-            if record.version == version and built_for(record) > after:
-                by_series[built_for(record)].append(record)
+            if record.version == version and _built_for(record) > after:
+                by_series[_built_for(record)].append(record)
         for series in sorted(by_series, reverse=True):
-            yield one_of(framework.conda_carrier_name, by_series[series])
+            yield one_of(framework.conda_binary_name, by_series[series])
 
     def _ordered(self, entry: Listed) -> list[str]:
         name = self._catalog.frameworks[entry.name].conda
@@ -206,7 +209,7 @@ class CondaSolver:
     def _gpu_constraints(self) -> list[str]:
         """Solvers quietly fall back to CPU builds, so the builds that will do are spelt out."""
         constraints = []
-        for name, framework in conda_frameworks.in_gpu_use(self._context).items():
+        for name, framework in gpu_frameworks(self._context).items():
             constraints.append(one_of(name, self._filter.fitting(framework)))
         for component, since in machine.library_caps(self._catalog, self._spec.target).items():
             constraints += [

@@ -111,7 +111,7 @@ def absence(
     releases = [release for release in listed if release.files]
     if matching := list(wanted.filter(releases, key=lambda release: release.version)):
         return uninstallable(finder, name, matching[0])
-    versions = filter(None, (file_version(name, file) for file in finder.files(name)))
+    versions = filter(None, (file_version(name, file) for file in finder.page(name).files))
     if later := [version for version in versions if version in wanted]:
         return error(Code.UNSATISFIABLE, "too-new", package=name, found=min(later))
     if releases:

@@ -50,22 +50,20 @@ def _variant_note(
     search: Search, solved: Solved, entry: Listed, locked: Version
 ) -> Iterator[Finding]:
     context = search.context
-    others = [
-        e for e in context.spec.framework if e.name not in context.catalog.pytorch_index.packages
-    ]
+    if not (index := context.catalog.variant_index_of(entry.name)):
+        return
+    others = [e for e in context.spec.framework if e.name not in index.packages]
     # What ruled a release out would rule out another index's build for it too.
     failed = {series_of(version) for version in search.failures}
     failed |= {s.partition(".")[0] for s in failed} - {str(solved.release and solved.release.major)}
     untried = [r for r in search.scope if r and not {r.series, str(r.major)} & failed]
-    shared: list[ToolkitRelease | None] = [
-        r for r in untried if all(search.newest(e, r) for e in others)
-    ]
+    shared = (r for r in untried if all(search.newest(e, r) for e in others))
     # A companion's pin moves with its framework; another package's does not.
     requirements = solved.solution.requirements.get(entry.name, ())
     specifier = combined(r for r in requirements if not context.catalog.framework_of(r.by))
     # That index is no help with a version that the default one has for this machine.
     newest = max(search.series(entry, search.runnable).values(), default=locked)
-    yield from other_index.newer_build(context, entry.name, specifier, newest, shared)
+    yield from other_index.newer_build(context, entry.name, specifier & f">{newest}", shared)
 
 
 def _held(name: str, version: Version, causes: list[str], fix: str = "") -> Finding:

@@ -6,77 +6,75 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.findings import Code, Finding, error, note
-from cudalock.manifests.schema import IndexBuilds, ToolkitRelease
-from cudalock.model import series_of
+from cudalock.manifests.schema import Build, ToolkitRelease, VariantIndex
 from cudalock.resolve.context import Context
-from cudalock.resolve.pip.finder import PackageFinder, variant_of
+from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.rules import machine
 
 
-def _could_use_it(context: Context, name: str) -> bool:
-    spec = context.spec
-    is_there = any(row.package == name for row in context.catalog.pytorch_index.builds)
+def _unused_index(context: Context, name: str) -> VariantIndex | None:
+    """Return the package's variant index, if the spec could enable it and has not."""
+    spec, catalog = context.spec, context.catalog
+    row = catalog.variant_index_of(name)
     # Its wheels bring their own libraries too, so they are no way round a duplicate.
-    from_conda = any(map(context.catalog.conda_components, context.conda_names))
-    return is_there and spec.source == "pip" and not (spec.pytorch_index or from_conda)
+    has_conda_cuda = spec.source == "conda" or any(
+        map(catalog.conda_components, context.conda_names)
+    )
+    if row is None or has_conda_cuda or row.name in spec.variant_indexes:
+        return None
+    return row if catalog.builds_named(name, row.name) else None
 
 
 def _fitting(
-    context: Context, name: str, specifier: SpecifierSet, releases: Iterable[ToolkitRelease | None]
-) -> Iterator[IndexBuilds]:
-    catalog, target = context.catalog, context.spec.target
-    by_variant = {variant_of(release): release for release in releases if release}
-    # The rows give no date and no glibc, so the same release on the default index stands in.
-    released = {each.version: each for each in PackageFinder(context, target).releases(name, None)}
-    for row in catalog.pytorch_index.builds:
-        release = by_variant.get(row.variant)
-        if (
-            row.package != name
-            or release is None
-            or f"{row.version}+{row.variant}" not in specifier
-        ):
-            continue
-        if not ((each := released.get(Version(row.version))) and each.has_wheel):
-            continue
-        if row.pythons and series_of(target.python) not in row.pythons:
-            continue
-        misfits = machine.fit(catalog, release, target, row.as_build(target.platform))
-        if row.is_for(target.platform) and not context.policy.errors(misfits):
-            yield row
+    context: Context,
+    builds: Iterable[Build],
+    specifier: SpecifierSet,
+    releases: Iterable[ToolkitRelease | None],
+) -> Iterator[Build]:
+    """Yield the builds that would fit one of the releases, newest first."""
+    target, finder = context.spec.target, PackageFinder(context, context.spec.target)
+    by_series = {release.series: release for release in releases if release}
+    own = (b for b in builds if b.platform == target.platform and b.cuda in by_series)
+    for build in sorted(own, key=lambda b: (Version(b.version), b.variant), reverse=True):
+        if f"{build.version}+{build.variant}" in specifier and build.has_wheel_for(target.python):
+            # The rows give no date and no glibc, so the default index's same release stands in.
+            usual = (
+                r
+                for r in finder.releases(build.package, None)
+                if r.version == Version(build.version)
+            )
+            misfits = machine.fit(context.catalog, by_series[build.cuda], target, build)
+            if any(each.has_wheel for each in usual) and not context.policy.errors(misfits):
+                yield build
 
 
-def _is_unsure(context: Context, row: IndexBuilds) -> bool:
-    target = context.spec.target
-    return bool(target.gpus) and not row.as_build(target.platform).cubins
-
-
-def _newest(rows: Iterable[IndexBuilds]) -> IndexBuilds | None:
-    return max(rows, key=lambda row: (Version(row.version), row.variant), default=None)
+def _is_unsure(context: Context, build: Build) -> bool:
+    return bool(context.spec.target.gpus) and not build.cubins
 
 
 def only_build(
     context: Context, name: str, specifier: SpecifierSet, releases: list[ToolkitRelease | None]
 ) -> Iterator[Finding]:
-    """For a package of which the enabled indexes have nothing that fits."""
-    if not _could_use_it(context, name):
+    """Name a build of a package of which the enabled indexes have nothing that fits."""
+    if not (index := _unused_index(context, name)):
         return
+    builds = context.catalog.builds_named(name, index.name)
     if releases == [None]:
-        yield error(Code.MISSING_INDEX, "cpu-builds", package=name)
-    elif row := _newest(_fitting(context, name, specifier, releases)):
-        kind, found = _is_unsure(context, row), f"{row.version}+{row.variant}"
+        yield error(Code.MISSING_INDEX, "cpu-builds", package=name, index=index)
+    elif build := next(_fitting(context, builds, specifier, releases), None):
+        about = {"package": name, "index": index, "found": f"{build.version}+{build.variant}"}
         yield error(
-            Code.MISSING_INDEX, "may-fit" if kind else "would-fit", package=name, found=found
+            Code.MISSING_INDEX, "may-fit" if _is_unsure(context, build) else "would-fit", **about
         )
 
 
 def newer_build(
-    context: Context,
-    name: str,
-    specifier: SpecifierSet,
-    locked: Version,
-    releases: list[ToolkitRelease | None],
+    context: Context, name: str, specifier: SpecifierSet, releases: Iterable[ToolkitRelease | None]
 ) -> Iterator[Finding]:
-    newer = _fitting(context, name, specifier & f">{locked.public}", releases)
-    rows = (row for row in newer if not _is_unsure(context, row))
-    if _could_use_it(context, name) and (row := _newest(rows)):
-        yield note(Code.MISSING_INDEX, "newer", package=name, found=f"{row.version}+{row.variant}")
+    if index := _unused_index(context, name):
+        builds = _fitting(
+            context, context.catalog.builds_named(name, index.name), specifier, releases
+        )
+        if build := next((each for each in builds if not _is_unsure(context, each)), None):
+            found = f"{build.version}+{build.variant}"
+            yield note(Code.MISSING_INDEX, "newer", package=name, index=index, found=found)

@@ -8,12 +8,12 @@ from typing import Literal
 from msgspec.structs import replace
 from packaging.version import Version
 
+from cudalock.classify.toolkits import metapackage_wheels, wheel_row
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
-from cudalock.manifests.scrape.toolkits import metapackage_wheels, wheel_row
 from cudalock.model import CPU, Ecosystem
 from cudalock.resolve import solver
 from cudalock.resolve.context import Context, WhateverTheCuda
@@ -99,7 +99,7 @@ class PipBackend:
 
     def check_without_cuda(self) -> None:
         # A variant index has other releases for each CUDA series.
-        if not self._context.spec.pytorch_index:
+        if not self._context.spec.variant_indexes:
             context = dataclasses.replace(self._context, inherits_bounds=False)
             provider = WheelProvider(NoFilter(context, self._finder, None))
             solve_wheels(provider, provider.dependency_reader.listed_packages())

@@ -14,7 +14,7 @@ from cudalock.inventory import Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import major_in_name
 from cudalock.manifests.schema import Build, Framework, ToolkitRelease
-from cudalock.model import numbers
+from cudalock.model import CPU, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.solver.model import Requirement, combined
@@ -56,7 +56,7 @@ class CandidateFilter:
         if sides > 1 and specifier.is_unsatisfiable():
             return Lazy(())
         component, framework = self._catalog.wheel_component(name), self.gpu_framework(name)
-        wheels_only = bool(component or (framework and self._catalog.carries_build(name)))
+        wheels_only = bool(component or (framework and self._catalog.is_binary_package(name)))
         listed = self.finder.releases(name, self.release)
         since = framework.since if framework else None
         takes_nightlies = self.finder.takes_nightlies(name)
@@ -109,12 +109,12 @@ class CandidateFilter:
     ) -> Iterator[Finding]:
         catalog, toolkit, version = self._catalog, self.release, release.version
         if framework := self.gpu_framework(name, extras):
-            if catalog.carries_build(name):
+            if catalog.is_binary_package(name):
                 assert release.file is not None
                 yield from self._build_findings(self.finder.build(name, version, release.file))
-            elif toolkit and "{major}" in framework.carrier:
+            elif toolkit and "{major}" in framework.binary_package:
                 # A package such as jax is judged by its CUDA plugin, where the manifests know that.
-                plugin = framework.carrier_name(toolkit.major)
+                plugin = framework.binary_name(toolkit.major)
                 if build := catalog.builds.get((plugin, str(version), self._target.platform)):
                     yield from self._build_findings(build)
                 else:
@@ -151,17 +151,16 @@ class CandidateFilter:
         component = self._catalog.wheel_component(name)
         if component is None or component.kind == "independent":
             return False
-        by_builds = (each for each in requirements if self._catalog.carries_build(each.by))
+        by_builds = (each for each in requirements if self._catalog.is_binary_package(each.by))
         pins = {numbers(demands.exact_pin(each.specifier) or "") for each in by_builds}
         return version.release in pins or (component.name, version.release) in self._known_pins
 
     @cached_property
     def _known_pins(self) -> set[tuple[str, tuple[int, ...]]]:
-        catalog, series = self._catalog, self.release.series if self.release else None
+        catalog, series = self._catalog, self.release.series if self.release else CPU
         return {
             (name, numbers(pin))
-            for build in catalog.builds.values()
-            if build.cuda == series and build.platform == self._target.platform
+            for build in catalog.builds_by_series.get((series, self._target.platform), ())
             if self.release in (demands.fixed_releases(catalog, build) or ())
             for name, pin in demands.toolkit_pins(catalog, build).items()
         }

@@ -1,42 +1,42 @@
 """The finder lists the releases that a spec can draw on, and tells what each of them is."""
 
 import re
+from functools import partial
 
-from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.classify.wheels import cuda_from_tag, describe
+from cudalock.classify import tags
+from cudalock.classify.wheels import WheelFile, wheel_build
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File, Page
 from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
-from cudalock.manifests.schema import HASH_DIGITS, Build, ToolkitRelease
+from cudalock.manifests.schema import Build, ToolkitRelease, VariantIndex
 from cudalock.model import CPU, Target, numbers
 from cudalock.resolve.context import Context
 
-
-def variant_of(release: ToolkitRelease | None) -> str:
-    """The name of the release's folder on PyTorch's index."""
-    return f"cu{release.series.replace('.', '')}" if release else CPU
+# A partial mirror of a variant index is looked for under this many of the newest variants.
+_VARIANTS_PROBED = 10
 
 
 class PackageFinder:
     def __init__(self, context: Context, target: Target) -> None:
-        self._context, self._repository = context, context.repository
+        self._context, self._repository, spec = context, context.repository, context.spec
         self.catalog, self.target = context.catalog, target
         self.interpreter = self._repository.once(target, lambda: Interpreter(target))
-        self.applies = self.interpreter.applies
-        spec = context.spec
-        self.is_glibc_assumed = spec.is_glibc_assumed
-        self.cutoff = spec.exclude_newer.timestamp() if spec.exclude_newer else None
-        self._pytorch = None
-        if spec.pytorch_index:
-            # People paste the address of one variant.
-            self._pytorch = re.sub(r"/(cu\d+|cpu)$", "", context.address(spec.pytorch_index))
+        self.applies, self.is_glibc_assumed = self.interpreter.applies, spec.is_glibc_assumed
+        self._cutoff = spec.exclude_newer.timestamp() if spec.exclude_newer else None
+        # People paste the address of one variant.
+        self._variant_indexes = {
+            name: re.sub(r"/(cu\d+|cpu)$", "", context.address(url))
+            for name, url in spec.variant_indexes.items()
+        }
+        # The variant of each file that comes from such an index, by the file's URL.
         self._variants: dict[str, str] = {}
+        self._releases: dict[object, Lazy[ProjectRelease]] = {}
 
     def index_of(self, name: str) -> str:
         own = self._context.spec.package_indexes.get(name)
@@ -45,16 +45,12 @@ class PackageFinder:
     def is_off_default_index(self, name: str, file: File) -> bool:
         return file.url in self._variants or self.index_of(name) != self._context.default_index
 
-    def files(self, name: str) -> tuple[File, ...]:
-        return self._repository.files(self.index_of(name), name)
-
     def page(self, name: str) -> Page:
         return self._repository.page(self.index_of(name), name)
 
     def takes_nightlies(self, name: str) -> bool:
-        return (self._pytorch or "").endswith(
-            "/nightly"
-        ) and name in self.catalog.pytorch_index.packages
+        row = self._variant_index(name)
+        return row is not None and self._variant_indexes[row.name].endswith("/nightly")
 
     def expect(
         self, name: str, toolkit: ToolkitRelease | None, wanted: SpecifierSet, kept: str | None
@@ -70,25 +66,42 @@ class PackageFinder:
     def release_of(self, version: Version, file: File) -> ProjectRelease:
         return ProjectRelease(version, lambda: [file], self.interpreter)
 
-    def releases(self, name: str, release: ToolkitRelease | None) -> Lazy[ProjectRelease]:
+    def releases(self, name: str, toolkit: ToolkitRelease | None) -> Lazy[ProjectRelease]:
         """List them newest first, with the toolkit's variant if the spec enables its index."""
-        context, index = self._context, self.index_of(name)
-        usual = self._repository.once(
-            (index, name, self.interpreter, self.cutoff, self._repository.edition(name)),
-            lambda: releases_on(self._repository.page(index, name), self.interpreter, self.cutoff),
+        row, edition = self._variant_index(name), self._repository.edition(name)
+        variant = tags.variant_of(toolkit.series if toolkit else CPU) if row else ""
+        if (name, variant, edition) not in self._releases:
+            # Every finder for this target shares them.
+            usual = self._repository.once(
+                (self.index_of(name), name, self.interpreter, self._cutoff, edition),
+                lambda: releases_on(self.page(name), self.interpreter, self._cutoff),
+            )
+            found = self._with_variant(name, list(usual), row, variant) if row else usual
+            self._releases[name, variant, edition] = found
+        return self._releases[name, variant, edition]
+
+    def _variant_index(self, name: str) -> VariantIndex | None:
+        if not self._variant_indexes or name in self._context.spec.package_indexes:
+            return None
+        row = self.catalog.variant_index_of(name)
+        return row if row and row.name in self._variant_indexes else None
+
+    def _with_variant(
+        self, name: str, usual: list[ProjectRelease], row: VariantIndex, variant: str
+    ) -> Lazy[ProjectRelease]:
+        witness = row.packages[0]
+        known = sorted({build.variant for build in self.catalog.builds_named(witness, row.name)})
+        page = self._repository.variant_page(
+            *(self._variant_indexes[row.name], variant, name),
+            is_marked=name not in row.without_local_version,
+            witness=witness,
+            others=(CPU, *reversed(known[-_VARIANTS_PROBED:])),
         )
-        if not self._pytorch or name in context.spec.package_indexes:
-            return usual
-        if name not in context.catalog.pytorch_index.packages:
-            return usual
-        variant = variant_of(release)
-        page = self._repository.variant_page(self._pytorch, variant, name)
         self._variants.update({file.url: variant for file in page.files})
-        own = [each for each in releases_on(page, self.interpreter, self.cutoff) if each.file]
+        own = [each for each in releases_on(page, self.interpreter, self._cutoff) if each.file]
         # Of equal versions, only a framework's differs by index.
-        usable = [each for each in usual if each.has_wheel]
-        ranked = [*usual, *own] if context.catalog.framework_of(name) else [*usual, *own, *usable]
-        by_version = {each.version: each for each in ranked}
+        usable = [] if self.catalog.framework_of(name) else [r for r in usual if r.has_wheel]
+        by_version = {each.version: each for each in (*usual, *own, *usable)}
         return Lazy(by_version[version] for version in sorted(by_version, reverse=True))
 
     def metadata(self, name: str, version: Version, file: File) -> Metadata:
@@ -100,49 +113,17 @@ class PackageFinder:
         return self._repository.metadata(name, file, spec.allow_build)
 
     def build(self, name: str, version: Version, file: File) -> Build:
-        """From the manifests if they know this very file, else from the file itself."""
-        platform = self.interpreter.target.platform
-        row = self._context.catalog.builds.get((name, str(version), platform))
-        if row and file.sha256 and file.sha256[:HASH_DIGITS] in row.hashes:
-            return row
-        variant = self._variants.get(file.url)
-        key = "build", file.url, platform, variant
-        return self._repository.once(key, lambda: self._read(name, version, file, row, variant))
+        repository, variant = self._repository, self._variants.get(file.url, "")
 
-    def _read(
-        self, name: str, version: Version, file: File, row: Build | None, variant: str | None
-    ) -> Build:
-        catalog = self._context.catalog
-        tag = variant or version.local or ""
-        cuda = cuda_from_tag(tag.partition(".")[0]) if re.match(r"cu\d|cpu", tag) else None
-        facts = catalog, name, str(version), file.name, self.metadata(name, version, file)
-        # What the manifests know of a release does not hold for another file of that version.
-        index = "pytorch" if variant else "other" if row else "pypi"
-        build = describe(*facts, self.interpreter, None, index, cuda)
-        declared = build.requires, build.extra_requires
-        if row and not variant and any(declared) and declared == (row.requires, row.extra_requires):
-            return row
-        framework = catalog.framework_of(name)
-        assert framework is not None
-        # A tagged wheel that declares its libraries bundles none, so there is nothing to look for.
-        if not (cuda and (cuda == CPU or build.requires or framework.companion_of)):
+        def classify() -> Build:
+            metadata = partial(self.metadata, name, version, file)
+            archive = partial(remote_zip, repository.http, file.url)
+            wheel = WheelFile(
+                name, str(version), file.name, metadata, archive, file.url, file.sha256, variant
+            )
+            return wheel_build(self.catalog, wheel, self.interpreter, repository.cache)
 
-            def look_inside() -> Build:
-                with remote_zip(self._repository.http, file.url) as archive:
-                    return describe(*facts, self.interpreter, archive, index, cuda)
-
-            # With other probes, or other metadata, the same file reads differently.
-            key = repr((file.sha256 or file.url, framework, build))
-            build = self._repository.cache.remember("builds", key, Build, look_inside)
-        return build if build.cubins or not cuda else self._with_curated_arches(build, tag)
-
-    def _with_curated_arches(self, build: Build, variant: str) -> Build:
-        for row in self._context.catalog.pytorch_index.builds:
-            is_same = row.package == build.package and row.variant == variant
-            if is_same and SpecifierSet(f"=={row.version}").contains(build.version):
-                curated = row.as_build(build.platform)
-                return replace(build, cubins=curated.cubins, ptx=curated.ptx)
-        return build
+        return repository.once(("build", file.url, self.target.platform, variant), classify)
 
     def newer_glibc(self, release: ProjectRelease) -> str:
         """Return the glibc that one of the wheels needs, if that alone keeps the target from it."""

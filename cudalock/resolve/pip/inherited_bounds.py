@@ -65,7 +65,7 @@ class InheritedBounds:
         if provider.filter.name_rejection(name):
             major = catalog.wheel_major(name)
             return bool(provider.release and major and major < provider.release.major)
-        is_framework = provider.filter.gpu_framework(name) and catalog.carries_build(name)
+        is_framework = provider.filter.gpu_framework(name) and catalog.is_binary_package(name)
         if requirement.is_constraint or not is_framework:
             return False
         return next(provider.candidates(name, [Requirement(name)]), None) is None

@@ -202,7 +202,7 @@ class WheelProvider:
     def build(self, candidate: Candidate, extras: frozenset[str]) -> Build | None:
         name, file = candidate.name, candidate.file
         is_on_gpu = self.filter.gpu_framework(name, extras) is not None
-        if file and file.is_wheel and is_on_gpu and self._catalog.carries_build(name):
+        if file and file.is_wheel and is_on_gpu and self._catalog.is_binary_package(name):
             return self.finder.build(name, candidate.version, file)
         return None
 

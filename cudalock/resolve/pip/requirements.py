@@ -164,5 +164,5 @@ class DependencyReader:
     def _overridden(self, requirement: Requirement) -> Requirement:
         if (override := self._overrides.get(requirement.name)) is None:
             return requirement
-        reason = phrase("overridden")
+        reason = phrase("as-overridden")
         return replace(requirement, specifier=override.specifier, url=override.url, reason=reason)

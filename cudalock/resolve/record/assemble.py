@@ -24,6 +24,7 @@ def assemble(attempt: Attempt) -> Environment:
     pypi, conda = entries.pypi_packages(solved), entries.conda_packages(solved)
     installed = {p.name for p in pypi} | {name for package in conda for name in package.provides}
     from_source = any(not package.file.endswith(".whl") for package in pypi)
+    compiles_at_run_time = not installed.isdisjoint(context.catalog.naming.need_c_compiler)
     channels = (*spec.channels, *(package.channel for package in conda))
     return Environment(
         target=spec.target,
@@ -36,8 +37,7 @@ def assemble(attempt: Attempt) -> Environment:
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
         no_deps=bool(warnings.unmet_declarations(solved)) or any(p.is_git for p in pypi),
-        # triton compiles a small launcher the first time that it runs.
-        needs_c_compiler=spec.compiler or from_source or any("triton" in n for n in installed),
+        needs_c_compiler=spec.compiler or from_source or compiles_at_run_time,
         bans=tuple(constraints.bans(inventory, release, installed)),
         bounds=tuple(constraints.bounds(inventory, release, installed)),
         import_checks=tuple(_import_checks(context, inventory)),

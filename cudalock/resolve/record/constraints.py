@@ -1,4 +1,4 @@
-"""What a later `pip install` must not add to a locked environment."""
+"""This module works out what a later `pip install` must not add to a locked environment."""
 
 from collections.abc import Collection, Iterator
 
@@ -13,7 +13,7 @@ from cudalock.rules import machine
 def bans(
     inventory: Inventory, release: ToolkitRelease | None, installed: Collection[str]
 ) -> list[str]:
-    """Wheels that would bring a second copy, another major, or overwrite what is there."""
+    """Name the wheels that would bring a second copy, another major, or overwrite what is there."""
     catalog = inventory.catalog
     names = {
         name
@@ -29,7 +29,7 @@ def bans(
             if major != release.major or component.name in inventory.providers
         }
         names |= {
-            framework.carrier_name(major)
+            framework.binary_name(major)
             for framework in catalog.frameworks.values()
             for major in framework.majors
             if major != release.major
@@ -40,7 +40,7 @@ def bans(
 def bounds(
     inventory: Inventory, release: ToolkitRelease | None, installed: Collection[str]
 ) -> list[str]:
-    """Ranges for what is absent now, so that it fits if it is added."""
+    """Return ranges for what is absent now, so that it fits if it is added."""
     found = [*_limits(inventory), *(_stack_bounds(inventory, release) if release else ())]
     return sorted({f"{name}{versions}" for name, versions in found if name not in installed})
 

@@ -1,6 +1,5 @@
 """This module collects what a user should know about a lock that did resolve."""
 
-import re
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
@@ -12,8 +11,6 @@ from cudalock.resolve.explanations.conflicts import described, uninstallable
 from cudalock.resolve.pip.inherited_bounds import is_capped
 from cudalock.resolve.record import variables
 from cudalock.resolve.solved import Solved
-
-_CUDA_IMAGE = re.compile(r"cuda|cudnn|^nvcr\.io/|[-:]gpu\b|[-:]cu1\d\d")
 
 
 def unmet_declarations(solved: Solved) -> list[str]:
@@ -45,7 +42,6 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
         *about_files(solved),
         *_escapes(solved),
         *_unlisted_frameworks(solved),
-        *_base_image(solved),
         *_linking_to_wheels(solved),
     ]
     if unmet := unmet_declarations(solved):
@@ -104,11 +100,3 @@ def _linking_to_wheels(solved: Solved) -> Iterator[Finding]:
     from_wheels = any(p.package.ecosystem == "pypi" for p in inventory.providers.get("cudart", ()))
     if solved.context.spec.compiler and from_wheels and release and inventory.target.is_linux:
         yield note(Code.COMPILER_MISMATCH, "link-by-soname", major=release.major)
-
-
-def _base_image(solved: Solved) -> Iterator[Finding]:
-    image = solved.context.spec.base_image
-    if image and solved.inventory.providers and _CUDA_IMAGE.search(image.lower()):
-        message = f"the base image {image} brings its own CUDA, which can shadow the lock's"
-        fix = "Use a plain base: the lock brings the libraries, and the host brings the driver."
-        yield Finding(Code.DUPLICATE_LIBRARY, "warning", message, fix)

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
-from cudalock.resolve.solver.model import Conflict, Provider, Requirement, Solution
+from cudalock.resolve.solver.model import CandidateProvider, Conflict, Requirement, Solution
 from cudalock.resolve.solver.priorities import Priorities, Reordered
 from cudalock.resolve.solver.resolution import Learned, LearningResolution
 
@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 __all__ = ["Conflict", "solve"]
 
 
-def solve(roots: Sequence[Requirement], provider: Provider) -> Solution:
+def solve(roots: Sequence[Requirement], provider: CandidateProvider) -> Solution:
     """Return a solution, or raise `Conflict` if there is none.
 
     The search starts again whenever two packages change places, and keeps what it has learned.

@@ -85,7 +85,7 @@ class Priority(IntEnum):
     LIBRARY = auto()
 
 
-class Provider(Protocol):
+class CandidateProvider(Protocol):
     def candidates(self, name: str, requirements: Sequence[Requirement]) -> Iterator[Candidate]:
         """Yield, lazily and best first, the candidates that meet all of the requirements."""
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cudalock.resolve.solver.model import Candidate, Priority, Provider, Requirement
+from cudalock.resolve.solver.model import Candidate, CandidateProvider, Priority, Requirement
 
 # uv waits for as many before it changes the order.
 REJECTIONS_BEFORE_REORDERING = 5
@@ -37,7 +37,7 @@ class Rejection:
 
 
 class Priorities:
-    def __init__(self, provider: Provider) -> None:
+    def __init__(self, provider: CandidateProvider) -> None:
         self._provider = provider
         # Lower ranks are decided first. A tie goes to the package that was seen first.
         self.ranks: dict[str, tuple[Priority, int, int]] = {}

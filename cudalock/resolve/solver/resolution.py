@@ -20,7 +20,13 @@ from packaging.version import Version
 from resolvelib.resolvers import Criterion, RequirementsConflicted, Resolution
 from resolvelib.structs import RequirementInformation
 
-from cudalock.resolve.solver.model import Candidate, Conflict, Provider, Requirement, Solution
+from cudalock.resolve.solver.model import (
+    Candidate,
+    CandidateProvider,
+    Conflict,
+    Requirement,
+    Solution,
+)
 from cudalock.resolve.solver.priorities import Priorities, Rejection
 
 logger = logging.getLogger(__name__)
@@ -57,7 +63,7 @@ class _Decision:
 
 
 class _Adapter(resolvelib.AbstractProvider[Requirement, Candidate, str]):
-    def __init__(self, provider: Provider, priorities: Priorities) -> None:
+    def __init__(self, provider: CandidateProvider, priorities: Priorities) -> None:
         self._provider, self._ranks = provider, priorities.ranks
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> str:
@@ -85,7 +91,7 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
     def __init__(
         self,
         roots: Sequence[Requirement],
-        provider: Provider,
+        provider: CandidateProvider,
         priorities: Priorities,
         learned: Learned,
     ) -> None:

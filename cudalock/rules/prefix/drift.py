@@ -9,6 +9,7 @@ from cudalock.findings import Code, Finding, error, note, phrase
 from cudalock.formats.write.shell import install_commands
 from cudalock.inventory.prefix.installed import Installation
 from cudalock.lockfile import Environment
+from cudalock.model import series_of
 
 
 def drift(installation: Installation, environment: Environment, lock: Path) -> Iterator[Finding]:
@@ -23,7 +24,7 @@ def drift(installation: Installation, environment: Environment, lock: Path) -> I
         if canonicalize_version(have.get(key, "")) != canonicalize_version(version)
     ]
     python = environment.target.python
-    if installation.python and not f"{python}.".startswith(f"{installation.python}."):
+    if installation.python and installation.python != series_of(python):
         changes.insert(
             0, phrase("drifted", name="Python", found=installation.python, locked=python)
         )

@@ -1,0 +1,54 @@
+"""These are what a resolve is asked to do, and what it returns."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from cudalock.errors import Unsatisfiable
+from cudalock.findings import Finding
+from cudalock.lockfile import Lock
+from cudalock.lockfile.queries import PinChange
+from cudalock.rules.links import Coverage
+from cudalock.rules.policy import Policy
+from cudalock.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Options:
+    spec_path: Path
+    folder: Path
+    upgrade: bool
+    upgraded: list[str]
+    offline: bool
+    strict: bool
+    budget: float
+    progress: Callable[[str], None]
+
+    def refuse_errors(self, findings: Iterable[Finding]) -> None:
+        policy = Policy(strict=self.strict)
+        if errors := policy.errors(policy.applied(findings)):
+            raise Unsatisfiable(errors)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    lock: Lock
+    folder: Path
+    # The lock's own findings, and notes that depend on the day's indexes and so are not stored.
+    findings: tuple[Finding, ...]
+    # By environment: how much was compared symbol by symbol.
+    link_checks: dict[str, Coverage]
+    # How the lock differs from the one that it replaced.
+    changes: tuple[PinChange, ...] = ()
+    # The environments whose spec names no glibc.
+    assumed_glibc: frozenset[str] = frozenset()
+
+
+def assumed_glibc(specs: Iterable[Spec]) -> frozenset[str]:
+    return frozenset(spec.name for spec in specs if spec.is_glibc_assumed)
+
+
+def in_environment(name: str, finding: Finding) -> Finding:
+    return replace(finding, message=f"[{name}] {finding.message}") if name else finding
