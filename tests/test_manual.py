@@ -83,7 +83,7 @@ def test_the_readme_shows_real_output(project):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_an_example_and_a_place_in_the_manual(project, name):
     assert f"cudalock {name}" in project.run(name, "--help").out.partition("Example")[2]
-    assert f"`{name}" in PAGES[ROOT / "docs/commands.md"]
+    assert re.search(rf"`(cudalock )?{name}\b", MANUAL)
 
 
 def test_the_table_of_codes_is_whole_and_current(request):
@@ -114,7 +114,7 @@ def test_a_narrow_terminal_without_colour(world, project, monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     monkeypatch.setenv("NO_COLOR", "1")
     monkeypatch.setenv("TERM", "dumb")
-    result = project.resolve('framework = "torch"\ncuda = "12.8"\nmachine.gpus = "sm_120"')
+    result = project.resolve('framework = "torch"\nmachine.driver = "570"\nmachine.gpus = "sm_120"')
     assert "note[held-back]" in result.err
     assert "\x1b" not in result.text
     # Commands and fixes stay whole, to be pasted.

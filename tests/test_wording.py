@@ -84,8 +84,7 @@ def test_lists_and_optional_clauses(template, names, text):
 
 def test_no_code_looks_inside_a_message():
     """A message may be shown or put into another, but nothing is decided by its words."""
-    pattern = re.compile(
-        r" in \w+\.message|\.message\.(?!splitlines|replace)|\.message (==|in) |search\(\w+\.message"
-    )
+    inspected = r"\.message(\.(?!splitlines|replace)| (==|in) )"
+    pattern = re.compile(rf" in \w+\.message|{inspected}|search\(\w+\.message")
     found = [p.name for p in SOURCE.rglob("*.py") if pattern.search(p.read_text("utf-8"))]
     assert found == []

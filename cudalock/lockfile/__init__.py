@@ -8,10 +8,13 @@ from typing import Annotated, Any
 
 import msgspec
 import tomli_w
-from msgspec import Struct
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding
+from cudalock.lockfile.packages import CondaPackage as CondaPackage
+from cudalock.lockfile.packages import LockEntry
+from cudalock.lockfile.packages import PypiPackage as PypiPackage
+from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.model import Ecosystem, Target
 
 FORMAT = 1
@@ -26,11 +29,7 @@ PREFIX = "{prefix}"
 THE_SPEC = "the spec"
 
 
-class _Entry(Struct, frozen=True, omit_defaults=True, rename="kebab"):
-    pass
-
-
-class LockedComponent(_Entry, frozen=True):
+class LockedComponent(LockEntry, frozen=True):
     name: str
     title: str
     ecosystem: Ecosystem
@@ -40,53 +39,14 @@ class LockedComponent(_Entry, frozen=True):
     note: str = ""
 
 
-class PypiPackage(_Entry, frozen=True):
-    name: str
-    version: str
-    file: str
-    url: str
-    needed_by: tuple[str, ...]
-    sha256: str = ""
-    size: int | None = None
-    # It is not on the default index, so outputs give its URL.
-    by_url: bool = False
-    # The git URL that was asked for; `url` has the commit that it led to.
-    requested: str = ""
-    # Part of the large, rarely changing CUDA stack.
-    in_stack: bool = False
-    # The extras that anything in the lock asks of it. pip before 23.3 needs them on its pin.
-    extras: tuple[Annotated[str, msgspec.Meta(pattern=r"\A[\w.-]+\Z")], ...] = ()
-
-    @property
-    def is_git(self) -> bool:
-        return self.url.startswith("git+")
-
-
-class CondaPackage(_Entry, frozen=True):
-    name: str
-    version: str
-    build: str
-    channel: str
-    subdir: str
-    url: str
-    needed_by: tuple[str, ...]
-    sha256: str = ""
-    md5: str = ""
-    size: int | None = None
-    depends: tuple[str, ...] = ()
-    # The Python distributions inside it, with their versions.
-    provides: dict[str, str] = {}
-    in_stack: bool = False
-
-
-class Variable(_Entry, frozen=True):
+class Variable(LockEntry, frozen=True):
     name: str
     values: tuple[str, ...]
     # If given, the values go in front of what the variable already holds.
     separator: str = ""
 
 
-class Support(_Entry, frozen=True):
+class Support(LockEntry, frozen=True):
     """This describes the machines that can run the environment."""
 
     oldest_driver: str
@@ -97,7 +57,7 @@ class Support(_Entry, frozen=True):
     gpus_unchecked_for: tuple[str, ...] = ()
 
 
-class Environment(_Entry, frozen=True):
+class Environment(LockEntry, frozen=True):
     target: Target
     # The spec in normal form.
     inputs: dict[str, Any]
@@ -121,11 +81,17 @@ class Environment(_Entry, frozen=True):
     bounds: tuple[str, ...] = ()
     # Python statements that fail unless the frameworks are the right builds.
     import_checks: tuple[str, ...] = ()
+    # Sonames that packages need of the system, and the Debian packages that supply them.
+    system_libraries: tuple[str, ...] = ()
+    system_packages: tuple[str, ...] = ()
+    # The packages whose binaries ask for an executable stack, which glibc 2.41 refuses.
+    executable_stack: tuple[str, ...] = ()
     variables: tuple[Variable, ...] = ()
     findings: tuple[Finding, ...] = ()
     components: tuple[LockedComponent, ...] = ()
     # What the Dockerfile installs the conda packages with.
     installer: CondaPackage | None = None
+    source_builds: SourceBuilds | None = None
     conda: tuple[CondaPackage, ...] = ()
     pypi: tuple[PypiPackage, ...] = ()
 
@@ -139,7 +105,7 @@ class Environment(_Entry, frozen=True):
         return sum(package.size or 0 for package in self.packages)
 
 
-class Lock(_Entry, frozen=True):
+class Lock(LockEntry, frozen=True):
     format: int
     environments: tuple[Environment, ...]
     # The sha256 of each rendered file, so that a later cudalock can still tell an edit.

@@ -1,5 +1,6 @@
 """This module resolves a spec file, unless its lock is current and still passes the rules."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Callable, Collection
@@ -11,7 +12,7 @@ from cudalock import lockfile, rules
 from cudalock.errors import BadInput
 from cudalock.findings import Code
 from cudalock.indexes.cache import own_manifests
-from cudalock.inventory.lock import lock_inventory
+from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
@@ -83,4 +84,12 @@ def _recheck(catalog: Catalog, environment: Environment) -> Coverage | None:
         ):
             logger.debug("searching again, since %s", finding.message)
             return None
-    return coverage(inventory)
+    checked = coverage(inventory)
+    # Only the index could tell what these are, and they passed when they were locked.
+    unknown = [
+        package.name
+        for package in inventory.packages
+        if not package.build
+        and is_for_the_gpu(catalog, environment, package.ecosystem, package.name)
+    ]
+    return dataclasses.replace(checked, unchecked=tuple(sorted({*checked.unchecked, *unknown})))

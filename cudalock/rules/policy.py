@@ -54,6 +54,8 @@ class Policy:
     def _applied(self, finding: Finding) -> Finding:
         if accepted := self.acceptance(finding):
             message = phrase("accepted", finding=finding, reason=accepted.reason)
-            return replace(finding, severity="note", message=message)
+            # A lock records the finding, and its author has already turned the fix down.
+            fix = "" if self.is_exact else finding.fix
+            return replace(finding, severity="note", message=message, fix=fix)
         is_raised = self.strict and finding.severity == "warning"
         return replace(finding, severity="error") if is_raised else finding

@@ -44,6 +44,13 @@ class DeclaredMetadata(_Value, frozen=True):
     version: str = ""
 
 
+class BuildSettings(_Value, frozen=True):
+    """This is a [build.NAME] table."""
+
+    requires: tuple[str, ...] = ()
+    variables: dict[str, str] = {}
+
+
 class Spec(_Value, frozen=True):
     target: Target
     # The key under [environments], or "" for a spec that has none.
@@ -60,6 +67,13 @@ class Spec(_Value, frozen=True):
     # The address of each variant index that is enabled, by its name in the manifests.
     variant_indexes: dict[str, str] = {}
     package_indexes: dict[str, str] = {}
+    # Pages or folders that list wheels, beside the indexes.
+    find_links: tuple[str, ...] = ()
+    # The requirements of each dependency group. They are resolved with `packages`.
+    groups: dict[str, tuple[str, ...]] = {}
+    # These limit packages that something else brings in.
+    constraints: tuple[str, ...] = ()
+    builds: dict[str, BuildSettings] = {}
     overrides: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     allow_build: tuple[str, ...] = ()
@@ -72,6 +86,12 @@ class Spec(_Value, frozen=True):
     @property
     def uses_conda(self) -> bool:
         return self.source == "conda" or bool(self.conda_packages)
+
+    @property
+    def requirements(self) -> tuple[str, ...]:
+        """These are the entries of `packages` and of every group."""
+        grouped = (text for group in self.groups.values() for text in group)
+        return tuple(dict.fromkeys((*self.packages, *grouped)))
 
     def acceptance(self, finding: Finding) -> Accepted | None:
         return next((entry for entry in self.accept if entry.covers(finding)), None)

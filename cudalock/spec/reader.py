@@ -14,6 +14,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import VariantIndex
 from cudalock.model import CPU, Target, numbers
 from cudalock.spec import values
+from cudalock.spec.builds import read_build
 from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
 from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS
 from cudalock.spec.table import Invalid, Table
@@ -96,6 +97,8 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         package_indexes=_by_package(
             index.table("packages"), lambda t, key: t.get(key, values.url, "")
         ),
+        find_links=index.each("find-links", values.url),
+        builds=_by_package(table.table("build"), read_build),
         overrides=tuple(sorted(table.each("overrides", values.requirement))),
         exclude=tuple(sorted(table.each("exclude", values.package_name))),
         allow_build=tuple(sorted(table.each("allow-build", values.package_name))),

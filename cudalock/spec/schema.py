@@ -3,6 +3,7 @@
 from typing import Any
 
 from cudalock.model import PLATFORMS
+from cudalock.spec.builds import BUILD_KEYS
 
 _TEXT = {"type": "string"}
 # People leave versions unquoted.
@@ -35,6 +36,7 @@ MACHINE_KEYS = {
 INDEX_KEYS = {
     "url": _key(_TEXT, "Default: your pip or uv setting, else PyPI."),
     "pytorch": _key({"type": ["boolean", "string"]}, "Use PyTorch's index, or a mirror's URL."),
+    "find-links": _key(_some(_TEXT), "Pages that list prebuilt wheels."),
     "packages": _key(_by_name(_TEXT), "The index of each package that has its own."),
 }
 METADATA_KEYS = {"version": _VERSION, "requires": _some(_TEXT)}
@@ -56,6 +58,7 @@ KEYS = {
     "machine": _key(_table(MACHINE_KEYS), "The machine that the lock is for."),
     "index": _key(_table(INDEX_KEYS), "Python indexes."),
     "metadata": _key(_by_name(_table(METADATA_KEYS, "requires")), "Stated for a package."),
+    "build": _key(_by_name(_table(BUILD_KEYS)), "How to build a package from source."),
     "accept": _key(_some(_ACCEPTED), "Findings to accept, each with a reason."),
 }
 

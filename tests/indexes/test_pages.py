@@ -16,6 +16,7 @@ from tests.support import archives
 from tests.support.project import versions
 
 INDEX = "https://index.example/simple"
+VARIANT_INDEX = {"is_marked": True, "witness": "torch", "others": ["cpu", "cu118"]}
 PAGE, NAME = f"{INDEX}/app/", "app-1.0-py3-none-any.whl"
 METADATA = archives.metadata("app", "1.0", ["dep"])
 WHEEL = archives.wheel("app", "1.0", "py3-none-any", METADATA, {})
@@ -150,17 +151,19 @@ def test_403_means_absent_only_on_an_index_that_works(web, repository, is_workin
         web.get(f"{INDEX}/cu118/torch/", body=listing("torch-2.6.0+cu118-py3-none-any.whl"))
     web.get(re.compile(rf"{INDEX}/(?!cu118/torch/)" if is_working else ".*"), status=403)
     if is_working:
-        assert repository.variant_page(INDEX, "cu128", "xformers").files == ()
+        assert repository.variant_page(INDEX, "cu128", "xformers", **VARIANT_INDEX).files == ()
     else:
         with pytest.raises(NetworkError, match="every request"):
-            repository.variant_page(INDEX, "cu128", "xformers")
+            repository.variant_page(INDEX, "cu128", "xformers", **VARIANT_INDEX)
 
 
 def test_a_variants_upload_times_are_not_release_dates(web, repository):
     name = "torch-2.6.0+cu124-py3-none-any.whl"
     web.get(f"{INDEX}/cu124/torch/", body=f'<a href="{name}" data-upload-time="2026-05-01">x</a>')
     assert repository.files(f"{INDEX}/cu124", "torch")[0].uploaded
-    assert [f.uploaded for f in repository.variant_page(INDEX, "cu124", "torch").files] == [None]
+    assert [
+        f.uploaded for f in repository.variant_page(INDEX, "cu124", "torch", **VARIANT_INDEX).files
+    ] == [None]
 
 
 def test_nightlies_resolve(world, project):

@@ -71,12 +71,13 @@ def plant(world, project, monkeypatch, position, secret):
 @settings(seeded, max_examples=2, phases=[Phase.generate])
 @given(tail=st.text(string.ascii_letters + string.digits + "-_.~+", min_size=1, max_size=20))
 def test_a_planted_secret_is_in_no_output(empty_world, project, monkeypatch, position, tail):
-    shutil.rmtree(os.environ["CUDALOCK_CACHE_DIR"], ignore_errors=True)
+    for folder in (os.environ["CUDALOCK_CACHE_DIR"], "lock"):
+        shutil.rmtree(folder, ignore_errors=True)
     empty_world.server.faults.clear()
     monkeypatch.delenv("INDEX_TOKEN", raising=False)
     plant(empty_world, project, monkeypatch, position, CORE + tail)
     runs = [project.resolve(None, "-v"), project.resolve(None, "--check"), project.run("sbom")]
-    runs.append(project.resolve(None, "--offline", "--json"))
+    runs.append(project.resolve(None, "--offline", "--upgrade", "--json"))
     if position == "whole":
         # The links repeat a part of the variable, which has no name of the user's.
         monkeypatch.setenv("INDEX_TOKEN", CORE + tail)
@@ -151,7 +152,7 @@ def test_a_random_folder_in_a_setting_is_taken_for_a_token(empty_world, project,
     monkeypatch.setenv("PIP_INDEX_URL", f"{empty_world.url}/{RANDOM}/simple")
     assert "${INDEX_TOKEN}" in project.lock(APP).pypi[0].url
     monkeypatch.setenv("INDEX_TOKEN", "for another index")
-    assert "${INDEX_TOKEN_}" in project.lock(APP).pypi[0].url
+    assert "${INDEX_TOKEN_}" in project.lock(APP, "--upgrade").pypi[0].url
     assert (project.run("verify").status, leaks(RANDOM)) == (0, [])
 
 
@@ -170,6 +171,7 @@ def test_a_links_own_secret_is_used_and_not_kept(web, project, monkeypatch, link
     web.get(re.compile(r"https://index.example/(?!app/)"), status=404)
     monkeypatch.setenv("PIP_INDEX_URL", "https://index.example")
     for _ in range(2):
+        shutil.rmtree("lock", ignore_errors=True)
         assert project.lock(APP).pypi[0].url == f"https://files.example/{WHEEL}"
         request = web.calls[-1].request
         assert sent in request.url + request.headers.get("Authorization", "")

@@ -147,4 +147,4 @@ def test_a_private_certificate_authority(project, monkeypatch, way):
         spec = SPEC if way == "PIP_CERT" else f"{SPEC}\n{CONDA_SPEC}"
         assert "tqdm" in versions(project.lock(spec).pypi)
         monkeypatch.setenv("PIP_INDEX_URL", f"https://localhost:{server.server_port}/simple")
-        assert project.resolve(SPEC).status == 3, "the certificate is for another name"
+        assert project.resolve(SPEC, "-U").status == 3, "the certificate is for another name"

@@ -37,7 +37,7 @@ class PipBackend:
 
     def prepare(self) -> None:
         spec, newest = self._context.spec, self._catalog.releases[0]
-        wanted = [as_requirement(parse_requirement(text)) for text in spec.packages]
+        wanted = [as_requirement(parse_requirement(text)) for text in spec.requirements]
         if spec.cuda != CPU:
             wanted += [framework_requirement(self._catalog, e, newest) for e in spec.framework]
         for each in () if spec.uses_conda else wanted:

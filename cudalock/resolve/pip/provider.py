@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from cudalock.errors import Unsatisfiable
-from cudalock.findings import Code, Finding, error, phrase
-from cudalock.indexes.pypi import git
+from cudalock.findings import Code, Finding, error
 from cudalock.indexes.pypi.metadata import Metadata
-from cudalock.indexes.pypi.versions import ProjectRelease, file_version
-from cudalock.indexes.redaction import without_credentials
+from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.schema import Build
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
+from cudalock.resolve.pip.direct import direct_candidate
 from cudalock.resolve.pip.inherited_bounds import InheritedBounds
 from cudalock.resolve.pip.requirements import DependencyReader
 from cudalock.resolve.solver.model import Candidate, Priority, Requirement, extras_of
@@ -103,32 +101,14 @@ class WheelProvider:
         if name in self._from_conda:
             only = Candidate(name, self._from_conda[name].version)
         elif url:
-            only = self._direct_candidate(name, url, extras_of(requirements))
+            only, self._direct[name] = direct_candidate(
+                self.filter, name, url, extras_of(requirements)
+            )
         elif self.is_awaited(name):
             only = Candidate(name, AWAITED)
         else:
             return self._index_candidates(name, requirements)
         return iter([only] if all(self.satisfies(each, only) for each in requirements) else [])
-
-    def _direct_candidate(self, name: str, url: str, extras: frozenset[str]) -> Candidate:
-        spec = self.context.spec
-        declared = spec.metadata.get(name)
-        commit = self.context.preferences.commits.get(without_credentials(url))
-        address = git.at_revision(url, commit) if commit else url
-        file, metadata = self.context.repository.direct(name, address, spec.allow_build)
-        stated = (declared and declared.version) or metadata.version or file_version(name, file)
-        if not stated or not (declared or metadata.known):
-            raise Unsatisfiable([_unknown_metadata(name, phrase("at-url"))])
-        version = Version(str(stated))
-        self._direct[name] = self.finder.metadata(name, version, file) if declared else metadata
-        if file.is_wheel:
-            if self.finder.interpreter.wheel_rank(file.name) is None:
-                values = {"package": name, "found": file.name, "target": spec.target}
-                raise Unsatisfiable([error(Code.NO_WHEEL, "at-url", **values)])
-            release = self.finder.release_of(version, file)
-            if rejection := self.filter.rejection(name, release, extras):
-                raise Unsatisfiable([rejection])
-        return Candidate(name, version, file, url)
 
     def _index_candidates(
         self, name: str, requirements: Sequence[Requirement]
@@ -173,7 +153,7 @@ class WheelProvider:
         metadata = self.finder.metadata(name, release.version, release.file)
         about = {"package": name, "version": release.version}
         if not metadata.known:
-            return _unknown_metadata(name, str(release.version))
+            return error(Code.UNKNOWN_METADATA, "only-in-code", package=name, which=release.version)
         if not self.finder.interpreter.accepts(metadata.requires_python):
             return error(
                 Code.NO_WHEEL, "requires-python", required=metadata.requires_python, **about
@@ -238,7 +218,3 @@ class WheelProvider:
                     self._prefetched.add(each.file)
                     read = partial(self.finder.metadata, name, each.version, each.file)
                     self.context.repository.ahead(read)
-
-
-def _unknown_metadata(name: str, which: str) -> Finding:
-    return error(Code.UNKNOWN_METADATA, "only-in-code", package=name, which=which)

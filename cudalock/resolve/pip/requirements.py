@@ -48,7 +48,7 @@ class DependencyReader:
         self._from_conda = frozenset(from_conda)
 
     def listed_packages(self) -> list[Requirement]:
-        parsed = map(parse_requirement, self._spec.packages)
+        parsed = map(parse_requirement, self._spec.requirements)
         return [as_requirement(each) for each in parsed if self._applies(each)]
 
     def roots(self, *, with_frameworks: bool) -> list[Requirement]:
@@ -67,6 +67,10 @@ class DependencyReader:
         if spec.compiler and release and release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL:
             for name in ("nvcc", "cudart", "cccl") if "nvcc" not in self._from_conda else ():
                 roots += self._supply(name, "", "", "compiler = true")
+        limits = (parse_requirement(text) for text in spec.constraints)
+        roots += [
+            replace(as_requirement(r), is_constraint=True) for r in limits if self._applies(r)
+        ]
         return roots + self.listed_packages()
 
     def read(

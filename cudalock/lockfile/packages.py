@@ -1,0 +1,56 @@
+"""These are the packages of a lock."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Struct
+
+
+class LockEntry(Struct, frozen=True, omit_defaults=True, rename="kebab"):
+    pass
+
+
+class PypiPackage(LockEntry, frozen=True):
+    name: str
+    version: str
+    file: str
+    url: str
+    needed_by: tuple[str, ...]
+    sha256: str = ""
+    size: int | None = None
+    # It is not on the default index, so outputs give its URL.
+    by_url: bool = False
+    # The git URL that was asked for; `url` has the commit that it led to.
+    requested: str = ""
+    # Part of the large, rarely changing CUDA stack.
+    in_stack: bool = False
+    # The extras that anything in the lock asks of it. pip before 23.3 needs them on its pin.
+    extras: tuple[Annotated[str, msgspec.Meta(pattern=r"\A[\w.-]+\Z")], ...] = ()
+    # A package from a local folder has its path here, relative to the lock's folder, and no URL.
+    path: str = ""
+    is_editable: bool = False
+    # It is the project that the spec belongs to.
+    is_project: bool = False
+    # The dependency groups that bring it in. They are empty if it is needed without any group.
+    groups: tuple[str, ...] = ()
+
+    @property
+    def is_git(self) -> bool:
+        return self.url.startswith("git+")
+
+
+class CondaPackage(LockEntry, frozen=True):
+    name: str
+    version: str
+    build: str
+    channel: str
+    subdir: str
+    url: str
+    needed_by: tuple[str, ...]
+    sha256: str = ""
+    md5: str = ""
+    size: int | None = None
+    depends: tuple[str, ...] = ()
+    # The Python distributions inside it, with their versions.
+    provides: dict[str, str] = {}
+    in_stack: bool = False
