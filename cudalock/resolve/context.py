@@ -77,6 +77,8 @@ class Context:
     preferences: Preferences = field(default_factory=Preferences)
     # Whether old releases take over the bounds of their successors; see pip/inherited_bounds.py.
     inherits_bounds: bool = True
+    # Whether a package that shows signs of CUDA, and that no manifest has, is downloaded and read.
+    reads_binaries: bool = True
 
     @cached_property
     def policy(self) -> Policy:
