@@ -119,6 +119,6 @@ def test_no_gpu_of_a_string_is_passed_over():
 
 
 def test_every_known_name_is_one_gpu():
-    rows = CATALOG.hardware.gpus
+    rows = CATALOG.gpu_names.gpus
     known = {name: row.capability for row in rows for name in row.names}
     assert {name: values.gpu(CATALOG, f"NVIDIA {name} 16GB") for name in known} == known

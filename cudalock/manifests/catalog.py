@@ -19,6 +19,7 @@ from cudalock.manifests.schema import (
     Framework,
     FrameworkChannel,
     Frameworks,
+    GpuNames,
     Hardware,
     Indexes,
     KnownErrors,
@@ -63,6 +64,10 @@ class Catalog:
     @cached_property
     def hardware(self) -> Hardware:
         return store.read_curated("hardware", Hardware)
+
+    @cached_property
+    def gpu_names(self) -> GpuNames:
+        return store.read_curated("gpus", GpuNames)
 
     @cached_property
     def indexes(self) -> Indexes:

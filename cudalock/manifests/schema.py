@@ -332,6 +332,12 @@ class Gpus(Row, frozen=True):
     source: str
 
 
+class GpuNames(Row, frozen=True):
+    schema: int
+    sources: dict[str, str]
+    gpus: tuple[Gpus, ...]
+
+
 class Arches(Row, frozen=True):
     cuda: str
     targets: tuple[str, ...]
@@ -351,6 +357,5 @@ class Hardware(Row, frozen=True):
     jetson: tuple[str, ...]
     floors: tuple[Driver, ...]
     paired: tuple[Driver, ...]
-    gpus: tuple[Gpus, ...]
     arches: tuple[Arches, ...]
     gpu_floors: tuple[GpuFloor, ...]

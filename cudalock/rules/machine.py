@@ -167,7 +167,7 @@ def support(inventory: Inventory, release: ToolkitRelease) -> Support:
     ]
     native: list[str] = []
     by_ptx: list[str] = []
-    for gpu in sorted({row.capability for row in catalog.hardware.gpus}, key=numbers):
+    for gpu in sorted({row.capability for row in catalog.gpu_names.gpus}, key=numbers):
         findings = list(_judge(inventory, release, replace(target, driver=None, gpus=(gpu,))))
         if not any(finding.severity == "error" for finding in findings):
             (by_ptx if findings else native).append(gpu)

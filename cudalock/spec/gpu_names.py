@@ -23,7 +23,7 @@ def capabilities(catalog: Catalog, typed: str) -> list[str]:
         return [f"{match[1]}.{match[2]}" for match in alone if match]
     found = [f"{major}.{minor}" for major, minor in _AMONG_WORDS.findall(typed)]
     words = _words(_AMONG_WORDS.sub("", typed))
-    known = {name: row.capability for row in catalog.hardware.gpus for name in row.names}
+    known = {name: row.capability for row in catalog.gpu_names.gpus for name in row.names}
     # The longest name wins: "GTX TITAN X" is not "TITAN X".
     runs = sorted(((_words(name), known[name]) for name in known), key=lambda row: -len(row[0]))
     tails = [(run[1:], capability) for run, capability in runs if run[0] in ("rtx", "gtx")]
