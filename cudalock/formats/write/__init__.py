@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 
-from cudalock.formats.write import conda_files, dockerfile, pip_files, shell
+from cudalock.formats.write import conda_files, dockerfile, pip_files, selection, shell
 from cudalock.lockfile import HEADER, Environment
 
 # A renderer returns None where its file does not apply.
 _RENDERERS: dict[str, Callable[[Environment], str | None]] = {
     "environment.yml": conda_files.environment_yml,
     "constraints.txt": pip_files.constraints,
-    pip_files.REQUIREMENTS: pip_files.requirements,
-    pip_files.GIT_REQUIREMENTS: pip_files.git_requirements,
     "pylock.toml": pip_files.pylock,
     "explicit.txt": conda_files.explicit,
     "conda-lock.yml": conda_files.conda_lock,
@@ -18,9 +16,18 @@ _RENDERERS: dict[str, Callable[[Environment], str | None]] = {
     "Dockerfile": dockerfile.dockerfile,
     **dockerfile.LAYER_FILES,
 }
-FILE_NAMES = tuple(_RENDERERS)
+FILE_NAMES = (
+    *_RENDERERS,
+    pip_files.REQUIREMENTS,
+    pip_files.GIT_REQUIREMENTS,
+    pip_files.LOCAL_REQUIREMENTS,
+)
+# These glob patterns match every name that `render` can give, those of groups included.
+FILE_PATTERNS = (*FILE_NAMES, "requirements*.*.txt")
 
 
 def render(environment: Environment) -> dict[str, str]:
     texts = {name: renderer(environment) for name, renderer in _RENDERERS.items()}
+    for group in ("", *selection.groups(environment)):
+        texts |= pip_files.requirements_files(environment, group)
     return {name: HEADER + text for name, text in texts.items() if text is not None}

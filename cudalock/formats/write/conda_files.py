@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from cudalock.formats.write import pip_files, shell
+from cudalock.formats.write import pip_files, selection, shell
 from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 
@@ -30,10 +30,12 @@ def environment_yml(environment: Environment) -> str:
         for p in environment.conda
     ]
     dependencies = dependencies or [*python_specs(environment.target.python), "pip"]
-    if environment.pypi:
-        pins = [_pip_pin(package) for package in environment.pypi]
+    built = selection.builds(environment)
+    wheels = [package for package in selection.of_group(environment) if package.name not in built]
+    if pins := [_pip_pin(environment, package) for package in wheels]:
         dependencies.append({"pip": [*pip_files.index_option(environment), *pins]})
     advice = [f"# Create it with {setting} set." for setting in shell.solver_settings(environment)]
+    advice += pip_files.build_advice(environment)
     if environment.variables:
         advice.append(f"# After activating it, source {shell.SCRIPT}.")
     document = {"channels": list(environment.channels), "dependencies": dependencies}
@@ -46,7 +48,9 @@ def python_specs(python: str) -> list[str]:
     return [f"python={python.removesuffix('t')}", *threading]
 
 
-def _pip_pin(package: PypiPackage) -> str:
+def _pip_pin(environment: Environment, package: PypiPackage) -> str:
+    if package.path:
+        return pip_files.local_line(environment, package)
     is_hashed = package.by_url and package.sha256
     return pip_files.pin(package) + (f"#sha256={package.sha256}" if is_hashed else "")
 
@@ -82,10 +86,11 @@ def explicit(environment: Environment) -> str | None:
 
 
 def conda_lock(environment: Environment) -> str | None:
-    """Render conda-lock's file, unless it needs a commit or a variable, which mamba cannot read."""
+    """Render conda-lock's file, unless it needs a variable or a source that mamba cannot take."""
     if pip_files.variables_in(package.url for package in environment.packages):
         return None
-    if not environment.conda or any(package.is_git for package in environment.pypi):
+    wheels, built = selection.of_group(environment), selection.builds(environment)
+    if not environment.conda or any(p.is_git or p.path or p.name in built for p in wheels):
         return None
     platform = environment.target.platform
 
@@ -111,6 +116,5 @@ def conda_lock(environment: Environment) -> str | None:
         "platforms": [platform],
         "sources": ["environment.yml"],
     }
-    return _dump(
-        {"version": 1, "metadata": metadata, "package": list(map(entry, environment.packages))}
-    )
+    entries = [*map(entry, environment.conda), *map(entry, wheels)]
+    return _dump({"version": 1, "metadata": metadata, "package": entries})

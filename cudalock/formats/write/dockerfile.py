@@ -105,7 +105,7 @@ def _base(environment: Environment) -> Iterator[str]:
         tools[f"{python} -c 'import ensurepip'"] = f"{python}-venv {python}-dev"
     if environment.needs_c_compiler:
         tools["command -v g++"] = "g++"
-    if pip_files.git_requirements(environment):
+    if any(package.is_git for package in environment.pypi):
         tools["command -v git"] = "git"
     checks = (
         f'{{ {test} >/dev/null 2>&1 || set -- "$@" {names}; }}' for test, names in tools.items()
@@ -174,7 +174,7 @@ def _installs(environment: Environment) -> Iterator[str]:
         yield conda("install", _CONDA_REST)
     if any(not (package.in_stack or package.is_git) for package in environment.pypi):
         yield pip(_PIP_REST if _pip_rest(environment) else pip_files.REQUIREMENTS)
-    if pip_files.git_requirements(environment):
+    if pip_files.GIT_REQUIREMENTS in pip_files.requirements_files(environment):
         yield pip(pip_files.GIT_REQUIREMENTS, "")
 
 

@@ -1,14 +1,18 @@
-"""This module renders requirements.txt, constraints.txt and pylock.toml."""
+"""This module renders the requirements files, constraints.txt and pylock.toml."""
 
+import shlex
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs
 
 import tomli_w
+from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from cudalock.formats.write import selection
 from cudalock.indexes.redaction import VARIABLE
 from cudalock.lockfile import Environment, PypiPackage
 from cudalock.model import series_of
@@ -18,6 +22,10 @@ if TYPE_CHECKING:
 
 REQUIREMENTS = "requirements.txt"
 GIT_REQUIREMENTS = "requirements-git.txt"
+LOCAL_REQUIREMENTS = "requirements-local.txt"
+BUILD_SCRIPT = "build.py"
+# No platform has this name, so installers skip the pin and print the marker as their reason.
+_LEFT_TO_THE_SCRIPT = f'sys_platform == "left to {BUILD_SCRIPT}"'
 _PLATFORM_MARKERS = {
     "linux-64": "sys_platform == 'linux' and platform_machine == 'x86_64'",
     "linux-aarch64": "sys_platform == 'linux' and platform_machine == 'aarch64'",
@@ -41,6 +49,11 @@ def pip_variables(environment: Environment) -> list[str]:
     return variables_in((environment.index_url, *urls))
 
 
+def group_file(name: str, group: str) -> str:
+    """Name a group's counterpart of a requirements file, such as requirements.dev.txt."""
+    return f"{name.removesuffix('.txt')}.{group}.txt" if group else name
+
+
 def pin(package: PypiPackage) -> str:
     name = f"{package.name}[{','.join(package.extras)}]" if package.extras else package.name
     return f"{name} @ {package.url}" if package.by_url else f"{name}=={package.version}"
@@ -50,23 +63,48 @@ def index_option(environment: Environment) -> list[str]:
     return [f"--index-url {environment.index_url}"] if environment.index_url else []
 
 
+def local_line(environment: Environment, package: PypiPackage) -> str:
+    folder = selection.folder_of(environment, package)
+    # Installers split an option's line as a shell would, and take any other line whole.
+    return f"-e {shlex.quote(folder)}" if package.is_editable else folder
+
+
 def hashed(environment: Environment, packages: Iterable[PypiPackage]) -> str:
-    entries = (f"{pin(p)} \\\n    --hash=sha256:{p.sha256}" for p in packages if not p.is_git)
-    return lines((*index_option(environment), *entries))
+    built = selection.builds(environment)
+
+    def entry(package: PypiPackage) -> str:
+        marker = f" ; {_LEFT_TO_THE_SCRIPT}" if package.name in built else ""
+        return f"{pin(package)}{marker} \\\n    --hash=sha256:{package.sha256}"
+
+    files = (package for package in packages if not (package.is_git or package.path))
+    return lines((*index_option(environment), *map(entry, files)))
 
 
-def requirements(environment: Environment) -> str:
-    return hashed(environment, environment.pypi)
+def requirements_files(environment: Environment, group: str = "") -> dict[str, str]:
+    """Return the files of one group by name, in the order in which they are installed.
 
-
-def git_requirements(environment: Environment) -> str | None:
-    """List git requirements apart from the others, since pip cannot check a commit's hash."""
-    return lines(pin(package) for package in environment.pypi if package.is_git) or None
+    Commits and folders have files of their own, since pip cannot check a hash of either.
+    """
+    packages, built = selection.of_group(environment, group), selection.builds(environment)
+    isolated = [package for package in packages if package.name not in built]
+    local = lines(local_line(environment, package) for package in isolated if package.path)
+    base = f"-r {REQUIREMENTS}\n" if group else ""
+    texts = {
+        REQUIREMENTS: base + hashed(environment, packages),
+        GIT_REQUIREMENTS: lines(pin(package) for package in isolated if package.is_git),
+        LOCAL_REQUIREMENTS: local and f"# Install it from this folder, with --no-deps.\n{local}",
+    }
+    return {
+        group_file(name, group): text
+        for name, text in texts.items()
+        if text or name == REQUIREMENTS
+    }
 
 
 def constraints(environment: Environment) -> str:
     versions = {name: v for package in environment.conda for name, v in package.provides.items()}
-    versions |= {package.name: package.version for package in environment.pypi}
+    # A local package's version changes as its author works.
+    versions |= {package.name: package.version for package in environment.pypi if not package.path}
     sections = {
         "What is installed.": [f"{name}=={versions[name]}" for name in sorted(versions)],
         "What would fit, if it is added.": environment.bounds,
@@ -83,22 +121,49 @@ def pylock(environment: Environment) -> str | None:
         return None
     from packaging.pylock import Pylock
 
-    target = environment.target
+    target, built = environment.target, selection.builds(environment)
     document = Pylock(
         lock_version=Version("1.0"),
         requires_python=SpecifierSet(f"=={series_of(target.python)}.*"),
+        dependency_groups=selection.groups(environment) or None,
         created_by="cudalock",
-        packages=[_pylock_entry(package) for package in environment.pypi],
+        packages=[
+            replace(_pylock_entry(environment, package), marker=_group_marker(package))
+            for package in environment.pypi
+            if package.name not in built
+        ],
     )
     # A Marker would print with double quotes, which TOML then has to escape.
     head = {"lock-version": "", "environments": [_PLATFORM_MARKERS[target.platform]]}
-    return tomli_w.dumps({**head, **document.to_dict()})
+    return lines(build_advice(environment)) + tomli_w.dumps({**head, **document.to_dict()})
 
 
-def _pylock_entry(package: PypiPackage) -> "Package":
-    from packaging.pylock import Package, PackageArchive, PackageSdist, PackageVcs, PackageWheel
+def build_advice(environment: Environment) -> list[str]:
+    names = ", ".join(selection.builds(environment))
+    return [f"# Afterwards, run {BUILD_SCRIPT} in the environment for {names}."] if names else []
+
+
+def _group_marker(package: PypiPackage) -> Marker | None:
+    tests = (f"'{group}' in dependency_groups" for group in package.groups)
+    return Marker(" or ".join(tests)) if package.groups else None
+
+
+def _pylock_entry(environment: Environment, package: PypiPackage) -> "Package":
+    from packaging.pylock import (
+        Package,
+        PackageArchive,
+        PackageDirectory,
+        PackageSdist,
+        PackageVcs,
+        PackageWheel,
+    )
 
     name, url = canonicalize_name(package.name), package.url
+    if package.path:
+        folder = selection.folder_of(environment, package)
+        return Package(
+            name=name, directory=PackageDirectory(path=folder, editable=package.is_editable)
+        )
     if package.is_git:
         address, _, fragment = url.removeprefix("git+").partition("#")
         url, _, commit = address.rpartition("@")

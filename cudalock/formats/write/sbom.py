@@ -10,7 +10,8 @@ from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 def _purl(package: CondaPackage | PypiPackage) -> str:
     release = f"{package.name}@{quote(package.version, safe='')}"
     if isinstance(package, PypiPackage):
-        return f"pkg:pypi/{release}"
+        # A package of the same name on an index is a stranger's.
+        return f"pkg:{'generic' if package.path else 'pypi'}/{release}"
     qualifiers = {"build": package.build, "channel": package.channel, "subdir": package.subdir}
     return f"pkg:conda/{release}?{urlencode(qualifiers)}"
 
@@ -21,6 +22,7 @@ def _component(environment: Environment, package: CondaPackage | PypiPackage) ->
         c for c in environment.components if (c.ecosystem, c.provider) == (ecosystem, package.name)
     ]
     optional = {
+        "externalReferences": [{"type": "distribution", "url": package.url}] if package.url else [],
         "hashes": [{"alg": "SHA-256", "content": package.sha256}] if package.sha256 else [],
         "properties": [
             {"name": "cudalock:provides", "value": f"{c.title} {c.version}".strip()}
@@ -33,7 +35,6 @@ def _component(environment: Environment, package: CondaPackage | PypiPackage) ->
         "name": package.name,
         "version": package.version,
         "purl": _purl(package),
-        "externalReferences": [{"type": "distribution", "url": package.url}],
         **{key: value for key, value in optional.items() if value},
     }
 

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import PurePath
 
-from cudalock.formats.write import pip_files
+from cudalock.formats.write import pip_files, selection
 from cudalock.lockfile import PREFIX, Environment, Variable
 from cudalock.model import series_of
 
@@ -40,22 +40,37 @@ def solver_settings(environment: Environment) -> list[str]:
     needs_gpu = environment.cuda and any(text.startswith("__cuda") for text in depends)
     return [
         *([f"CONDA_OVERRIDE_CUDA={series_of(environment.cuda)}"] if needs_gpu else []),
-        *(["PIP_NO_DEPS=1"] if environment.no_deps and environment.pypi else []),
+        *(["PIP_NO_DEPS=1"] if _has_gaps(environment) and environment.pypi else []),
     ]
+
+
+def _has_gaps(environment: Environment) -> bool:
+    """Say whether a requirements file lacks something that its packages declare."""
+    is_local = any(package.path for package in environment.pypi)
+    return environment.no_deps or is_local or bool(selection.builds(environment))
 
 
 def install_commands(environment: Environment, folder: PurePath) -> list[str]:
     def path(name: str) -> str:
         return shlex.quote((folder / environment.name / name).as_posix())
 
+    def pip(name: str) -> str:
+        if name.startswith(pip_files.LOCAL_REQUIREMENTS.removesuffix(".txt")):
+            # pip takes a path in a requirements file from the current folder.
+            return f"(cd {path('')} && pip install --no-deps -r {name})"
+        if name.startswith(pip_files.GIT_REQUIREMENTS.removesuffix(".txt")):
+            return f"pip install --no-deps -r {path(name)}"
+        options = "--no-deps " if _has_gaps(environment) else ""
+        return f"pip install {options}--require-hashes -r {path(name)}"
+
     if environment.conda:
         create = f"micromamba create -n {environment.name or 'myenv'} -f {path('environment.yml')}"
         commands = [" ".join([*solver_settings(environment), create])]
     else:
-        options = "--no-deps " if environment.no_deps else ""
-        commands = [f"pip install {options}--require-hashes -r {path(pip_files.REQUIREMENTS)}"]
-        if pip_files.git_requirements(environment):
-            commands.append(f"pip install --no-deps -r {path(pip_files.GIT_REQUIREMENTS)}")
+        commands = [*map(pip, pip_files.requirements_files(environment))]
+    for group in selection.groups(environment):
+        files = pip_files.requirements_files(environment, group)
+        commands += [f"{pip(name)}  # for the group {group}" for name in files]
     if environment.variables:
         commands.append(f". {path(SCRIPT)}  # whenever you activate it")
     return commands
