@@ -10,8 +10,13 @@ _CAPABILITY = r"(1\d|[3-9])\.?(\d)[af]?"
 _AMONG_WORDS = re.compile(rf"(?i)(?<!\S)(?:(?:sm|compute)[_ -]?|(?=\d+\.)){_CAPABILITY}(?!\S)")
 
 
+# A virtual GPU is named after its card and its share, as in H100L-4C, which is no L4.
+_SHARE = re.compile(r"(?i)(?:-\d)?-\d+[ABCQ](?:4|ME)?\b|(?<=\d[A-Z])-\d+$")
+
+
 def _words(name: str) -> list[str]:
-    return [w for w in re.findall(r"[a-z]+|\d+", name.lower()) if w not in ("nvidia", "tesla")]
+    words = re.findall(r"[a-z]+|\d+", _SHARE.sub("", name).lower().replace("rtxa", "rtx a"))
+    return [word for word in words if word not in ("nvidia", "tesla")]
 
 
 def capabilities(catalog: Catalog, typed: str) -> list[str]:
