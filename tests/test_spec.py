@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.spec import parse_spec, read_spec, values
-from cudalock.spec.reader import SIZE_LIMIT
+from cudalock.spec.location import SIZE_LIMIT
 from cudalock.spec.table import Invalid
 from tests.support.world import CATALOG
 
@@ -39,7 +39,7 @@ gpus = ["sm_80"]
 def test_spellings_mean_the_same(tmp_path, clean, typed):
     path = tmp_path / "spec.toml"
     path.write_bytes(CLEAN.replace(clean, typed).encode())
-    assert read_spec(path, CATALOG) == parse_spec(CLEAN, CATALOG)
+    assert read_spec(path, CATALOG) == parse_spec(CLEAN, CATALOG, path=path)
 
 
 def test_environments_override_key_by_key():

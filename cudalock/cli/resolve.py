@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("resolve", epilog="Example: cudalock resolve spec.toml --upgrade-package torch")
-@click.argument("spec", default="spec.toml", type=click.Path(path_type=Path))
+@click.argument("spec", default=".", type=click.Path(path_type=Path))
 @click.option(
     "-o",
     "--output",
@@ -34,6 +34,12 @@ if TYPE_CHECKING:
     help="Let this package move.",
 )
 @click.option("--offline", is_flag=True, help="Use only the cache.")
+@click.option(
+    "--no-read-binaries",
+    "skips_binaries",
+    is_flag=True,
+    help="Do not download packages to read their binaries; name them as unchecked.",
+)
 @click.option("--strict", is_flag=True, help="Exit 1, writing nothing, if there is a warning.")
 @click.option(
     "--budget",
@@ -51,11 +57,12 @@ def command(
     upgrade: bool,
     upgraded: tuple[str, ...],
     offline: bool,
+    skips_binaries: bool,
     strict: bool,
     budget: float,
     as_json: bool,
 ) -> int:
-    """Write the lock for SPEC (default: spec.toml)."""
+    """Write the lock for SPEC (default: spec.toml, else [tool.cudalock] in pyproject.toml)."""
     if check:
         if upgrade or upgraded:
             raise click.UsageError("--check changes nothing, so it cannot upgrade")
@@ -73,6 +80,7 @@ def command(
             strict=strict,
             budget=budget,
             progress=show,
+            read_binaries=not skips_binaries,
         )
     installs = [(e, install_commands(e, done.folder)) for e in done.lock.environments]
     summaries = [

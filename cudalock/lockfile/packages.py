@@ -26,7 +26,8 @@ class PypiPackage(LockEntry, frozen=True):
     in_stack: bool = False
     # The extras that anything in the lock asks of it. pip before 23.3 needs them on its pin.
     extras: tuple[Annotated[str, msgspec.Meta(pattern=r"\A[\w.-]+\Z")], ...] = ()
-    # A package from a local folder has its path here, relative to the lock's folder, and no URL.
+    # A local folder or archive has its path here, relative to the lock's folder, and no URL.
+    # A folder has no hash, and an empty version if only its build can tell.
     path: str = ""
     is_editable: bool = False
     # It is the project that the spec belongs to.

@@ -18,10 +18,17 @@ def other_bytes(
     old: Environment, new: Environment, kept: Preferences, upgraded: Collection[str]
 ) -> Iterator[Finding]:
     """A published file never changes, so one that has may be an attack or a broken mirror."""
-    earlier = {_file_name(package): package for package in old.packages if package.sha256}
+    earlier = {
+        _file_name(package): package for package in old.packages if package.sha256 and package.url
+    }
     for package in new.packages:
         was = earlier.get(_file_name(package))
-        if was is None or package.sha256 in ("", was.sha256) or package.name in upgraded:
+        if (
+            was is None
+            or not package.url
+            or package.sha256 in ("", was.sha256)
+            or package.name in upgraded
+        ):
             continue
         if was.url == package.url or _sources(old) == _sources(new):
             values = {"package": package, "required": was.sha256, "found": package.sha256}
@@ -64,6 +71,8 @@ def _cause(
     was: CondaPackage | PypiPackage, result: LockedEnvironment, kept: Preferences, old: Environment
 ) -> str:
     is_conda = isinstance(was, CondaPackage)
+    if not was.url:
+        return ""
     if not kept.version("conda" if is_conda else "pypi", was.name):
         return phrase("upgraded")
     solved = result.solved

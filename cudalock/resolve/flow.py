@@ -21,13 +21,14 @@ from cudalock.resolve.outputs import refuse_if_in_the_way
 from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
 from cudalock.rules.links import Coverage, coverage
 from cudalock.rules.policy import Policy
+from cudalock.spec.location import find_spec
 from cudalock.spec.reader import read_spec
 
 logger = logging.getLogger(__name__)
 
 
 def resolve(
-    spec_path: str | os.PathLike[str] = "spec.toml",
+    spec_path: str | os.PathLike[str] = ".",
     folder: str | os.PathLike[str] | None = None,
     *,
     upgrade: bool = False,
@@ -36,13 +37,16 @@ def resolve(
     strict: bool = False,
     budget: float = DEFAULT_BUDGET_SECONDS,
     progress: Callable[[str], None] = lambda _: None,
+    read_binaries: bool = True,
 ) -> Resolution:
     """Write the lock, or raise a `CudalockError` and write nothing."""
-    spec_path, catalog = Path(spec_path), Catalog(own_manifests())
+    spec_path, catalog = find_spec(Path(spec_path)), Catalog(own_manifests())
     folder = Path(folder) if folder else staleness.default_folder(spec_path)
     specs = read_spec(spec_path, catalog)
     upgraded: list[str] = [canonicalize_name(name) for name in upgrade_packages]
-    options = Options(spec_path, folder, upgrade, upgraded, offline, strict, budget, progress)
+    options = Options(
+        spec_path, folder, upgrade, upgraded, offline, strict, budget, progress, read_binaries
+    )
     earlier, is_sealed = _earlier_lock(folder, may_be_damaged=upgrade)
     if earlier and earlier.revision == lockfile.REVISION and not (upgrade or upgraded):
         is_current = not staleness.differences(specs, folder, earlier, is_sealed)

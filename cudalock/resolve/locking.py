@@ -12,6 +12,7 @@ from cudalock.resolve import changes, outputs, preferences
 from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.environment import LockedEnvironment, check_spec, lock_environment
 from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
+from cudalock.resolve.staleness import with_paths_from
 from cudalock.spec.model import Spec
 
 _ALIGNING_ROUNDS = 3
@@ -36,19 +37,33 @@ def write_lock(
             index = repository.http.register(address).rstrip("/")
             repository.trust_hashes(pins.hashes)
             contexts.append(
-                Context(spec, catalog, repository, index, budget, options.progress, pins)
+                Context(
+                    spec,
+                    catalog,
+                    repository,
+                    index,
+                    budget,
+                    options.progress,
+                    pins,
+                    reads_binaries=options.reads_binaries,
+                )
             )
             check_spec(contexts[-1], options.spec_path)
         results = _aligned(contexts, [lock_environment(context) for context in contexts])
         moved: list[PinChange] = []
         for old, pins, result in zip(before, kept, results, strict=True):
             own = [*result.environment.findings, *result.notes]
+            own += result.solved.context.policy.applied(result.solved.context.spec.reading_notes)
             if old:
                 own += changes.other_bytes(old, result.environment, pins, upgraded)
                 moved += changes.explained(old, result, pins)
             findings += (in_environment(result.environment.name, finding) for finding in own)
     options.refuse_errors(findings)
-    lock, texts = outputs.render(tuple(result.environment for result in results))
+    environments = (
+        with_paths_from(options.folder, spec, result.environment)
+        for spec, result in zip(specs, results, strict=True)
+    )
+    lock, texts = outputs.render(tuple(environments))
     outputs.write(options.folder, texts, earlier)
     checks = {result.environment.name: result.link_check for result in results}
     assumed = assumed_glibc(specs)

@@ -8,7 +8,7 @@ from cudalock import lockfile
 from cudalock.errors import BadInput
 from cudalock.files import remove_leftovers, taking_turns, write_atomically
 from cudalock.findings import Code
-from cudalock.formats.write import FILE_NAMES
+from cudalock.formats.write import FILE_PATTERNS
 from cudalock.formats.write import render as render_environment
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 
@@ -65,7 +65,7 @@ def _replace(
     }
     for home in homes:
         remove_leftovers(home, is_alone=is_alone)
-        for path in (home / name for name in FILE_NAMES):
+        for path in [found for pattern in FILE_PATTERNS for found in home.glob(pattern)]:
             if path not in contents and is_generated(path):
                 path.unlink(missing_ok=True)
         if home != folder and home.is_dir() and not any(home.iterdir()):

@@ -21,10 +21,10 @@ def _pins(environment: Environment) -> Preferences:
     conda = (*environment.conda, *filter(None, [environment.installer]))
     return Preferences(
         environment.cuda,
-        {package.name: package.version for package in environment.pypi},
+        {package.name: package.version for package in environment.pypi if not package.path},
         {package.name: (package.version, package.build) for package in conda},
         _commits(environment.pypi),
-        {package.url: package.sha256 for package in environment.packages},
+        {package.url: package.sha256 for package in environment.packages if package.url},
         environment.target.glibc if environment.is_glibc_raised else "",
     )
 
@@ -43,7 +43,8 @@ def _is_cuda(catalog: Catalog, name: str) -> bool:
 
 
 def upgrades_something(catalog: Catalog, environment: Environment, name: str) -> bool:
-    return kept(catalog, environment, [name]) != _pins(environment)
+    is_local = any(package.path for package in environment.pypi if package.name == name)
+    return is_local or kept(catalog, environment, [name]) != _pins(environment)
 
 
 def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -> Preferences:
@@ -61,7 +62,7 @@ def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -
         {name: pin for name, pin in pins.pypi.items() if stays(name)},
         {name: pin for name, pin in pins.conda.items() if stays(name)},
         _commits(package for package in environment.pypi if stays(package.name)),
-        {package.url: package.sha256 for package in environment.packages if stays(package.name)},
+        {p.url: p.sha256 for p in environment.packages if p.url and stays(p.name)},
         pins.glibc,
     )
 

@@ -25,6 +25,7 @@ class Options:
     strict: bool
     budget: float
     progress: Callable[[str], None]
+    reads_binaries: bool = True
 
     def refuse_errors(self, findings: Iterable[Finding]) -> None:
         policy = Policy(strict=self.strict)

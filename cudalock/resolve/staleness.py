@@ -1,24 +1,28 @@
 """This module tells whether a lock still matches its spec and its files. It reads no index."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from cudalock import lockfile
 from cudalock.findings import Code, Finding, error
-from cudalock.lockfile import LOCK_NAME, Lock
+from cudalock.lockfile import LOCK_NAME, Environment, Lock
+from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog
-from cudalock.spec import Spec, read_spec
+from cudalock.spec import Spec, find_spec, read_spec
 
 
 def default_folder(spec_path: Path) -> Path:
     return spec_path.parent / "lock"
 
 
-def check(spec_path: Path, folder: Path | None = None) -> list[Finding]:
+def check(spec_path: Path = Path(), folder: Path | None = None) -> list[Finding]:
     """Return an error for all that is stale, missing or edited, and none if the lock is current."""
+    spec_path = find_spec(Path(spec_path))
     folder = folder or default_folder(spec_path)
     specs, path = read_spec(spec_path, Catalog()), folder / LOCK_NAME
     if not path.exists():
@@ -28,10 +32,10 @@ def check(spec_path: Path, folder: Path | None = None) -> list[Finding]:
 
 def differences(specs: list[Spec], folder: Path, lock: Lock, is_sealed: bool) -> list[Finding]:
     edited = [] if is_sealed else [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
-    return [*_spec_changes(specs, lock), *_file_changes(folder, lock), *edited]
+    return [*_spec_changes(specs, folder, lock), *_file_changes(folder, lock), *edited]
 
 
-def _spec_changes(specs: list[Spec], lock: Lock) -> Iterator[Finding]:
+def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Finding]:
     locked = {environment.name: environment for environment in lock.environments}
     for name in sorted(locked.keys() - {spec.name for spec in specs} - {""}):
         yield error(Code.STALE_LOCK, "removed", name=name)
@@ -46,6 +50,8 @@ def _spec_changes(specs: list[Spec], lock: Lock) -> Iterator[Finding]:
             then["glibc"] = now["glibc"]
         if keys := [key for key in sorted(now | then) if now.get(key) != then.get(key)]:
             yield error(Code.STALE_LOCK, "changed", name=spec.name, keys=keys)
+        elif with_paths_from(folder, spec, environment) != environment:
+            yield error(Code.STALE_LOCK, "moved", path=folder)
 
 
 def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:
@@ -55,3 +61,15 @@ def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:
             yield error(Code.EDITED_OUTPUT, "missing", path=path)
         elif lockfile.digest(path.read_bytes()) != digest:
             yield error(Code.EDITED_OUTPUT, "differs", path=path)
+
+
+def with_paths_from(folder: Path, spec: Spec, environment: Environment) -> Environment:
+    """Return the environment with the paths of its local packages relative to the lock's folder."""
+
+    def moved(package: PypiPackage) -> PypiPackage:
+        if not package.path or package.name not in spec.local:
+            return package
+        path = Path(os.path.realpath(spec.folder), spec.local[package.name].path)
+        return replace(package, path=Path(os.path.relpath(path, folder.resolve())).as_posix())
+
+    return replace(environment, pypi=tuple(map(moved, environment.pypi)))

@@ -3,9 +3,11 @@
 import re
 from datetime import datetime
 from typing import Any, Literal
+from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cudalock.findings import Finding
 from cudalock.indexes.redaction import without_logins
@@ -25,6 +27,8 @@ class Listed(_Value, frozen=True):
     specifier: str = ""
     extras: tuple[str, ...] = ()
     major: int | None = None
+    # The dependency groups that ask for it. They are empty if it is needed without any group.
+    groups: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.name + self.specifier
@@ -51,6 +55,33 @@ class BuildSettings(_Value, frozen=True):
     variables: dict[str, str] = {}
 
 
+class LocalPackage(_Value, frozen=True):
+    """This is a package in a folder or a file, as its own files describe it."""
+
+    # It is relative to the spec's folder, with forward slashes.
+    path: str
+    # The version is empty, and the requirements None, where only the package's code can tell.
+    version: str = ""
+    requires: tuple[str, ...] | None = None
+    requires_python: str = ""
+    # This is the hash of an archive, or of the files whose code gives the requirements.
+    sha256: str = ""
+    build_requires: tuple[str, ...] = ()
+    is_editable: bool = False
+    is_project: bool = False
+    # Only its dependencies are installed.
+    is_virtual: bool = False
+
+
+def path_url(path: str) -> str:
+    """Return what stands for a relative path after the @ of a requirement."""
+    return quote(path if path.partition("/")[0] in (".", "..") else f"./{path}", safe="/+")
+
+
+def is_path_url(url: str) -> bool:
+    return url.startswith(".")
+
+
 class Spec(_Value, frozen=True):
     target: Target
     # The key under [environments], or "" for a spec that has none.
@@ -69,6 +100,12 @@ class Spec(_Value, frozen=True):
     package_indexes: dict[str, str] = {}
     # Pages or folders that list wheels, beside the indexes.
     find_links: tuple[str, ...] = ()
+    # As in uv, the first of these that has a package supplies it, ahead of the main index.
+    extra_indexes: tuple[str, ...] = ()
+    # A requirement on one of these has a relative path as its URL.
+    local: dict[str, LocalPackage] = {}
+    # The project's extras, whose requirements are among `packages`.
+    extras: tuple[str, ...] = ()
     # The requirements of each dependency group. They are resolved with `packages`.
     groups: dict[str, tuple[str, ...]] = {}
     # These limit packages that something else brings in.
@@ -82,6 +119,10 @@ class Spec(_Value, frozen=True):
     base_image: str | None = None
     # The spec names no glibc, so the target's is only the default.
     is_glibc_assumed: bool = False
+    # The absolute path of the spec's folder.
+    folder: str = ""
+    # These name what the project's files say and the spec does not honour.
+    reading_notes: tuple[Finding, ...] = ()
 
     @property
     def uses_conda(self) -> bool:
@@ -98,7 +139,8 @@ class Spec(_Value, frozen=True):
 
     def inputs(self) -> dict[str, Any]:
         """Return what a lock records to tell later whether the spec has changed."""
-        table = msgspec.json.decode(msgspec.json.encode(self, order="sorted"))
+        portable = replace(self, folder="", reading_notes=())
+        table = msgspec.json.decode(msgspec.json.encode(portable, order="sorted"))
         table |= {f"{name}-index": url for name, url in self.variant_indexes.items()}
         elsewhere = ("name", "target", "is-glibc-assumed", "variant-indexes")
         return {key: _public(table[key]) for key in sorted(table) if key not in elsewhere}

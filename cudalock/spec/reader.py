@@ -1,25 +1,31 @@
-"""This module turns spec.toml into `Spec` values."""
+"""This module turns spec.toml, or [tool.cudalock] in pyproject.toml, into `Spec` values."""
 
-import re
-import tomllib
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+from packaging.requirements import Requirement
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import VariantIndex
 from cudalock.model import CPU, Target, numbers
-from cudalock.spec import values
+from cudalock.spec import uv_settings, values
 from cudalock.spec.builds import read_build
+from cudalock.spec.location import PYPROJECT, parse_toml, read_text
 from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
+from cudalock.spec.project import ProjectPackages, default_python
+from cudalock.spec.pyproject import ProjectFile, UvSettings, absolute
 from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS
+from cudalock.spec.sources import SourceTracker
 from cudalock.spec.table import Invalid, Table
 
-SIZE_LIMIT = 256 << 10
+T = TypeVar("T")
 _HOMES = {
     **dict.fromkeys(MACHINE_KEYS, "Move it under [machine]."),
     **dict.fromkeys(KEYS, "Move it above the first [table] heading."),
@@ -27,64 +33,95 @@ _HOMES = {
 
 
 def read_spec(path: Path, catalog: Catalog) -> list[Spec]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(SIZE_LIMIT + 1)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        fix = 'Give the path of a spec. The smallest is: python = "3.12", framework = "torch".'
-        raise BadInput(f"{path}: {error.strerror}", fix, Code.BAD_SPEC) from None
-    if len(data) > SIZE_LIMIT:
-        raise BadInput(f"{path}: a spec may be at most {SIZE_LIMIT >> 10} KiB", code=Code.BAD_SPEC)
-    try:
-        return parse_spec(data.decode("utf-8-sig"), catalog, str(path))
-    except UnicodeDecodeError:
-        fix = "Save it with the UTF-8 encoding (PowerShell's > writes UTF-16)."
-        raise BadInput(f"{path}: the encoding is not UTF-8", fix, Code.BAD_SPEC) from None
+    return parse_spec(read_text(path), catalog, str(path))
 
 
-def parse_spec(text: str, catalog: Catalog, file: str = "spec.toml") -> list[Spec]:
-    """Return a `Spec` for each of [environments], or else one for the whole text."""
-    try:
-        document = tomllib.loads(text, parse_float=str)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(
-            f"{file}: not valid TOML: {error}", _remedy(text, error), Code.BAD_SPEC
-        ) from None
-    top = Table(file, [("", document)]).allow((*KEYS, "environments"), _HOMES)
-    environments = top.table("environments")
-    specs = []
+def parse_spec(
+    text: str, catalog: Catalog, file: str = "spec.toml", *, path: Path | None = None
+) -> list[Spec]:
+    """Return a `Spec` for each of [environments], or else one for the whole text.
+
+    Messages call the text `file`. Local packages are found from `path`, which is `file` by default.
+    """
+    path, document = path or Path(file), parse_toml(text, file)
+    project, prefix = None, ""
+    if is_project(path, document):
+        project, prefix = ProjectFile(path, document), "tool.cudalock."
+        if not isinstance(document := document.get("tool", {}).get("cudalock"), dict):
+            fix = "Add that table, which may be empty, or run `cudalock init`."
+            raise BadInput(f"{file} has no [tool.cudalock]", fix, Code.BAD_SPEC)
+    top = Table(file, [(prefix, document)]).allow((*KEYS, "environments"), _HOMES)
+    environments, tables = top.table("environments"), {}
     for name in environments.names(values.environment_name):
         environments.table(name).allow(KEYS, _HOMES)
-        merged = Table(file, [("", document), *environments.layers(name)])
-        specs.append(_environment(merged, catalog, name))
-    return specs or [_environment(top, catalog, "")]
+        tables[name] = Table(file, [(prefix, document), *environments.layers(name)])
+    specs = []
+    for name, table in (tables or {"": top}).items():
+        spec = _environment(table, catalog, name, project)
+        try:
+            spec = _with_packages(spec, table, catalog, path.parent, project)
+        except Invalid as problem:
+            message = without_credentials(f"{file}: {problem}")
+            raise BadInput(message, problem.fix, Code.BAD_SPEC) from None
+        _refuse_contradictions(spec, table, is_project=project is not None)
+        specs.append(spec)
+    return specs
 
 
-def _remedy(text: str, error: Exception) -> str:
-    """Word a fix from the character at the error, which is often invisible or pasted in."""
-    place = re.search(r"line (\d+), column (\d+)", str(error))
-    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-    if found == "\r":
-        return "Its lines end in a carriage return alone. Save it with LF or CRLF line ends."
-    if found == "`":
-        return "Remove the Markdown fence."
-    if not found.isascii():
-        name = unicodedata.name(found, ascii(found)).lower()
-        return f"There is a {name} there. Use plain spaces and straight quotes."
-    return 'Put text and versions in straight quotes, as in cuda = "12.4.1".'
+def is_project(path: Path, document: Mapping[str, Any]) -> bool:
+    tools = document.get("tool")
+    return path.name == PYPROJECT or (isinstance(tools, dict) and "cudalock" in tools)
 
 
-def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
+def _extended(table: Table, key: str, convert: Callable[[Any], T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys((*table.each(key, convert), *table.each(f"add-{key}", convert))))
+
+
+def _with_packages(
+    spec: Spec, table: Table, catalog: Catalog, folder: Path, project: ProjectFile | None
+) -> Spec:
+    """Add the requirements of the table and of its project, each with its source."""
+    interpreter = Interpreter(spec.target)
+    tracker = SourceTracker(folder, interpreter, project)
+    uv = project.workspace.root.uv if project else UvSettings()
+
+    def limits(key: str, from_uv: tuple[str, ...]) -> list[Requirement]:
+        return [*map(tracker.limit, from_uv), *table.each(key, tracker.limit)]
+
+    packages = _extended(table, "packages", tracker.follow)
+    spec = replace(spec, packages=_texts(packages), folder=str(absolute(folder)))
+    overrides = limits("overrides", uv.override_dependencies)
+    own = {each.name for each in overrides[len(uv.override_dependencies) :]}
+    kept = [
+        r
+        for at, r in enumerate(overrides)
+        if at >= len(uv.override_dependencies) or r.name not in own
+    ]
+    spec = replace(spec, overrides=_texts(kept))
+    if project:
+        spec = uv_settings.with_settings(spec, project.workspace.root)
+        spec = ProjectPackages(project, table, tracker, interpreter).added_to(spec, catalog)
+    constraints = _texts(limits("constraints", uv.constraint_dependencies))
+    local, held = tracker.finish()
+    spec = replace(spec, local=local, constraints=tuple(sorted({*constraints, *held})))
+    return uv_settings.with_indexes(spec, table, catalog, project, tracker.indexes)
+
+
+def _texts(requirements: Iterable[Requirement]) -> tuple[str, ...]:
+    return tuple(sorted(set(map(str, requirements))))
+
+
+def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile | None) -> Spec:
+    """Read the keys that do not lead to other files."""
     index = table.table("index").allow(INDEX_KEYS, _HOMES)
     channels = tuple(c for c in table.each("channels", values.channel) if c != "nodefaults")
-    spec = Spec(
-        target=_target(table, catalog),
+    return Spec(
+        target=_target(table, catalog, project),
         name=name,
         framework=_frameworks(table, catalog),
         cuda=table.get("cuda", values.cuda, None),
         source=table.get("source", values.source, "pip"),
-        packages=tuple(sorted(table.each("packages", values.requirement))),
-        conda_packages=tuple(sorted(table.each("conda-packages", values.match_spec))),
+        conda_packages=tuple(sorted(_extended(table, "conda-packages", values.match_spec))),
         channels=channels or DEFAULT_CHANNELS,
         compiler=table.get("compiler", values.boolean, False),
         exclude_newer=table.get("exclude-newer", values.cutoff, None),
@@ -99,7 +136,6 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         ),
         find_links=index.each("find-links", values.url),
         builds=_by_package(table.table("build"), read_build),
-        overrides=tuple(sorted(table.each("overrides", values.requirement))),
         exclude=tuple(sorted(table.each("exclude", values.package_name))),
         allow_build=tuple(sorted(table.each("allow-build", values.package_name))),
         metadata=_by_package(table.table("metadata"), _declared),
@@ -107,18 +143,22 @@ def _environment(table: Table, catalog: Catalog, name: str) -> Spec:
         base_image=table.get("base-image", values.image, None),
         is_glibc_assumed="glibc" not in table.table("machine").names(str),
     )
-    if not (spec.framework or spec.packages or spec.conda_packages):
+
+
+def _refuse_contradictions(spec: Spec, table: Table, *, is_project: bool) -> None:
+    for key in () if is_project else sorted(table.names(str).keys() & {"extras", "groups"}):
+        raise table.error(key, "only a project has them", "Use [tool.cudalock] in pyproject.toml.")
+    if not (spec.framework or spec.packages or spec.conda_packages or is_project):
         fix = 'Add framework = "torch", or `packages` or `conda-packages`.'
         raise table.error("framework", "there is nothing to lock", fix)
     if spec.target.platform == "osx-arm64" and spec.cuda != CPU:
         raise table.error("cuda", "there is no CUDA for osx-arm64", 'Write cuda = "cpu".')
     if spec.compiler and spec.cuda == CPU:
         raise table.error("compiler", 'nvcc cannot go with cuda = "cpu"', "Remove one of the two.")
-    return spec
 
 
-def _target(table: Table, catalog: Catalog) -> Target:
-    python = table.get("python", values.python, "")
+def _target(table: Table, catalog: Catalog, project: ProjectFile | None) -> Target:
+    python = table.get("python", values.python, "") or (default_python(project) if project else "")
     machine = table.table("machine").allow(MACHINE_KEYS, _HOMES)
     if not python:
         raise table.error("python", "is required", 'Add python = "3.12" at the top.')
@@ -133,7 +173,7 @@ def _target(table: Table, catalog: Catalog) -> Target:
 
 
 def _frameworks(table: Table, catalog: Catalog) -> tuple[Listed, ...]:
-    entries = table.each("framework", partial(values.framework, catalog))
+    entries = _extended(table, "framework", partial(values.framework, catalog))
     names = [entry.name for entry in entries]
     if twice := [name for name in names if names.count(name) > 1]:
         raise table.error("framework", f"{twice[0]} is listed twice", "Keep one entry.")

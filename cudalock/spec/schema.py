@@ -29,7 +29,7 @@ def _by_name(value: dict[str, Any]) -> dict[str, Any]:
 
 MACHINE_KEYS = {
     "platform": _key({"enum": list(PLATFORMS)}, "Default: linux-64."),
-    "glibc": _key(_VERSION, "Default: 2.28."),
+    "glibc": _key(_VERSION, "Absent: 2.28 is assumed, and may rise."),
     "driver": _key(_VERSION, "As nvidia-smi prints it. Absent: no limit."),
     "gpus": _key(_some(_VERSION), "Names as nvidia-smi prints them, or capabilities."),
 }
@@ -46,7 +46,13 @@ KEYS = {
     "framework": _key(_some(_TEXT), "Frameworks, as GPU builds. Earlier entries get priority."),
     "cuda": _key(_VERSION, '"12", "12.4", "12.4.1" or "cpu". Absent: the newest that fits.'),
     "source": _key({"enum": ["pip", "conda"]}, "Where frameworks and CUDA libraries come from."),
-    "packages": _key(_some(_TEXT), "PyPI requirements."),
+    "packages": _key(_some(_TEXT), 'PyPI requirements, "name @ ./path" or "-e ./path".'),
+    "extras": _key(_some(_TEXT), "In pyproject.toml: the project's extras to lock."),
+    "groups": _key(_some(_TEXT), "In pyproject.toml: the dependency groups to lock. Default: all."),
+    "add-packages": _key(_some(_TEXT), "In an environment: more `packages`."),
+    "add-conda-packages": _key(_some(_TEXT), "In an environment: more `conda-packages`."),
+    "add-framework": _key(_some(_TEXT), "In an environment: more entries of `framework`."),
+    "constraints": _key(_some(_TEXT), "Bounds on packages, which install nothing themselves."),
     "conda-packages": _key(_some(_TEXT), "conda match specs, with either source."),
     "channels": _key(_some(_TEXT), "conda channels, by name or URL. Default: conda-forge."),
     "compiler": _key({"type": "boolean"}, "Add nvcc and headers of the same release."),

@@ -41,7 +41,7 @@ def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> 
     with tempfile.TemporaryFile() as download:
         http.download(file.url, download, file.sha256)
         try:
-            metadata = static_metadata(project, dict(_metadata_files(download, file.name)))
+            metadata = archived_metadata(project, download, file.name)
             if metadata.known or not may_build:
                 return metadata
             with tempfile.TemporaryDirectory() as folder:
@@ -49,6 +49,10 @@ def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> 
                 return built_metadata(project, next(Path(folder).iterdir()))
         except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
             raise NetworkError(f"{file.url} is not a sound archive: {error}") from None
+
+
+def archived_metadata(project: str, archive: IO[bytes], file_name: str) -> Metadata:
+    return static_metadata(project, dict(_metadata_files(archive, file_name)))
 
 
 def tree_metadata(project: str, tree: Path, *, may_build: bool) -> Metadata:

@@ -1,15 +1,28 @@
-"""This module reads the one candidate of a requirement that names a URL."""
+"""This module reads the one candidate of a requirement that names a URL or a local path."""
 
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from msgspec.structs import replace
 from packaging.version import Version
 
-from cudalock.errors import Unsatisfiable
+from cudalock.errors import BadInput, Unsatisfiable
 from cudalock.findings import Code, error, phrase
 from cudalock.indexes.pypi import git
-from cudalock.indexes.pypi.metadata import Metadata
+from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, checked
+from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.versions import file_version
 from cudalock.indexes.redaction import without_credentials
+from cudalock.resolve.context import Context
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.solver.model import Candidate
+from cudalock.spec.model import is_path_url, path_url
+from cudalock.spec.project import admits_python
+from cudalock.spec.pyproject import absolute
+
+# In the search, this stands for the version of a local package that only its build can tell.
+UNSTATED = Version("0")
 
 
 def direct_candidate(
@@ -18,12 +31,16 @@ def direct_candidate(
     context, finder = candidate_filter.context, candidate_filter.finder
     spec = context.spec
     declared = spec.metadata.get(name)
-    commit = context.preferences.commits.get(without_credentials(url))
-    address = git.at_revision(url, commit) if commit else url
-    file, metadata = context.repository.direct(name, address, spec.allow_build)
+    if is_path_url(url):
+        file, metadata = _local(context, name, url)
+    else:
+        commit = context.preferences.commits.get(without_credentials(url))
+        address = git.at_revision(url, commit) if commit else url
+        file, metadata = context.repository.direct(name, address, spec.allow_build)
     stated = (declared and declared.version) or metadata.version or file_version(name, file)
+    stated = stated or (UNSTATED if is_path_url(url) else None)
     if not stated or not (declared or metadata.known):
-        values = {"package": name, "which": phrase("at-url")}
+        values = {"package": name, "which": f"at {url}" if is_path_url(url) else phrase("at-url")}
         raise Unsatisfiable([error(Code.UNKNOWN_METADATA, "only-in-code", **values)])
     version = Version(str(stated))
     if file.is_wheel:
@@ -34,3 +51,32 @@ def direct_candidate(
             raise Unsatisfiable([rejection])
     metadata = finder.metadata(name, version, file) if declared else metadata
     return Candidate(name, version, file, url), metadata
+
+
+def _local(context: Context, name: str, url: str) -> tuple[File, Metadata]:
+    spec = context.spec
+    package = spec.local.get(name)
+    if package is None or path_url(package.path) != url:
+        fix = "Correct the path, or name the package and its path in the spec."
+        raise BadInput(f"{name} is to come from {unquote(url)}, where none was found", fix)
+    if not admits_python(package.requires_python, spec.target.python):
+        about = {"package": name, "version": f"at {url}", "required": package.requires_python}
+        raise Unsatisfiable([error(Code.NO_WHEEL, "requires-python", **about)])
+    path = absolute(Path(spec.folder, package.path))
+    file = (
+        File(path.name, path.as_uri(), package.sha256)
+        if path.is_file()
+        else File(name, path.as_uri())
+    )
+    if package.requires is not None:
+        extras = re.findall(r'extra == "([^"]+)"', " ".join(package.requires))
+        return file, Metadata(package.version, package.requires, tuple(extras))
+    if name in spec.metadata or name not in spec.allow_build:
+        return file, replace(UNKNOWN, version=package.version)
+    if path.is_file():
+        return file, context.repository.metadata(name, file, spec.allow_build)
+    from cudalock.indexes.pypi.source_trees import built_metadata
+
+    return file, context.repository.once(
+        ("built", path), lambda: checked(built_metadata(name, path))
+    )

@@ -8,8 +8,11 @@ from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
 from cudalock.model import numbers
 from cudalock.resolve.context import Context
+from cudalock.resolve.pip.direct import UNSTATED
+from cudalock.resolve.record.groups import memberships
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate
+from cudalock.spec.model import is_path_url
 
 if TYPE_CHECKING:
     from cudalock.indexes.conda.records import Record
@@ -20,10 +23,15 @@ INSTALLER = "micromamba"
 
 def _wheel_parents(solved: Solved, name: str) -> set[str]:
     return {
-        each.by or THE_SPEC
+        THE_SPEC if not each.by or _is_virtual(solved, each.by) else each.by
         for each in solved.solution.requirements.get(name, ())
         if not each.is_constraint
     }
+
+
+def _is_virtual(solved: Solved, name: str) -> bool:
+    local = solved.context.spec.local
+    return name in local and local[name].is_virtual
 
 
 def _stack_names(solved: Solved, ecosystem: str) -> set[str]:
@@ -34,7 +42,24 @@ def _stack_names(solved: Solved, ecosystem: str) -> set[str]:
 
 
 def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
+    """List the wheels. A local package's path is still relative to the spec."""
     stack, finder = _stack_names(solved, "pypi"), solved.finder
+    members = memberships(solved)
+
+    def local_entry(candidate: Candidate) -> PypiPackage:
+        assert candidate.file is not None
+        name, local = candidate.name, solved.context.spec.local[candidate.name]
+        version = "" if candidate.version is UNSTATED else str(candidate.version)
+        return PypiPackage(
+            *(name, version, candidate.file.name, ""),
+            needed_by=tuple(sorted(_wheel_parents(solved, name))),
+            sha256=candidate.file.sha256,
+            extras=members[name].extras,
+            path=local.path,
+            is_editable=local.is_editable,
+            is_project=local.is_project,
+            groups=members[name].groups,
+        )
 
     def entry(candidate: Candidate) -> PypiPackage:
         assert candidate.file is not None
@@ -43,7 +68,8 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
             *(candidate.name, str(candidate.version), file.name, file.url),
             needed_by=tuple(sorted(_wheel_parents(solved, candidate.name))),
             sha256=file.sha256,
-            extras=tuple(sorted(solved.extras(candidate.name))),
+            extras=members[candidate.name].extras,
+            groups=members[candidate.name].groups,
             size=file.size,
             by_url=bool(candidate.url) or finder.is_off_default_index(candidate.name, file),
             requested=without_credentials(candidate.url)
@@ -52,7 +78,11 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
             in_stack=file.is_wheel and (candidate.name in stack or (file.size or 0) > _LARGE),
         )
 
-    return tuple(map(entry, solved.wheels))
+    return tuple(
+        local_entry(each) if is_path_url(each.url) else entry(each)
+        for each in solved.wheels
+        if not _is_virtual(solved, each.name)
+    )
 
 
 def _conda_entry(

@@ -1,0 +1,297 @@
+"""This module reads what a pyproject.toml says of its dependencies, and finds its workspace."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+from packaging.utils import canonicalize_name
+
+from cudalock.errors import BadInput
+from cudalock.findings import Code
+from cudalock.indexes.redaction import without_credentials
+from cudalock.spec.location import PYPROJECT, parse_toml, read_text
+
+DEV = "dev"
+
+
+class _Table(Struct, frozen=True, rename="kebab"):
+    pass
+
+
+class UvIndex(_Table, frozen=True):
+    url: str
+    name: str = ""
+    explicit: bool = False
+    default: bool = False
+    format: str = "simple"
+
+
+class Source(_Table, frozen=True):
+    """This is an entry of [tool.uv.sources]. Poetry and pixi use nearly the same keys."""
+
+    path: str = ""
+    workspace: bool = False
+    editable: bool | None = None
+    package: bool | None = None
+    url: str = ""
+    git: str = ""
+    rev: str = ""
+    tag: str = ""
+    branch: str = ""
+    subdirectory: str = ""
+    index: str = ""
+    # These say when it applies.
+    marker: str = ""
+    extra: str = ""
+    group: str = ""
+    # These are Poetry's words for `editable`, `index` and `marker`.
+    develop: bool = False
+    source: str = ""
+    markers: str = ""
+
+
+class _Workspace(_Table, frozen=True):
+    members: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+
+class _StatedMetadata(_Table, frozen=True):
+    name: str
+    version: str = ""
+    requires_dist: tuple[str, ...] = ()
+
+
+class _BuildRequirement(_Table, frozen=True):
+    requirement: str
+
+
+class UvSettings(_Table, frozen=True):
+    sources: dict[str, Source | list[Source]] = {}
+    index: tuple[UvIndex, ...] = ()
+    index_url: str = ""
+    extra_index_url: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    workspace: _Workspace | None = None
+    package: bool | None = None
+    dev_dependencies: tuple[str, ...] = ()
+    default_groups: str | tuple[str, ...] = (DEV,)
+    constraint_dependencies: tuple[str, ...] = ()
+    override_dependencies: tuple[str, ...] = ()
+    exclude_dependencies: tuple[str, ...] = ()
+    dependency_metadata: tuple[_StatedMetadata, ...] = ()
+    extra_build_dependencies: dict[str, list[str | _BuildRequirement]] = {}
+    extra_build_variables: dict[str, dict[str, str]] = {}
+    conflicts: tuple[tuple[dict[str, str], ...], ...] = ()
+    exclude_newer: Any = None
+
+
+_OtherToolsNeeds = dict[str, str | Source | list[Source]]
+
+
+class _PoetrySource(_Table, frozen=True):
+    name: str
+    url: str = ""
+    priority: str = "primary"
+
+
+class _Needs(_Table, frozen=True):
+    dependencies: _OtherToolsNeeds = {}
+
+
+class _Poetry(_Needs, frozen=True):
+    name: str = ""
+    group: dict[str, _Needs] = {}
+    source: tuple[_PoetrySource, ...] = ()
+    package_mode: bool = True
+
+
+class _Pixi(_Table, frozen=True):
+    pypi_dependencies: _OtherToolsNeeds = {}
+
+
+class _Files(_Table, frozen=True):
+    file: str | tuple[str, ...] = ()
+
+
+class _Dynamic(_Table, frozen=True):
+    dependencies: _Files | None = None
+    optional_dependencies: dict[str, _Files] | None = None
+
+
+class _Setuptools(_Table, frozen=True):
+    dynamic: _Dynamic = _Dynamic()
+
+
+class _Tools(_Table, frozen=True):
+    uv: UvSettings = UvSettings()
+    poetry: _Poetry = _Poetry()
+    pixi: _Pixi = _Pixi()
+    setuptools: _Setuptools = _Setuptools()
+
+
+class _ProjectTable(_Table, frozen=True):
+    name: str = ""
+    version: str = ""
+    requires_python: str = ""
+    dependencies: tuple[str, ...] = ()
+    optional_dependencies: dict[str, tuple[str, ...]] = {}
+    dynamic: tuple[str, ...] = ()
+
+
+class _Included(_Table, frozen=True):
+    include_group: str
+
+
+class _BuildSystem(_Table, frozen=True):
+    requires: tuple[str, ...] = ()
+
+
+class _Document(_Table, frozen=True):
+    build_system: _BuildSystem = _BuildSystem()
+    project: _ProjectTable = _ProjectTable()
+    dependency_groups: dict[str, list[str | _Included]] = {}
+    tool: _Tools = field(default_factory=_Tools)
+
+
+class ProjectFile:
+    """This is the pyproject.toml of a folder. Where there is none, it says nothing."""
+
+    def __init__(self, path: Path, table: dict[str, Any] | None = None) -> None:
+        self.path, self.folder = path, absolute(path.parent)
+        if table is None:
+            table = parse_toml(read_text(path), str(path)) if path.is_file() else {}
+        self.table = table
+        try:
+            self._document = msgspec.convert(table, _Document)
+        except msgspec.ValidationError as error:
+            raise self.error(str(error).replace("`$.", "`"), "Correct that value.") from None
+        self.project, self.tool = self._document.project, self._document.tool
+        self.uv, self.build_requires = self.tool.uv, self._document.build_system.requires
+        self.name: str = canonicalize_name(self.project.name or self.tool.poetry.name)
+
+    def error(self, problem: str, fix: str = "") -> BadInput:
+        return BadInput(without_credentials(f"{self.path}: {problem}"), fix, Code.BAD_SPEC)
+
+    @property
+    def is_package(self) -> bool:
+        """Tell whether the project is itself installed, by uv's rule."""
+        if self.uv.package is not None:
+            return self.uv.package
+        return "build-system" in self.table and self.tool.poetry.package_mode
+
+    def dependencies(self) -> tuple[str, ...] | None:
+        """Return None if only the build backend can tell."""
+        if "dependencies" in self.project.dynamic:
+            return self._listed_in(self.tool.setuptools.dynamic.dependencies)
+        is_poetrys = self.tool.poetry.dependencies.keys() - {"python"}
+        if not self.project.name or (is_poetrys and not self.project.dependencies):
+            return None
+        return self.project.dependencies
+
+    def extras(self) -> dict[str, tuple[str, ...]] | None:
+        """Return None if only the build backend can tell."""
+        if "optional-dependencies" not in self.project.dynamic:
+            return {canonicalize_name(n): v for n, v in self.project.optional_dependencies.items()}
+        files = self.tool.setuptools.dynamic.optional_dependencies
+        if files is None:
+            return None
+        return {canonicalize_name(name): self._listed_in(files[name]) or () for name in files}
+
+    def _listed_in(self, files: _Files | None) -> tuple[str, ...] | None:
+        if files is None:
+            return None
+        names = [files.file] if isinstance(files.file, str) else files.file
+        text = "\n".join(read_text(self.folder / name).removeprefix("\ufeff") for name in names)
+        lines = (line.partition(" #")[0].strip() for line in text.splitlines())
+        return tuple(line for line in lines if line and not line.startswith("#"))
+
+    def groups(self) -> dict[str, list[tuple[str, str]]]:
+        """Return each group's requirements, and with each the group that it is written in."""
+        written: dict[str, list[str | _Included]] = {
+            canonicalize_name(name): entries
+            for name, entries in self._document.dependency_groups.items()
+        }
+        if self.uv.dev_dependencies:
+            written[DEV] = [*written.get(DEV, ()), *self.uv.dev_dependencies]
+
+        def flattened(name: str) -> Iterator[tuple[str, str]]:
+            for group in (reached := [name]):
+                for entry in written[group]:
+                    if isinstance(entry, str):
+                        yield entry, group
+                    elif (included := canonicalize_name(entry.include_group)) not in written:
+                        raise self.error(f"the group {group} includes {included}, which is absent")
+                    elif included not in reached:
+                        reached.append(included)
+
+        return {name: list(flattened(name)) for name in written}
+
+    @cached_property
+    def sources(self) -> dict[str, list[Source]]:
+        poetry, found = self.tool.poetry, dict[str, list[Source]]()
+        tables = [self.tool.pixi.pypi_dependencies, poetry.dependencies]
+        tables += [group.dependencies for group in poetry.group.values()]
+        for table in (*tables, dict[str, str | Source | list[Source]](self.uv.sources)):
+            for name, value in table.items():
+                given = value if isinstance(value, list) else [value]
+                if sources := [each for each in given if isinstance(each, Source) and _leads(each)]:
+                    found[canonicalize_name(name)] = sources
+        return found
+
+    @property
+    def indexes(self) -> list[UvIndex]:
+        """These are in the order in which they are searched."""
+        return [
+            *self.uv.index,
+            *map(UvIndex, self.uv.extra_index_url),
+            *([UvIndex(self.uv.index_url, default=True)] if self.uv.index_url else []),
+            *(
+                UvIndex(each.url, each.name, explicit=each.priority != "primary")
+                for each in self.tool.poetry.source
+            ),
+        ]
+
+    def member_folders(self) -> list[Path]:
+        def matches(patterns: tuple[str, ...]) -> set[Path]:
+            if any(Path(pattern).is_absolute() for pattern in patterns):
+                raise self.error("tool.uv.workspace has an absolute path", "Make it relative.")
+            globs = (self.folder.glob(f"{pattern.rstrip('/')}/{PYPROJECT}") for pattern in patterns)
+            return {absolute(path.parent) for found in globs for path in found}
+
+        workspace = self.uv.workspace or _Workspace()
+        return sorted(matches(workspace.members) - matches(workspace.exclude) - {self.folder})
+
+    @cached_property
+    def workspace(self) -> "Workspace":
+        above = (folder / PYPROJECT for folder in self.folder.parents)
+        if not self.uv.workspace and (path := next(filter(os.path.isfile, above), None)):
+            parent = ProjectFile(path)
+            if self.folder in parent.member_folders():
+                return Workspace(parent)
+        return Workspace(self)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A project that belongs to no uv workspace is the root of its own."""
+
+    root: ProjectFile
+
+    @cached_property
+    def members(self) -> dict[str, ProjectFile]:
+        files = [ProjectFile(folder / PYPROJECT) for folder in self.root.member_folders()]
+        return {file.name: file for file in (*files, self.root) if file.name}
+
+
+def _leads(source: Source) -> bool:
+    return any((source.path, source.workspace, source.url, source.git, source.index, source.source))
+
+
+def absolute(path: Path) -> Path:
+    """Leave links as they are, so that relative paths stay as the user wrote them."""
+    return Path(os.path.normpath(path.absolute()))
