@@ -14,13 +14,15 @@ from typing import IO, NamedTuple
 
 from msgspec import Struct
 
+from cudalock.binaries.fatbin import DeviceCode, device_code
+
 # Symbol names by version; "" holds those without one.
 Symbols = dict[str, frozenset[str]]
 
 PLATFORM_OF_MACHINE = {62: "linux-64", 183: "linux-aarch64"}
 LIBRARY_FILE = re.compile(r"\.so(\.\d\w*)*$")
 
-_PT_LOAD = 1
+_PT_LOAD, _PT_GNU_STACK, _PF_X = 1, 0x6474E551, 1
 _SHT_DYNAMIC, _SHT_DYNSYM = 6, 11
 _SHT_VERDEF, _SHT_VERNEED, _SHT_VERSYM = 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH, _DT_FLAGS_1 = 1, 14, 15, 29, 0x6FFFFFFB
@@ -30,6 +32,8 @@ _STB_LOCAL, _STB_GLOBAL = 0, 1
 _HIDDEN = 0x8000
 _FIRST_VERSION = 2
 _LONGEST_PATH = 1 << 16
+_CHUNK = 16 << 20
+_LIBRARY_NAME = re.compile(rb"lib\w{2,40}\.so[.\d]{0,12}(?=\0)")
 
 
 class Unreadable(Exception):
@@ -77,6 +81,7 @@ class Exports(Struct, frozen=True, omit_defaults=True):
 
 
 class _Section(NamedTuple):
+    name: int
     kind: int
     offset: int
     size: int
@@ -102,18 +107,21 @@ class Elf:
             raise LinkerScript("is a linker script")
         if not head.startswith(b"\x7fELF"):
             raise Unloadable("is not an ELF file")
-        machine, segments_at, sections_at, segments, sections = struct.unpack(
-            "<18xH12xQQ8xH2xH2x", self._read(0, 64)
+        machine, segments_at, sections_at, segments, sections, self._names_index = struct.unpack(
+            "<18xH12xQQ8xH2xHH", self._read(0, 64)
         )
         if head[4:6] != b"\x02\x01" or machine not in PLATFORM_OF_MACHINE:
             raise Foreign("is for another kind of machine")
         self._platform = PLATFORM_OF_MACHINE[machine]
-        table = struct.iter_unpack("<I4xQ16xQ16x", self._read(segments_at, 56 * segments))
-        if any(kind == _PT_LOAD and at + size > self._size for kind, at, size in table):
+        table = list(struct.iter_unpack("<IIQ16xQ16x", self._read(segments_at, 56 * segments)))
+        if any(kind == _PT_LOAD and at + size > self._size for kind, _, at, size in table):
             raise Unloadable("is truncated")
+        stack_flags = [flags for kind, flags, _, _ in table if kind == _PT_GNU_STACK]
+        # On x86-64, a file that says nothing gets one too.
+        self.has_executable_stack = bool(stack_flags[-1] & _PF_X) if stack_flags else machine == 62
         if not sections:
             raise Unreadable("has no section table")
-        rows = struct.iter_unpack("<4xI16xQQII16x", self._read(sections_at, 64 * sections))
+        rows = struct.iter_unpack("<II16xQQII16x", self._read(sections_at, 64 * sections))
         self._sections = list(map(_Section._make, rows))
         self._by_kind = {section.kind: section for section in self._sections}
 
@@ -165,6 +173,28 @@ class Elf:
             version = versions.get(index & ~_HIDDEN, "")
             table[version] = table.get(version, frozenset()).union(names)
         return exports
+
+    def device_code(self) -> DeviceCode:
+        with _damage_as_unreadable():
+            section = self._named(b".nv_fatbin")
+            return (
+                device_code(self._read, section.offset, section.size) if section else DeviceCode()
+            )
+
+    def library_names(self) -> set[str]:
+        """Return the names of libraries among its constants, which it may pass to dlopen."""
+        found: set[bytes] = set()
+        with _damage_as_unreadable():
+            section = self._named(b".rodata")
+            for at in range(0, section.size if section else 0, _CHUNK):
+                assert section is not None
+                chunk = self._read(section.offset + at, min(_CHUNK + 256, section.size - at))
+                found.update(_LIBRARY_NAME.findall(chunk))
+        return {name.decode() for name in found}
+
+    def _named(self, name: bytes) -> _Section | None:
+        names = self._content_of(self._sections[self._names_index])
+        return next((s for s in self._sections if names.startswith(name + b"\0", s.name)), None)
 
     def _symbols(self) -> Iterator[tuple[int, int, int, int]]:
         """Read each symbol's name offset, binding and type, section, and version index."""

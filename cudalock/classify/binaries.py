@@ -18,6 +18,7 @@ from cudalock.binaries.elf import (
     Symbols,
     Unreadable,
 )
+from cudalock.binaries.fatbin import DeviceCode
 from cudalock.indexes.cache import Cache
 from cudalock.indexes.conda import contents
 from cudalock.indexes.http import Http
@@ -34,6 +35,10 @@ class Binary(Struct, frozen=True):
     dynamic: Dynamic
     imports: Symbols
     exports: Exports
+    has_executable_stack: bool = False
+    device_code: DeviceCode = DeviceCode()
+    # These are the CUDA libraries that it names in its constants, and so may open.
+    opens: tuple[str, ...] = ()
 
     @property
     def soname(self) -> str:
@@ -56,10 +61,18 @@ class Contents(Struct, frozen=True):
     foreign: list[str]
 
 
-def read_binaries(http: Http, cache: Cache, url: str, sha256: str) -> Contents:
+def cache_key(sha256: str, only: str = "") -> tuple[str, str]:
+    return "binaries-2", sha256 + only
+
+
+def read_binaries(http: Http, cache: Cache, url: str, sha256: str, only: str = "") -> Contents:
+    """`only` is a pattern for the part of a file's name before ".so". It can spare a download."""
+
     def read() -> Contents:
         found = Contents([], {}, [])
-        for path, size, stream in _libraries(http, url):
+        for path, size, stream in _libraries(
+            http, url, re.compile(rf"(.*/)?({only or '.*'})\.so.*")
+        ):
             try:
                 found.binaries.append(_binary(path, size, stream))
             except LinkerScript:
@@ -71,7 +84,7 @@ def read_binaries(http: Http, cache: Cache, url: str, sha256: str) -> Contents:
         return found
 
     # Without a hash, nothing says that the address still holds the same file.
-    return cache.remember("binaries", sha256, Contents, read) if sha256 else read()
+    return cache.remember(*cache_key(sha256, only), Contents, read) if sha256 else read()
 
 
 def cuda_libraries(binaries: list[Binary]) -> Iterator[Library]:
@@ -112,17 +125,22 @@ def _taken_from(soname: str, binary: Binary, loose: frozenset[str]) -> frozenset
     return frozenset(filter(_is_c_name, names))
 
 
-def _libraries(http: Http, url: str) -> Iterator[tuple[str, int, IO[bytes]]]:
+def _libraries(
+    http: Http, url: str, pattern: re.Pattern[str]
+) -> Iterator[tuple[str, int, IO[bytes]]]:
+    def is_wanted(path: str) -> bool:
+        return bool(LIBRARY_FILE.search(path) and pattern.fullmatch(path))
+
     if not url.endswith((".conda", ".tar.bz2")):
         with remote_zip(http, url) as archive:
             for entry in archive.infolist():
-                if LIBRARY_FILE.search(entry.filename):
+                if is_wanted(entry.filename):
                     with archive.open(entry) as member:
                         yield from _spooled(entry.filename, entry.file_size, member)
         return
     with contents.open_section(http, url, "pkg") as tar:
         for item in tar:
-            if item.isfile() and LIBRARY_FILE.search(item.name) and (file := tar.extractfile(item)):
+            if item.isfile() and is_wanted(item.name) and (file := tar.extractfile(item)):
                 yield from _spooled(item.name, item.size, file)
 
 
@@ -142,6 +160,8 @@ def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
     return Binary(
         *(path, elf.dynamic(), _of_interest(elf.imports())),
         Exports(_of_interest(exports.by_version), _of_interest(exports.retired)),
+        *(elf.has_executable_stack, elf.device_code()),
+        tuple(sorted(filter(link_names.component_of, elf.library_names()))),
     )
 
 
