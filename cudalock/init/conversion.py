@@ -2,11 +2,12 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Place, note, phrase, warning
 from cudalock.formats.read.listing import Entry, Listing
-from cudalock.init import sources, stack
+from cudalock.init import requested, sources, stack
 from cudalock.init.draft import Draft
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
@@ -18,65 +19,97 @@ from cudalock.model import CPU, PLATFORMS, numbers
 _CONDA_PART = re.compile(
     r"cuda-(?!python|bindings|core|pathfinder).*|(lib(cu|n[pv])\w+)-(dev|static)"
 )
+_GPU_VARIANT = re.compile(
+    r"(?:extra|environment) (?!.*(?:cpu|no-|rocm|amd)).*(gpu|cuda|\bcu-?\d\d)"
+)
 
 
-def convert(catalog: Catalog, listings: list[Listing], python: str) -> Draft:
-    """A spec holds one environment: the first with a framework, on the first platform."""
+def _candidates(listings: list[Listing], python: str) -> list[FileEnvironment]:
     found = [e for e in environments([listings], Machine(python)) if not e.is_incidental]
     found = [e for e in found if e.target.platform in PLATFORMS]
     if not found:
         message = f"{listings[0].file} is not for a platform that cudalock locks for"
         raise BadInput(message, f"Convert a file for one of {', '.join(PLATFORMS)}.")
+    return found
 
-    def rank(environment: FileEnvironment) -> tuple[int, bool, bool]:
+
+def choose_environment(
+    catalog: Catalog, listings: list[Listing], python: str
+) -> tuple[FileEnvironment, str]:
+    """A spec holds one environment and one Python: those most plainly meant for a GPU."""
+
+    def rank(environment: FileEnvironment) -> tuple[int, bool, bool, bool]:
         has_none = not stack.gpu_frameworks(catalog, environment.entries)
-        return PLATFORMS.index(environment.target.platform), has_none, CPU in environment.variant
+        is_for_gpu = _GPU_VARIANT.search(environment.variant)
+        platform = PLATFORMS.index(environment.target.platform)
+        return platform, not is_for_gpu, has_none, CPU in environment.variant
 
-    first, place = min(found, key=rank), Place(listings[0].file)
+    found = _candidates(listings, python)
+    first = min(found, key=rank)
     alike = [e for e in found if e.listings[0] is first.listings[0]]
-    draft = Draft(stack.choose_python(catalog, alike), platform=first.target.platform)
-    environment = next(e for e in alike if draft.python in e.pythons)
-    builder = InventoryBuilder(
-        catalog, replace(environment, pythons=(draft.python,)), is_guessing=True
-    )
-    _Conversion(builder, draft).run()
-    if sum(len(e.pythons) for e in alike) > 1:
-        draft.report(place, note(Code.UNCHECKED, "python-guessed", found=draft.python))
+    python = stack.choose_python(catalog, alike)
+    return next(e for e in alike if python in e.pythons), python
+
+
+def convert(catalog: Catalog, listings: list[Listing], python: str, folder: Path) -> Draft:
+    """Paths in the draft are relative to the folder."""
+    found, place = _candidates(listings, python), Place(listings[0].file)
+    environment, python = choose_environment(catalog, listings, python)
+    listing, target = environment.listings[0], environment.target
+    draft = Draft(python, platform=target.platform, glibc=listing.glibc, driver=listing.driver)
+    draft.gpus = list(listing.gpus)
+    builder = InventoryBuilder(catalog, replace(environment, pythons=(python,)), is_guessing=True)
+    _Conversion(builder, draft, folder).run()
+    if sum(len(e.pythons) for e in found if e.listings[0] is listing) > 1:
+        draft.report(place, note(Code.UNCHECKED, "python-guessed", found=python))
     others = {e.variant for e in found} | {e.target.platform for e in found}
-    for name in sorted(others - {"", first.variant, draft.platform}):
+    for name in sorted(others - {"", environment.variant, draft.platform}):
         draft.report(place, warning(Code.NOT_CARRIED, "variant", found=name))
     return draft
 
 
 class _Conversion:
-    def __init__(self, builder: InventoryBuilder, draft: Draft) -> None:
+    def __init__(self, builder: InventoryBuilder, draft: Draft, folder: Path) -> None:
+        self._folder = folder
         self._builder, self._catalog, self.draft = builder, builder.catalog, draft
         self._listing = builder.environment.listings[0]
         # Before the builder adds what they bring and settles their ranges.
         self._entries, self._conflicts = builder.written, list(builder.findings)
         self._inventory = files_inventory(builder)
-        self._frameworks = stack.gpu_frameworks(self._catalog, self._entries)
+        has_image = bool(self._inventory.system.release)
+        self._frameworks = stack.gpu_frameworks(self._catalog, self._entries, has_image=has_image)
+        manifest = requested.manifest_of(builder.environment)
+        self._overrides = (manifest or self._listing).overrides
+        # Each entry that the user asked for, with the requirement as they wrote it.
+        self._asked = {entry: entry for entry in self._entries}
+        if self._listing.is_lock:
+            asked = manifest.entries if manifest else self._listing.requested
+            self._asked = requested.as_requested(self._entries, asked)
 
     def run(self) -> None:
-        draft, builder = self.draft, self._builder
-        draft.framework = [stack.spelled(name, found) for name, found in self._frameworks.items()]
+        draft, builder, asked = self.draft, self._builder, self._asked
         chosen = [entry for found in self._frameworks.values() for entry in found]
         draft.source = "conda" if any(entry.ecosystem == "conda" for entry in chosen) else "pip"
         draft.cuda = stack.choose_cuda(builder, self._inventory, chosen, draft.source)
-        draft.overrides = [
-            sources.address(draft, text, Place(self._listing.file))
-            for text in self._listing.overrides
+        draft.framework = [
+            stack.spelled(name, [asked[e] for e in found if e in asked and not e.url])
+            for name, found in self._frameworks.items()
         ]
         for entry in self._entries:
-            if entry not in chosen:
-                self._carry(entry)
-            elif entry.url or (draft.source == "conda" and entry.ecosystem == "pypi"):
+            if entry.url:
+                # Whoever asked for it, an index may have another project of its name.
+                self._carry_wheel(asked.get(entry, entry), draft.packages)
+            elif entry not in chosen and entry in asked:
+                self._carry(asked[entry])
+            elif entry in chosen and draft.source == "conda" and entry.ecosystem == "pypi":
                 draft.report(
                     entry.place,
                     note(Code.DROPPED, "other-source", found=entry, source=draft.source),
                 )
+        for entry in self._overrides:
+            self._carry_wheel(replace(entry, is_editable=False), draft.overrides)
         self._carry_inapplicable()
-        sources.carry_indexes(draft, builder, chosen)
+        sources.carry_indexes(draft, builder, chosen, asked.values())
         sources.carry_channels(draft, builder, chosen)
         self._report_the_rest()
         if not (draft.framework or draft.packages or draft.conda_packages):
@@ -85,7 +118,9 @@ class _Conversion:
 
     def _carry(self, entry: Entry) -> None:
         is_conda, draft = entry.ecosystem == "conda", self.draft
-        if is_conda and entry.name in ("python", "pip", "python_abi"):
+        if draft.framework and (bound := self._bound(entry)):
+            (draft.conda_packages if draft.source == "conda" else draft.packages).append(bound)
+        elif is_conda and entry.name in ("python", "pip", "python_abi"):
             if entry.name != "python" and entry.specifier:
                 draft.drop(entry.place, entry, phrase("lock-supplies-it"))
         elif draft.framework and (reason := self._why_needless(entry)):
@@ -96,21 +131,42 @@ class _Conversion:
                 draft.report(entry.place, note(Code.DROPPED, "version", found=entry))
         elif is_conda:
             # An exported build string is one solver's choice; a pattern is the user's.
-            build = f"[build='{entry.build}']" if "*" in entry.build else ""
+            pattern = entry.build if "*" in entry.build else stack.cuda_pattern(entry.build)
+            build = f"[build='{pattern}']" if pattern else ""
             is_own = entry.channel and entry.completeness == "open" and entry.channel != "defaults"
             channel = f"{sources.address(draft, entry.channel, entry.place)}::" if is_own else ""
             draft.conda_packages.append(f"{channel}{entry.name} {entry.specifier}".strip() + build)
         else:
-            self._carry_wheel(entry)
+            self._carry_wheel(entry, draft.packages)
+
+    def _bound(self, entry: Entry) -> str:
+        """Spell a cap on a CUDA library, or a range of CUDA, for the source that supplies it."""
+        catalog, draft = self._catalog, self.draft
+        if entry.version or draft.cuda == CPU:
+            return ""
+        if entry.name == "cuda-version" and entry.specifier and draft.source == "conda":
+            return f"{entry.name} {entry.specifier}"
+        names = self._components(entry)
+        if len(names) != 1 or not re.search("<|!=", entry.specifier):
+            return ""
+        component = catalog.components[names[0]]
+        own = None if entry.ecosystem == "conda" else catalog.wheel_major(entry.name)
+        major = next(iter(numbers(draft.cuda)), own)
+        if own not in (None, major):
+            return ""
+        if draft.source == "conda":
+            return f"{component.conda[0]} {entry.specifier}"
+        is_pep_440 = re.fullmatch(r"([<>!]=?\d[\d.]*,?)+", entry.specifier)
+        return component.wheel_name(major) + entry.specifier if major and is_pep_440 else ""
 
     def _carry_inapplicable(self) -> None:
         """`packages` takes markers; `framework` and `conda-packages` do not."""
         applying, draft = set(self._builder.environment.entries), self.draft
         for entry in self._listing.entries:
-            if entry in applying or entry.is_constraint:
+            if entry in applying or entry.is_constraint or self._listing.is_lock:
                 continue
             if entry.ecosystem == "pypi" and not stack.is_cuda_related(self._catalog, entry.name):
-                self._carry_wheel(entry)
+                self._carry_wheel(entry, draft.packages)
             else:
                 draft.drop(entry.place, entry, phrase("not-for-target", draft=draft))
 
@@ -145,24 +201,29 @@ class _Conversion:
         supplied = stack.supplied(self._inventory, self._frameworks)
         return phrase("lock-supplies-it") if supplied.intersection(components) else ""
 
-    def _carry_wheel(self, entry: Entry) -> None:
-        name = f"{entry.name}[{','.join(sorted(entry.extras))}]".removesuffix("[]")
-        text = name + entry.specifier
-        if re.match(r"https?://|git\+(https?|ssh)://", entry.url):
-            text = f"{name} @ {sources.address(self.draft, entry.url, entry.place)} "
-        elif entry.url:
-            self.draft.report(entry.place, warning(Code.NOT_CARRIED, "local-path", name=name))
-        self.draft.packages.append(f"{text}; {entry.marker}" if entry.marker else text.strip())
+    def _carry_wheel(self, entry: Entry, into: list[str]) -> None:
+        if text := sources.requirement(self.draft, entry, self._folder):
+            into.append(text)
 
     def _report_the_rest(self) -> None:
         draft, used = self.draft, {entry.name for entry in self._entries}
-        for finding in (*self._listing.unread, *self._conflicts):
+        # A local package is carried over, though `check` does not read it.
+        unread = (finding for finding in self._listing.unread if not finding.package)
+        for finding in (*unread, *self._conflicts):
             place = Place(str(finding.file), finding.line or 1)
             draft.report(place, warning(Code.NOT_CARRIED, "unread", finding=finding))
         for entry in self._builder.constraints.values():
-            if entry.name not in used:
+            if entry.name in used:
+                continue
+            if entry.url:
+                self._carry_wheel(entry, draft.overrides)
+            elif draft.framework and self._bound(entry):
+                self._carry(entry)
+            else:
                 draft.report(entry.place, warning(Code.NOT_CARRIED, "constraint", found=entry))
-        if built := [e for e in self._entries if e.build and "*" not in e.build]:
+        if count := sum(e not in self._asked and not e.url for e in self._entries):
+            draft.report(Place(self._listing.file), note(Code.DROPPED, "dependencies", count=count))
+        if built := [e for e in self._asked.values() if e.build and "*" not in e.build]:
             draft.report(built[0].place, note(Code.DROPPED, "build-strings"))
         if image := self._listing.image:
             draft.report(image.place, warning(Code.NOT_CARRIED, "image", found=image.name))

@@ -19,6 +19,9 @@ class Draft:
     conda_packages: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+    # Only [tool.cudalock] has these.
+    extras: list[str] = field(default_factory=list)
     compiler: bool = False
     platform: str = "linux-64"
     glibc: str = ""
@@ -28,6 +31,7 @@ class Draft:
     # This holds true or a mirror's address, by the name of a variant index.
     variant_indexes: dict[str, str | bool] = field(default_factory=dict)
     package_indexes: dict[str, str] = field(default_factory=dict)
+    find_links: list[str] = field(default_factory=list)
     # What was guessed, dropped or could not be carried over.
     findings: list[Finding] = field(default_factory=list)
 
@@ -39,6 +43,17 @@ class Draft:
 
     def text(self) -> str:
         return "".join(f"{line}\n" for line in self._lines())
+
+    def table(self) -> str:
+        """Return the text of [tool.cudalock], which takes its packages from [project]."""
+        lines = (
+            "# `cudalock resolve` locks this project's dependencies.\n[tool.cudalock]",
+            _line("python", self.python),
+            *_optional("extras", self.extras, None, "of [project.optional-dependencies]"),
+            *_optional("cuda", self.cuda, "12.8", "without this, the newest that fits"),
+            *self._tables("tool.cudalock."),
+        )
+        return "".join(f"{line}\n" for line in lines)
 
     def _lines(self) -> Iterator[str]:
         yield "# What the environment needs. `cudalock resolve` locks it."
@@ -52,15 +67,21 @@ class Draft:
         yield from _optional("conda-packages", self.conda_packages, ["ffmpeg"], "from conda")
         yield from _optional("channels", self.channels)
         yield from _optional("overrides", self.overrides)
+        yield from _optional("exclude", self.exclude, None, "never taken from an index")
         yield from _optional("compiler", self.compiler, None, "nvcc and headers")
-        yield "\n# The machine that will run it, which need not be this one.\n[machine]"
+        yield from self._tables("")
+
+    def _tables(self, prefix: str) -> Iterator[str]:
+        yield f"\n# The machine that will run it, which need not be this one.\n[{prefix}machine]"
         yield _line("platform", self.platform)
         yield from _optional("glibc", self.glibc)
         yield from _optional("driver", self.driver, "535.161.08", "as nvidia-smi prints it")
         yield from _optional("gpus", self.gpus, ["A100"], "names or compute capabilities")
-        if self.index_url or any(self.variant_indexes.values()) or self.package_indexes:
-            yield "\n[index]"
+        indexes = (self.index_url, self.package_indexes, self.find_links)
+        if any((*indexes, *self.variant_indexes.values())):
+            yield f"\n[{prefix}index]"
             yield from _optional("url", self.index_url)
+            yield from _optional("find-links", self.find_links)
             for name, value in self.variant_indexes.items():
                 yield from _optional(name, value, None, "for builds that PyPI lacks")
             for name, url in self.package_indexes.items():

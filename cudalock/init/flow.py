@@ -10,6 +10,7 @@ from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.host import Gpu, Host, read_host
 from cudalock.indexes.cache import own_manifests
+from cudalock.init import pyproject
 from cudalock.init.conversion import convert
 from cudalock.init.draft import Draft
 from cudalock.inventory.files.reading import option, public, read_all
@@ -35,14 +36,22 @@ def init_spec(
 ) -> NewSpec:
     """Write a spec from an environment file, or else for this host.
 
-    Raises BadInput if `path` exists or `from_file` cannot be converted.
+    A `path` named pyproject.toml gets a [tool.cudalock] table for this host, and keeps the rest.
+    Raises BadInput if any other `path` exists, or if `from_file` cannot be converted.
     """
     path, catalog = Path(path), Catalog(own_manifests())
     version = option("python", values.python, python)
+    if path.name == pyproject.PYPROJECT.name:
+        if from_file is not None:
+            fix = "Leave out --from: the table takes its packages from [project]."
+            raise BadInput(f"{from_file} cannot be converted into {path}", fix, Code.USAGE)
+        draft = _for_host(catalog, read_host(), version)
+        text = pyproject.add_table(catalog, path, draft, version)
+        return NewSpec(path, text, tuple(draft.findings))
     if from_file is None:
         draft = _for_host(catalog, read_host(), version)
     else:
-        draft = convert(catalog, read_all(catalog, [Path(from_file)])[0], version)
+        draft = convert(catalog, read_all(catalog, [Path(from_file)])[0], version, path.parent)
     text = draft.text()
     parse_spec(text, catalog, f"the spec made from {from_file or 'this host'}")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,11 +1,14 @@
 """This module carries an environment file's indexes and channels over to a spec."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from urllib.parse import quote
 
 from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Place, phrase, warning
-from cudalock.formats.read.listing import Entry
+from cudalock.formats.read.listing import LOCAL, Entry
 from cudalock.indexes.pypi.pages import default_index
 from cudalock.indexes.redaction import without_credentials
 from cudalock.init import stack
@@ -16,11 +19,41 @@ from cudalock.spec import values
 from cudalock.spec.model import DEFAULT_CHANNELS
 from cudalock.spec.table import Invalid
 
+# `pip freeze` gives these for packages that conda installed.
+_CONDA_BUILD_FOLDER = re.compile(r"_\d{13}/(work|_build_env)|/conda-bld/|/feedstock_root/|/croot/")
+
 
 def address(draft: Draft, url: str, place: Place) -> str:
     if without_credentials(url) != url:
         draft.report(place, warning(Code.NOT_CARRIED, "password", found=url))
     return without_credentials(url)
+
+
+def requirement(draft: Draft, entry: Entry, folder: Path) -> str:
+    """Spell a wheel for a spec in the folder, or return "" if its own source cannot be kept."""
+    extras = f"[{','.join(sorted(entry.extras))}]".removesuffix("[]")
+    if not entry.url:
+        return entry.name + extras + entry.specifier + (entry.marker and f"; {entry.marker}")
+    marker = entry.marker and f" ; {entry.marker}"
+    if not entry.is_local:
+        url = re.sub(r"#egg=[^&]*$|&egg=[^&]*|(?<=#)egg=[^&]*&", "", entry.url)
+        return f"{entry.name}{extras} @ {address(draft, url, entry.place)}{marker}"
+    if entry.url == LOCAL:
+        draft.report(entry.place, warning(Code.NOT_CARRIED, "unknown-path", name=entry.name))
+        draft.exclude.append(entry.name)
+        return ""
+    path = Path(entry.url.removeprefix(LOCAL))
+    if not os.path.exists(path):  # noqa: PTH110 (Path raises on long names)
+        if _CONDA_BUILD_FOLDER.search(entry.url):
+            draft.report(entry.place, warning(Code.NOT_CARRIED, "built-by-conda", name=entry.name))
+            return ""
+        draft.report(
+            entry.place, warning(Code.UNCHECKED, "missing-path", name=entry.name, found=path)
+        )
+    is_outside = path.is_absolute() and not path.is_relative_to(folder.resolve())
+    relative = path if is_outside else Path(os.path.relpath(path, folder))
+    location = re.sub(r"^(?![./])", "./", quote(relative.as_posix()))
+    return f"{'-e ' * entry.is_editable}{entry.name}{extras} @ {location}{marker}"
 
 
 def _is_default(url: str) -> bool:
@@ -40,13 +73,15 @@ def _index(draft: Draft, url: str, place: Place) -> str:
         return ""
 
 
-def carry_indexes(draft: Draft, builder: InventoryBuilder, frameworks: Sequence[Entry]) -> None:
+def carry_indexes(
+    draft: Draft, builder: InventoryBuilder, frameworks: Sequence[Entry], asked: Iterable[Entry]
+) -> None:
     catalog, listing = builder.catalog, builder.environment.listings[0]
     if draft.source == "pip":
         for name, url in stack.variant_indexes(builder, frameworks, draft.cuda).items():
             draft.variant_indexes[name] = _index(draft, url, Place(listing.file)) if url else True
     places = {url: listing.mentions.get(url, Place(listing.file)) for url in listing.sources.urls}
-    for entry in builder.environment.entries:
+    for entry in asked if listing.is_lock else builder.environment.entries:
         # A lock's addresses say where a package was, not where it must come from.
         if entry.sources is None or entry.completeness != "open" or entry.url:
             continue
@@ -56,7 +91,10 @@ def carry_indexes(draft: Draft, builder: InventoryBuilder, frameworks: Sequence[
             elif own := _index(draft, url, entry.place):
                 draft.package_indexes[entry.name] = own
     for url, place in places.items():
-        if any(_is_variant_index(catalog, entry.name, url) for entry in frameworks):
+        is_of_frameworks = any(_is_variant_index(catalog, e.name, url) for e in frameworks)
+        if url in listing.sources.links and "://" in url and not is_of_frameworks:
+            draft.find_links += filter(None, [_index(draft, url, place)])
+        elif is_of_frameworks:
             if not any(draft.variant_indexes.values()):
                 draft.drop(place, url, phrase("no-build-needs-it"))
         elif url == listing.sources.index:

@@ -3,14 +3,18 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from cudalock.classify import pins, tags
+from cudalock.errors import BadInput
+from cudalock.formats.read.documents import load
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files import indexes
-from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog, major_in_name
@@ -25,7 +29,18 @@ def is_cuda_related(catalog: Catalog, name: str) -> bool:
     return bool(catalog.framework_named(name) or catalog.wheel_major(name))
 
 
-def gpu_frameworks(catalog: Catalog, entries: Sequence[Entry]) -> dict[str, list[Entry]]:
+def _has_toolkit(catalog: Catalog, entries: Sequence[Entry]) -> bool:
+    """NVIDIA's wheels do not count: they may be there only because one framework needs them."""
+    return any(
+        entry.name in catalog.naming.conda_toolkits
+        or (entry.ecosystem == "conda" and catalog.conda_components(entry.name))
+        for entry in entries
+    )
+
+
+def gpu_frameworks(
+    catalog: Catalog, entries: Sequence[Entry], *, has_image: bool = False
+) -> dict[str, list[Entry]]:
     """Return the entries that belong under `framework`, by its name, companions last."""
     by_name: dict[str, list[Entry]] = {}
     for entry in entries:
@@ -33,9 +48,17 @@ def gpu_frameworks(catalog: Catalog, entries: Sequence[Entry]) -> dict[str, list
         if framework and entry.name != framework.cpu_selector:
             by_name.setdefault(framework.name, []).append(entry)
 
+    has_toolkit = has_image or _has_toolkit(catalog, entries)
+
     def asks_for_gpu(framework: Framework) -> bool:
-        words = (f"{e.name} {e.extras} {e.build} {e.version}" for e in by_name[framework.name])
-        return not framework.is_often_for_the_cpu or any(re.search("cuda|gpu", w) for w in words)
+        own = by_name[framework.name]
+        words = " ".join(f"{e.name} {sorted(e.extras)} {e.build} {e.version}" for e in own)
+        if not framework.is_often_for_the_cpu or re.search("cuda|gpu", words):
+            return True
+        # Numba is mostly for the CPU even then, and the wheel called onnxruntime has no CUDA code.
+        is_cpu_wheel = not framework.optional and all(e.ecosystem == "pypi" for e in own)
+        is_cpu_build = any(tags.conda_tag(e.build).is_cpu or CPU in e.name for e in own)
+        return has_toolkit and not (framework.any_cuda or is_cpu_wheel or is_cpu_build)
 
     rows = [catalog.frameworks[name] for name in by_name]
     # With no other to use the GPU, one that is optional is what the environment is for.
@@ -78,6 +101,29 @@ def spelled(name: str, entries: Sequence[Entry]) -> str:
     return name
 
 
+def cuda_pattern(build: str) -> str:
+    """Return a pattern that keeps, of an exact conda build string, only that it is for CUDA."""
+    word = re.search(r"cuda|gpu|_cu(?=\d)", build) if tags.conda_tag(build).is_cuda else None
+    return f"*{word[0]}*" if word else ""
+
+
+def _series_in_range(catalog: Catalog, entry: Entry, source: str) -> str:
+    """Return the nearest that `cuda` can say to a conda range such as >=12.1,<12.5."""
+    try:
+        allowed = SpecifierSet(entry.specifier)
+    except InvalidSpecifier:
+        return ""
+    fitting = [r for r in catalog.releases if allowed.contains(r.series) or r.version in allowed]
+    if not fitting or fitting[0].series == catalog.releases[0].series:
+        return ""
+    is_newest_of_major = (
+        fitting[0].series == catalog.releases_within(str(fitting[0].major))[0].series
+    )
+    # With conda, the range itself is carried over too.
+    is_major_enough = is_newest_of_major or (source, entry.name) == ("conda", "cuda-version")
+    return str(fitting[0].major) if is_major_enough else fitting[0].series
+
+
 def _variant(builder: InventoryBuilder, entries: Sequence[Entry]) -> str:
     for entry in entries:
         if entry.ecosystem == "pypi" and builder.catalog.variant_index_of(entry.name):
@@ -97,10 +143,13 @@ def choose_cuda(
     if builder.platform.startswith("osx") or (asks_for_cpu and not inventory.gpu_builds):
         return CPU
     names = (*(row.selector for row in catalog.indexes.channel), *catalog.naming.conda_toolkits)
-    toolkits = (builder.entries.get(("conda", name)) for name in names)
-    toolkit = next((entry.version for entry in toolkits if entry and entry.version), "")
-    if source == "conda" and toolkit:
-        return series_of(toolkit)
+    toolkits = [entry for name in names if (entry := builder.entries.get(("conda", name)))]
+    toolkit = next((entry.version for entry in toolkits if entry.version), "")
+    ranges = (_series_in_range(catalog, entry, source) for entry in toolkits)
+    in_range = next(filter(None, ranges), "")
+    in_build = next(filter(None, (tags.conda_tag(entry.build).cuda for entry in chosen)), "")
+    if source == "conda" and (stated := toolkit or in_build or in_range):
+        return series_of(stated)
     named = {entry.name for entry in builder.environment.entries if entry.version}
     pinned = [build for package, build in inventory.builds if package.name in named and build.major]
     for build in sorted(pinned, key=lambda build: not build.requires):
@@ -108,9 +157,17 @@ def choose_cuda(
             return series_of(build.cuda)
     if variant.startswith("cu"):
         return tags.cuda_from_tag(variant)
+    # An extension's local version, as in 2.1.2+pt25cu124, ties it to one CUDA series.
+    for entry in builder.written:
+        if tag := re.search(r"\+.*?cu(1\d\d)(?!\d)", entry.version):
+            return tags.cuda_from_tag(tag[1])
+    if in_range and not pinned:
+        return in_range
     majors = [build.major for build in pinned]
+    majors += [major_in_name(re.sub(r"\W", "-", entry.version)) for entry in chosen]
     majors += [major_in_name(f"-{word}") for e in chosen for word in (e.name, *sorted(e.extras))]
     majors += numbers(toolkit)[:1]
+    majors += [inventory.system.release and inventory.system.release.major]
     majors += [catalog.wheel_major(entry.name) for entry in builder.environment.entries]
     return str(next(filter(None, majors), ""))
 
@@ -153,9 +210,36 @@ def choose_python(catalog: Catalog, found: Sequence[FileEnvironment]) -> str:
     allowed = [python for environment in found for python in environment.pythons]
     fitting = [python for python in _PYTHONS if python in allowed] or allowed
     for entry in found[0].entries:
-        framework = catalog.framework_by_any_name(entry.ecosystem, entry.name)
-        if framework and entry.version:
-            name = framework.binary_name(major_in_name(entry.name) or (*framework.majors, 0)[0])
-            if build := pins.pypi_build(catalog, name, entry.version.partition("+")[0], "linux-64"):
-                fitting = list(filter(build.has_wheel_for, fitting)) or fitting
-    return fitting[0]
+        fitting = _with_wheels(catalog, entry, fitting) or fitting
+    return next((python for python in _stated_beside(found[0]) if python in fitting), fitting[0])
+
+
+def _stated_beside(environment: FileEnvironment) -> list[str]:
+    try:
+        text = load(Path(environment.listings[0].file).with_name(".python-version")).text
+    except BadInput:
+        return []
+    return re.findall(r"(?m)^[^#\n]*?(3\.\d+)", text)
+
+
+def _with_wheels(catalog: Catalog, entry: Entry, pythons: list[str]) -> list[str]:
+    """Return the Pythons that the entry has a wheel for, or none if that is not known."""
+    if tag := re.search(r"-cp3(\d+)-cp3[^/]*\.whl", entry.url):
+        return [python for python in pythons if python == f"3.{tag[1]}"]
+    framework = catalog.framework_by_any_name(entry.ecosystem, entry.name)
+    name = entry.name
+    if framework:
+        name = framework.binary_name(major_in_name(entry.name) or (*framework.majors, 0)[0])
+    builds = [build for build in catalog.builds_named(name) if build.platform == "linux-64"]
+    public = re.sub(r"\+[^,]*", "", entry.specifier)
+    entry = replace(entry, version=entry.version.partition("+")[0], specifier=public)
+    if entry.ecosystem == "conda" and not entry.version:
+        entry = replace(entry, ecosystem="pypi")
+    try:
+        fitting = [build for build in builds if may_be(entry, f"=={build.version}")]
+        is_older = builds and not may_be(entry, f">={builds[0].version}")
+    except InvalidSpecifier:
+        return []
+    if is_older:
+        return sorted(pythons, key=numbers)[:1]
+    return [python for python in pythons if any(b.has_wheel_for(python) for b in fitting)]

@@ -119,13 +119,20 @@ def test_everything_left_out_is_listed(project):
     Path("pins.txt").write_text("tqdm<5\nrich==13.0.0\n", "utf-8")
     text = (
         "-i https://me:secret@mirror.example/simple\n--extra-index-url https://other.example\n"
-        "-c pins.txt\n-e .\ntorch==2.5.1\nnvidia-cudnn-cu12==9.1.0.70\ntqdm\nsix @ file:///build/six\n"
+        "-c pins.txt\n-e .\ntorch==2.5.1\nnvidia-cudnn-cu12==9.1.0.70\ntqdm\n"
+        "six @ file:///croot/six_1644875935023/work\n"
     )
     spec, result = convert(project, "requirements.txt", text)
-    assert spec["packages"] == ["tqdm<5", "six"]
+    assert spec["packages"] == ["tqdm<5"]
     assert spec["index"] == {"url": "https://mirror.example/simple"}
     assert "nvidia-cudnn-cu12==9.1.0.70" in reported(result, "dropped")
-    for lost in ("password", "other.example", "rich==13.0.0", ". is not read", "path of six"):
+    for lost in (
+        "password",
+        "other.example",
+        "rich==13.0.0",
+        "of . are not read",
+        "six is left out",
+    ):
         assert lost in reported(result, "not-carried")
     assert "secret" not in result.text
 
@@ -224,3 +231,73 @@ override-dependencies = ["numpy<2"]
     spec, result = convert(project, "pyproject.toml", text)
     assert (spec["cuda"], spec["packages"], spec["overrides"]) == ("12.6", ["tqdm"], ["numpy<2"])
     assert reported(result, "not-carried") == "extra cpu is not carried over"
+
+
+@pytest.mark.parametrize(
+    ("dependencies", "expected"),
+    [
+        (
+            "cudatoolkit=11.2, pip: [torch==1.13.1, tensorflow==2.8.4, numba, onnxruntime]",
+            {
+                "framework": ["torch==1.13.1", "tensorflow==2.8.4"],
+                "packages": ["numba", "onnxruntime"],
+                "python": "3.10",
+            },
+        ),
+        (
+            "pytorch, 'cuda-version>=12.6'",
+            {"cuda": None, "conda-packages": ["cuda-version >=12.6"]},
+        ),
+        (
+            "pytorch, 'cuda-version>=12.2,<12.7'",
+            {"cuda": "12", "conda-packages": ["cuda-version >=12.2,<12.7"]},
+        ),
+        ("'cuda-version>=12,<12.7', pip: [torch]", {"cuda": "12.6", "conda-packages": None}),
+        ("'pytorch=2.5.1=cuda118*'", {"cuda": "11.8"}),
+        (
+            "pytorch-gpu, 'faiss=1.9.0=cuda120_h1_0', 'cudnn<9.11'",
+            {"conda-packages": ["faiss ==1.9.0[build='*cuda*']", "cudnn <9.11"]},
+        ),
+        (
+            "cuda-version=12, 'cudnn<9.11', pip: ['jax[cuda12]', 'nvidia-nccl-cu12<2.27']",
+            {"packages": ["nvidia-cudnn-cu12<9.11", "nvidia-nccl-cu12<2.27"]},
+        ),
+        ("pip: [jax==0.4.23, jaxlib==0.4.23+cuda12.cudnn89]", {"cuda": "12"}),
+        (
+            "pip: ['-f https://wheels.example/a.html', torch, torch-scatter==2.1.2+pt25cu121]",
+            {
+                "cuda": "12.1",
+                "packages": ["torch-scatter==2.1.2+pt25cu121"],
+                "index": {"find-links": ["https://wheels.example/a.html"]},
+            },
+        ),
+        ("pip: ['tensorflow>=2.10,<2.11']", {"python": "3.10"}),
+        ("pip: [torch==1.7.1]", {"python": "3.8"}),
+        ("'python>=3.8,<3.10', pip: [torch]", {"python": "3.9"}),
+    ],
+)
+def test_the_intent_is_kept(project, dependencies, expected):
+    spec, _ = convert(project, "environment.yml", f"dependencies: [{dependencies}]")
+    assert {key: spec.get(key) for key in expected} == expected
+
+
+def test_a_gpu_extra_is_taken_over_none(project):
+    text = """
+[project]
+dependencies = ["torch"]
+optional-dependencies = { docs = ["sphinx"], cuda12 = ["jax[cuda12]"] }
+"""
+    assert convert(project, "pyproject.toml", text)[0]["framework"] == ["torch", "jax"]
+
+
+def test_a_report_gives_the_machine(project):
+    text = (
+        "PyTorch version: 2.5.1+cu124\nLibc version: glibc-2.31\n"
+        "GPU 0: NVIDIA L20\nNvidia driver version: 550.54.15\n"
+    )
+    assert convert(project, "env.txt", text)[0]["machine"] == {
+        "platform": "linux-64",
+        "glibc": "2.31",
+        "driver": "550.54.15",
+        "gpus": ["8.9"],
+    }

@@ -9,6 +9,7 @@ from cudalock.formats.read import (
     dockerfile,
     environment_yml,
     own_lock,
+    pixi_toml,
     poetry_lock,
     pylock,
     pyproject,
@@ -85,6 +86,8 @@ def _from_toml(document: Document) -> list[Listing]:
         return own_lock.read(document)
     if "lock-version" in table:
         return pylock.read(document, table)
+    if pixi_toml.is_manifest(table):
+        return pixi_toml.read(document, table) or [Listing(document.name)]
     if isinstance(table.get("version"), int):
         return uv_lock.read(document, table)
     if "package" in table and "lock_version" not in str(table.get("metadata")):

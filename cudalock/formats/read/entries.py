@@ -51,6 +51,12 @@ def requirement(text: str, place: Place) -> Entry:
     )
 
 
+def dependency_names(texts: Iterable[str]) -> frozenset[str]:
+    """Return the names in requirements or match specs, less those that only an extra brings."""
+    names = (re.match(r"[\w.-]*", text) for text in texts if not _EXTRA.search(text))
+    return frozenset(canonicalize_name(name[0]) for name in names if name)
+
+
 def pinned(name: str, version: str, place: Place) -> Entry:
     """Make the entry for a distribution in a lock or a report. An unusable version is unknown."""
     entry = Entry("pypi", canonicalize_name(name), place, completeness="complete")

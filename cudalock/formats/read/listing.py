@@ -18,6 +18,7 @@ from cudalock.model import Ecosystem, Target
 # loose     should list them, but they may come another way (`pip list` in a conda environment);
 # complete  lists them all, and nothing else is installed.
 Completeness = Literal["open", "loose", "complete"]
+LOCAL = "file:"
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,20 @@ class Entry:
     is_installed: bool = False
     marker: str = ""
     extras: frozenset[str] = frozenset()
+    # A local package has "file:" and its path, which is empty if the file does not give it.
     url: str = ""
+    is_editable: bool = False
     hashes: frozenset[str] = frozenset()
     # None: those of the whole environment.
     sources: Sources | None = None
     build: str = ""
     channel: str = ""
+    # The names of its dependencies, where a lock records them.
+    depends: frozenset[str] = frozenset()
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith(LOCAL)
 
     def __str__(self) -> str:
         if self.ecosystem == "conda":
@@ -90,7 +99,11 @@ class Listing:
     sources: Sources = field(default_factory=Sources)
     channels: list[str] = field(default_factory=list)
     # Requirements that replace what any package declares.
-    overrides: tuple[str, ...] = ()
+    overrides: tuple[Entry, ...] = ()
+    # What the user asked for, where a lock records it.
+    requested: tuple[Entry, ...] = ()
+    # Whether it is a lock, most of whose entries are only the dependencies of others.
+    is_lock: bool = False
     # Where each index and channel is named.
     mentions: dict[str, Place] = field(default_factory=dict)
     image: Image | None = None
@@ -100,8 +113,11 @@ class Listing:
     platform: str = ""
     python: str = ""
     requires_python: str = ""
+    glibc: str = ""
     driver: str = ""
     gpus: tuple[str, ...] = ()
+    # The solver is told of a driver, so it prefers CUDA builds on any machine.
+    assumes_driver: bool = False
     # A universal lock covers this platform without asking for it, so only errors matter.
     is_incidental: bool = False
     # Only cudalock.lock has these. Its spec also holds for a rendered file that has been edited.

@@ -7,7 +7,8 @@ from typing import Any
 from msgspec import Struct
 from packaging.utils import canonicalize_name
 
-from cudalock.formats.read import entries, universal
+from cudalock.findings import Place
+from cudalock.formats.read import entries, origins, universal
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources
 from cudalock.formats.read.poetry_versions import to_specifier
@@ -18,6 +19,9 @@ _MAIN = "main"
 class _Source(Struct):
     type: str = ""
     url: str = ""
+    reference: str = ""
+    resolved_reference: str = ""
+    subdirectory: str = ""
 
 
 class _File(Struct):
@@ -32,6 +36,8 @@ class _Package(Struct):
     markers: str | dict[str, str] = ""
     files: list[_File] = []
     source: _Source | None = None
+    develop: bool = False
+    dependencies: dict[str, Any] = {}
 
 
 class _Metadata(Struct, rename="kebab"):
@@ -52,7 +58,7 @@ def read(document: Document, table: dict[str, Any]) -> list[Listing]:
     choices += [(f"group {name}", "", name) for name in groups]
     places = document.table_places("package", len(lock.package))
     locked = [
-        (package, entries.pinned(package.name, package.version, place))
+        (package, _entry(document, package, place))
         for package, place in zip(lock.package, places, strict=True)
     ]
     python = to_specifier(lock.metadata.python_versions)
@@ -60,11 +66,24 @@ def read(document: Document, table: dict[str, Any]) -> list[Listing]:
         replace(listing, entries=list(_chosen(lock, locked, extra, group, listing.platform)))
         for name, extra, group in choices
         for listing in universal.by_platform(
-            [Listing(document.name, variant=name, requires_python=python)]
+            [Listing(document.name, variant=name, requires_python=python, is_lock=True)]
         )
         # Without markers, what is installed on the other platforms cannot be told.
         if not listing.is_incidental or any(package.groups for package in lock.package)
     ]
+
+
+def _entry(document: Document, package: _Package, place: Place) -> Entry:
+    source, needs = package.source or _Source(), package.dependencies.items()
+    always = (name for name, need in needs if not (isinstance(need, dict) and need.get("optional")))
+    entry = entries.pinned(package.name, package.version, place)
+    entry = replace(entry, depends=entries.dependency_names(always))
+    if source.type == "git":
+        revision = source.resolved_reference or source.reference
+        return replace(entry, url=origins.git_address(source.url, revision, source.subdirectory))
+    if source.type in ("directory", "file", "url"):
+        return origins.located(entry, source.url, document.path.parent, is_editable=package.develop)
+    return replace(entry, sources=Sources(index=source.url))
 
 
 def _chosen(
@@ -84,10 +103,4 @@ def _chosen(
             continue
         markers = package.markers
         marker = markers if isinstance(markers, str) else markers.get(within[0], "")
-        source = package.source or _Source()
-        yield replace(
-            entry,
-            marker=entries.with_extras(marker, [canonicalize_name(extra)]),
-            sources=Sources(index=source.url),
-            url=source.url if source.type == "git" else "",
-        )
+        yield replace(entry, marker=entries.with_extras(marker, [canonicalize_name(extra)]))

@@ -6,7 +6,7 @@ from typing import Any
 from packaging.pylock import Package, Pylock, PylockValidationError
 
 from cudalock.findings import Place
-from cudalock.formats.read import entries, universal
+from cudalock.formats.read import entries, origins, universal
 from cudalock.formats.read.documents import Document, bad_file
 from cudalock.formats.read.listing import Entry, Listing, Sources
 
@@ -20,7 +20,7 @@ def read(document: Document, table: dict[str, Any]) -> list[Listing]:
             document.at(), problem, "Write it again with the tool that made it."
         ) from None
     places = document.table_places("packages", len(lock.packages))
-    found = list(map(_entry, lock.packages, places))
+    found = [_entry(document, *pair) for pair in zip(lock.packages, places, strict=True)]
     choices = {"": ""} | {f"extra {name}": name for name in lock.extras or ()}
     choices |= {f"group {name}": name for name in lock.dependency_groups or ()}
     variants = [
@@ -34,6 +34,7 @@ def read(document: Document, table: dict[str, Any]) -> list[Listing]:
             ],
             variant,
             requires_python=str(lock.requires_python or ""),
+            is_lock=True,
         )
         for variant, name in choices.items()
     ]
@@ -52,12 +53,21 @@ def read(document: Document, table: dict[str, Any]) -> list[Listing]:
     return usable
 
 
-def _entry(package: Package, place: Place) -> Entry:
-    files = [*(package.wheels or ()), *([package.archive] if package.archive else ())]
-    address = next((file.url for file in files if file.url), "")
-    return replace(
+def _entry(document: Document, package: Package, place: Place) -> Entry:
+    address = next((file.url for file in package.wheels or () if file.url), "")
+    names = (str(other.get("name", "")) for other in package.dependencies or ())
+    entry = replace(
         entries.pinned(package.name, str(package.version or ""), place),
         marker=str(package.marker or ""),
         sources=Sources(index=package.index or address),
-        url=(package.vcs.url or "") if package.vcs else "",
+        depends=entries.dependency_names(names),
     )
+    folder = document.path.parent
+    if vcs := package.vcs:
+        url = vcs.url or (folder / (vcs.path or "")).resolve().as_uri()
+        address = origins.git_address(url, vcs.commit_id, vcs.subdirectory or "")
+        return replace(entry, url=vcs.type + address.removeprefix("git"))
+    if tree := package.directory:
+        return origins.located(entry, tree.path, folder, is_editable=bool(tree.editable))
+    archive = package.archive
+    return origins.located(entry, (archive.url or archive.path or "") if archive else "", folder)

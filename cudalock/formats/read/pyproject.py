@@ -9,7 +9,7 @@ from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
 from cudalock.findings import Code, warning
-from cudalock.formats.read import entries
+from cudalock.formats.read import entries, origins, pixi_toml
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources, all_of
 from cudalock.formats.read.poetry_versions import to_specifier
@@ -18,7 +18,9 @@ from cudalock.formats.read.requirements import PipInstall
 
 
 def read(document: Document, table: dict[str, Any]) -> list[Listing]:
-    return _Reader(document, document.shaped(table, Pyproject, "pyproject.toml")).listings()
+    file = document.shaped(table, Pyproject, "pyproject.toml")
+    listings = _Reader(document, file).listings()
+    return pixi_toml.read(document, file.tool.pixi, listings) if file.tool.pixi else listings
 
 
 class _Reader:
@@ -30,7 +32,6 @@ class _Reader:
         self._base = Listing(
             document.name,
             sources=self._shared_sources(),
-            overrides=tuple(self._uv.override_dependencies),
             requires_python=file.project.requires_python
             or (to_specifier(python) if isinstance(python, str) else ""),
         )
@@ -45,9 +46,6 @@ class _Reader:
         ]
         choices = [("", ""), *(("extra", n) for n in extras), *(("group", n) for n in groups)]
         self._base.entries += self._dynamic()
-        if file.tool.pixi:
-            place = self._document.find(r"tool\.pixi")
-            self._base.skip(place, warning(Code.UNCHECKED, "pixi-tables"))
         return [self._variant(kind, name) for kind, name in dict.fromkeys(choices)]
 
     def _variant(self, kind: str, name: str) -> Listing:
@@ -63,8 +61,13 @@ class _Reader:
         found = [placed for entry in found for placed in self._with_origins(entry, extra, group)]
         limits = [(text, "constraint-dependencies") for text in self._uv.constraint_dependencies]
         found += [replace(entry, is_constraint=True) for entry in self._requirements(limits)]
-        overrides = [(text, "override-dependencies") for text in self._uv.override_dependencies]
-        for override in self._requirements(overrides):
+        texts = [(text, "override-dependencies") for text in self._uv.override_dependencies]
+        overrides = [
+            placed
+            for entry in self._requirements(texts)
+            for placed in self._with_origins(entry, extra, group)
+        ]
+        for override in overrides:
             found = [
                 replace(override, marker=all_of([e.marker, override.marker]), sources=e.sources)
                 if e.name == override.name
@@ -73,7 +76,14 @@ class _Reader:
             ]
         active = [canonicalize_name(extra)]
         found = [replace(e, marker=entries.with_extras(e.marker, active)) for e in found]
-        return replace(self._base, entries=found, variant=f"{kind} {name}".strip())
+        # A source also holds for a name that only a member of the workspace depends on.
+        named = {entry.name for entry in (*found, *overrides)}
+        for other in self._uv.sources if any(entry.is_local for entry in found) else ():
+            entry = Entry("pypi", canonicalize_name(other), self._document.find(r"uv\.sources"))
+            if entry.name not in named:
+                overrides += [e for e in self._with_origins(entry, extra, group) if e.url]
+        variant = f"{kind} {name}".strip()
+        return replace(self._base, entries=found, variant=variant, overrides=tuple(overrides))
 
     def _extra(self, name: str) -> list[tuple[str, str]]:
         """Return an extra's requirements, each with the key that it is under."""
@@ -120,7 +130,8 @@ class _Reader:
             # Quotes inside a marker may be escaped in the file.
             place = self._document.find(rf"""["']{re.escape(text.partition(";")[0])}["';]""", start)
             try:
-                yield entries.requirement(text, place)
+                entry = entries.requirement(text, place)
+                yield origins.located(entry, entry.url, self._document.path.parent)
             except ValueError:
                 self._base.skip(
                     place, warning(Code.UNCHECKED, "not-a-requirement", found=text, why="")
@@ -132,9 +143,9 @@ class _Reader:
             for origin in _origins(value) if name != "python" else ():
                 if origin.optional and canonicalize_name(name) not in wanted:
                     continue
-                address = origin.url or (origin.git and f"git+{origin.git}") or origin.path
-                wants = f" @ {address}" if address else to_specifier(origin.version)
-                entry = entries.requirement(f"{name}[{','.join(origin.extras)}]{wants}", place)
+                text = f"{name}[{','.join(origin.extras)}]{to_specifier(origin.version)}"
+                entry = entries.requirement(text, place)
+                entry = origin.applied_to(entry, self._document.path.parent)
                 pythons = re.findall(r"([<>=!~]+)([^,]+)", to_specifier(origin.python))
                 markers = [f"python_version {sign} '{version}'" for sign, version in pythons]
                 markers += [f"sys_platform == '{origin.platform}'"] if origin.platform else []
@@ -148,8 +159,7 @@ class _Reader:
             for origin in _origins(value) if canonicalize_name(name) == entry.name else ():
                 if origin.extra not in ("", extra) or origin.group not in ("", group):
                     continue
-                address = origin.url or origin.path or (origin.git and f"git+{origin.git}")
-                base = entries.requirement(f"{name} @ {address}", entry.place) if address else entry
+                base = origin.applied_to(entry, self._document.path.parent)
                 marker = all_of([entry.marker, origin.marker])
                 yield replace(base, marker=marker, sources=self._named(origin.index))
                 rest = rest if origin.marker else []

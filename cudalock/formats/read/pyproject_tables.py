@@ -1,8 +1,13 @@
 """These are the parts of pyproject.toml that say what is installed."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
+
+from cudalock.formats.read import entries, origins
+from cudalock.formats.read.listing import LOCAL, Entry
 
 
 class _Table(Struct, frozen=True, rename="kebab"):
@@ -23,7 +28,13 @@ class Origin(_Table, frozen=True):
     url: str = ""
     git: str = ""
     path: str = ""
-    # uv's
+    rev: str = ""
+    tag: str = ""
+    branch: str = ""
+    subdirectory: str = ""
+    # uv's and pixi's
+    editable: bool = False
+    workspace: bool = False
     index: str = ""
     marker: str = ""
     extra: str = ""
@@ -36,6 +47,23 @@ class Origin(_Table, frozen=True):
     python: str = ""
     extras: list[str] = []
     optional: bool = False
+    develop: bool = False
+
+    def applied_to(self, entry: Entry, folder: Path) -> Entry:
+        """Return the entry with this origin's address, if it has one."""
+        address = self.url or self.path
+        if self.git:
+            revision = self.rev or self.tag or self.branch
+            address = origins.git_address(self.git, revision, self.subdirectory)
+        elif self.workspace and not (address := origins.workspace_member(entry.name, folder)):
+            return replace(entry, url=LOCAL)
+        if not address:
+            return entry
+        # The address outranks a range, and a wheel's name gives the version.
+        named = entries.requirement(f"{entry.name} @ {address.replace(' ', '%20')}", entry.place)
+        entry = replace(entry, version=named.version, specifier=named.specifier)
+        is_editable = self.editable or self.develop or self.workspace
+        return origins.located(entry, address, folder, is_editable=is_editable)
 
 
 PoetryNeeds = dict[str, str | Origin | list[Origin]]

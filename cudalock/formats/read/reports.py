@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from cudalock.findings import Code, Place, warning
-from cudalock.formats.read import entries
+from cudalock.formats.read import entries, origins
 from cudalock.formats.read.documents import Document
-from cudalock.formats.read.listing import Entry, Listing
+from cudalock.formats.read.listing import LOCAL, Entry, Listing
 
 # `name version`, with conda's build and channel or pip's location after it.
 _ROW = re.compile(r"(\w[\w.-]*)\s+(\d\S*)(?:\s+(\S+))?(?:\s+(\S+))?(?:\s.*)?")
@@ -43,6 +44,10 @@ def _installed(name: str, version: str, build: str, channel: str, place: Place) 
     is_location = bool(re.search(r"[/\\]", build))
     if build in ("", "pypi_0", "<pip>", "dev_0") or is_location or channel == "pypi":
         entry = replace(entries.pinned(name, version, place), completeness="loose")
+        if is_location:
+            entry = origins.located(entry, build, Path(), is_editable=True)
+        elif build == "dev_0":
+            entry = replace(entry, url=LOCAL)
     else:
         entry = entries.conda_package(name, version, build, channel, place)
     return replace(entry, is_installed=True)
@@ -52,9 +57,15 @@ def read_table(document: Document) -> list[Listing]:
     listing = Listing(document.name, platform=stated_platform(document))
     # pip's third column, where it has one, is a build tag or a path.
     is_pips = re.search(r"(?im)^\s*package\s+version", document.text)
+    has_projects = re.search(r"(?im)^\s*package\s+version.*editable project", document.text)
     for place, line, row in _rows(document):
         if row:
-            build, channel = ("", "") if is_pips else row.groups("")[2:]
+            build, channel = row.groups("")[2:]
+            if is_pips:
+                build, channel = (
+                    "".join(re.findall(r"\S*[/\\].*", line) if has_projects else ()),
+                    "",
+                )
             listing.entries.append(_installed(row[1], row[2], build, channel, place))
         else:
             listing.skip(place, warning(Code.UNCHECKED, "not-a-row", found=entries.excerpt(line)))
@@ -66,11 +77,15 @@ class _JsonRow(Struct):
     version: str
     build_string: str = ""
     channel: str = ""
+    editable_project_location: str = ""
 
 
 def read_json(document: Document, value: Any) -> list[Listing]:
     found = [
-        _installed(r.name, r.version, r.build_string, r.channel, document.place_of(r.name))
+        _installed(
+            *(r.name, r.version, r.build_string or r.editable_project_location, r.channel),
+            document.place_of(r.name),
+        )
         for r in document.shaped(value, list[_JsonRow], "list of packages")
     ]
     return [Listing(document.name, found)]
@@ -114,6 +129,7 @@ def read_collect_env(document: Document) -> list[Listing]:
         [replace(e, completeness="open") if e.ecosystem == "pypi" else e for e in found.values()],
         platform=next((name for word, name in platforms.items() if word in system), ""),
         python=first("Python version", r"(3\.\d+)"),
+        glibc=first("Libc version", r"glibc-(2\.\d\d)"),
         driver=first("Nvidia driver version", r"(\d{3}[\d.]*)"),
         gpus=tuple(stated(r"(?:GPU models and configuration[ \t]*:[ \t]*)?GPU \d+", r"(\S.*)")),
     )

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from cudalock.findings import Code, Place, note, warning
-from cudalock.formats.read import entries
+from cudalock.formats.read import entries, origins
 from cudalock.formats.read.documents import Document, bad_file, load
-from cudalock.formats.read.listing import Completeness, Entry, Listing, Sources
+from cudalock.formats.read.listing import LOCAL, Completeness, Entry, Listing, Sources
 
 DEPTH_LIMIT = 32
 _LONG_NAMES = {
@@ -90,7 +92,7 @@ class PipInstall:
         if name in ("--requirement", "--constraint"):
             self._include(value, place, is_constraint or name == "--constraint")
         elif name == "--editable":
-            self._add(value, place, is_constraint, frozenset())
+            self._add(value, place, is_constraint, frozenset(), is_editable=True)
         elif name == "--index-url":
             self.sources |= Sources(index=value)
         elif name == "--extra-index-url":
@@ -102,16 +104,51 @@ class PipInstall:
         elif name in ("-U", "--upgrade", "--force-reinstall"):
             self.upgrades = True
 
-    def _add(self, text: str, place: Place, is_constraint: bool, hashes: frozenset[str]) -> None:
+    def _add(
+        self,
+        text: str,
+        place: Place,
+        is_constraint: bool,
+        hashes: frozenset[str],
+        *,
+        is_editable: bool = False,
+    ) -> None:
+        # After -e, a bare word is a folder.
+        if is_editable and re.fullmatch(r"\w[\w.-]*(\[.*\])?", text):
+            text = f"./{text}"
         try:
             entry = entries.requirement(text, place)
         except ValueError as error:
-            if re.match(r"[\w+]+://|git\+|[.~/]|[\w.-]+/\S*$", text):
-                self._listing.skip(place, note(Code.UNCHECKED, "nameless", found=text))
-            else:
+            if not re.match(r"[\w+]+://|git\+|file:|[.~/]|[\w.-]+/\S*$", text):
                 self._invalid(text, place, error)
-        else:
-            self._entries.append(replace(entry, is_constraint=is_constraint, hashes=hashes))
+                return
+            project = self._local_project(text, place)
+            nameless = note(Code.UNCHECKED, "nameless", found=text, package=project)
+            self._listing.skip(place, nameless)
+            if project is None:
+                return
+            entry = project
+        if entry.url:
+            folder = self._folder_of(entry.url)
+            entry = origins.located(entry, entry.url, folder, is_editable=is_editable)
+        self._entries.append(replace(entry, is_constraint=is_constraint, hashes=hashes))
+
+    def _folder_of(self, path: str) -> Path:
+        """pip takes a path from where it is run, which is the file's folder or the one above."""
+        folder = self._open[-1].parent if self._open else self._locate("")
+        found = (f for f in (folder, folder / "..") if os.path.exists(f / path))  # noqa: PTH110
+        return next(found, folder)
+
+    def _local_project(self, text: str, place: Place) -> Entry | None:
+        parts = re.fullmatch(r"([^\[;]+?)(?:\[(.*)\])?\s*(?:;\s*(.*))?", text)
+        if not (parts and origins.is_path(parts[1])):
+            return None
+        path, extras, marker = parts.groups("")
+        entry = Entry("pypi", "", place, url=path, marker=marker)
+        folder = origins.located(entry, path, self._folder_of(path)).url.removeprefix(LOCAL)
+        names = frozenset(map(canonicalize_name, re.findall(r"[\w.-]+", extras)))
+        name = origins.project_name(Path(folder))
+        return replace(entry, name=name, extras=names) if name else None
 
     def _invalid(self, text: str, place: Place, error: ValueError) -> None:
         self.invalid_lines += 1
@@ -163,6 +200,16 @@ def _logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
             parts = []
 
 
+def _asked_for(document: Document, found: list[Entry]) -> Iterator[Entry]:
+    """Under each pin, pip-compile and uv name the packages and input files that ask for it."""
+    own = [entry for entry in found if entry.place.file == document.name]
+    ends = [*(entry.place.line for entry in own[1:]), len(document.lines) + 1]
+    for entry, end in zip(own, ends, strict=False):
+        remarks = " ".join(document.lines[entry.place.line - 1 : end - 1]).partition("# via")[2]
+        if not remarks or re.search(r"(?<!\S)-r\s|\(", remarks):
+            yield entry
+
+
 def read(document: Document) -> list[Listing]:
     listing, stem = Listing(document.name), document.path.name.lower()
     install = PipInstall(listing, document.path.parent.joinpath)
@@ -175,6 +222,8 @@ def read(document: Document) -> list[Listing]:
     is_installed = "freeze" in stem or document.name == "<stdin>"
     listing.entries = [replace(entry, is_installed=is_installed) for entry in install.entries]
     listing.sources = install.sources
+    if _COMPILED.search(document.text):
+        listing.is_lock, listing.requested = True, tuple(_asked_for(document, listing.entries))
     if python := re.search(r"(?m)^#.* by pip-compile with [Pp]ython (3\.\d+)", document.text):
         listing.python = python[1]
     return [listing]

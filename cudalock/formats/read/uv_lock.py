@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
-from cudalock.formats.read import entries, universal
+from cudalock.formats.read import entries, origins, universal
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources, holds
 from cudalock.model import Target
@@ -22,6 +23,24 @@ class _Edge(Struct):
     extra: list[str] = []
 
 
+class _Requirement(Struct):
+    name: str
+    specifier: str = ""
+    marker: str = ""
+    extras: list[str] = []
+    index: str = ""
+    git: str = ""
+    url: str = ""
+    path: str = ""
+    directory: str = ""
+    editable: str = ""
+
+
+class _Metadata(Struct, rename="kebab"):
+    requires_dist: list[_Requirement] = []
+    requires_dev: dict[str, list[_Requirement]] = {}
+
+
 class _Package(Struct, rename="kebab"):
     name: str
     version: str = ""
@@ -30,10 +49,12 @@ class _Package(Struct, rename="kebab"):
     dependencies: list[_Edge] = []
     optional_dependencies: dict[str, list[_Edge]] = {}
     dev_dependencies: dict[str, list[_Edge]] = {}
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
 
 
 class _Manifest(Struct):
     members: list[str] = []
+    overrides: list[_Requirement] = []
 
 
 class _Lock(Struct, rename="kebab"):
@@ -85,19 +106,47 @@ def read(document: Document, table: dict[str, Any]) -> list[Listing]:
         source = package.source
         entry = replace(
             entries.pinned(package.name, package.version, place),
-            sources=Sources(index=source.get("registry") or source.get("url", "")),
-            url=source.get("git", ""),
+            sources=Sources(index=source.get("registry", "")),
         )
-        nodes[package.name].append((package, entry))
-    base = _Variant(document.name, nodes=nodes, requires_python=lock.requires_python)
-    variants = [
-        replace(base, variant=name, roots=roots, active=active)
-        for name, roots, active in _variants(lock)
-    ]
+        nodes[package.name].append((package, _with_source(document, entry, source)))
+    overrides = lock.manifest.overrides if lock.manifest else []
+    base = _Variant(
+        document.name,
+        nodes=nodes,
+        requires_python=lock.requires_python,
+        overrides=tuple(_requested(document, row) for row in overrides),
+        is_lock=True,
+    )
+    variants = []
+    for name, roots, active, metadata in _variants(lock):
+        rows = [*metadata.requires_dist, *chain(*metadata.requires_dev.values())]
+        # The edges say what this variant asks for, and the metadata in which words.
+        asked = (
+            replace(_requested(document, row), extras=frozenset(edge.extra), marker="")
+            for edge in roots
+            for row in [r for r in rows if r.name == edge.name] or [_Requirement(edge.name)]
+        )
+        variants.append(
+            replace(base, variant=name, roots=roots, active=active, requested=tuple(asked))
+        )
     return universal.by_platform(variants, [*lock.supported_markers, *lock.required_markers])
 
 
-def _variants(lock: _Lock) -> Iterator[tuple[str, list[_Edge], tuple[str, ...]]]:
+def _with_source(document: Document, entry: Entry, source: dict[str, str]) -> Entry:
+    if git := source.get("git"):
+        return replace(entry, url=origins.locked_git_address(git))
+    addresses = map(source.get, ("url", "path", "directory", "editable", "virtual"))
+    address, is_editable = next(filter(None, addresses), ""), bool(source.get("editable"))
+    return origins.located(entry, address, document.path.parent, is_editable=is_editable)
+
+
+def _requested(document: Document, row: _Requirement) -> Entry:
+    entry = entries.requirement(f"{row.name}[{','.join(row.extras)}]{row.specifier}", document.at())
+    entry = replace(entry, marker=row.marker, sources=Sources(row.index) if row.index else None)
+    return _with_source(document, entry, msgspec.structs.asdict(row))
+
+
+def _variants(lock: _Lock) -> Iterator[tuple[str, list[_Edge], tuple[str, ...], _Metadata]]:
     members = lock.manifest.members if lock.manifest else []
     projects = [
         package
@@ -112,12 +161,14 @@ def _variants(lock: _Lock) -> Iterator[tuple[str, list[_Edge], tuple[str, ...]]]
             for p in lock.package
             if p.name not in needed
         ]
-        yield "", roots, ()
-    for project in projects:
+        yield "", roots, (), _Metadata()
+    # The workspace's root comes first, as it is the one that `uv sync` installs.
+    for project in sorted(projects, key=lambda project: "." not in project.source.values()):
         own = f"{project.name} " if len(projects) > 1 else ""
-        yield own.strip(), project.dependencies, ()
+        yield own.strip(), project.dependencies, (), project.metadata
         kinds = {"extra": project.optional_dependencies, "group": project.dev_dependencies}
         for kind, choices in kinds.items():
             for name, edges in choices.items():
                 token = f"{kind}-{len(project.name)}-{project.name}-{name}"
-                yield f"{own}{kind} {name}", [*project.dependencies, *edges], (token,)
+                roots = [*project.dependencies, *edges]
+                yield f"{own}{kind} {name}", roots, (token,), project.metadata

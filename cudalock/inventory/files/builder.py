@@ -81,10 +81,11 @@ class InventoryBuilder:
     def add(self, entry: Entry, build: Build | None = None, via: Package | None = None) -> Package:
         """Make the entry a package, in place of any earlier one of that name."""
         is_open, is_wheel = entry.completeness == "open", entry.ecosystem == "pypi"
+        is_from_source = entry.url.startswith(("git", "file")) and not entry.url.endswith(".whl")
         self.packages[entry.ecosystem, entry.name] = package = Package(
             *(entry.ecosystem, entry.name, entry.version, build, is_open, via),
             *(entry.specifier, entry.place, is_open, entry.is_installed),
-            is_rebuilt=is_wheel and (entry.url.startswith(("git", "file")) or self.excludes_wheels),
+            is_rebuilt=is_wheel and (is_from_source or self.excludes_wheels),
         )
         return package
 
@@ -133,6 +134,7 @@ def _combined(first: Entry, second: Entry) -> Entry:
         completeness=max(first.completeness, second.completeness, key=get_args(Completeness).index),
         extras=first.extras | second.extras,
         url=first.url or second.url,
+        is_editable=first.is_editable or second.is_editable,
         hashes=first.hashes | second.hashes,
         sources=first.sources or second.sources,
         build=first.build or second.build,

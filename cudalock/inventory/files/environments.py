@@ -77,9 +77,10 @@ def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[F
         if is_incidental or platform.startswith("osx"):
             # The driver and GPUs are those of a machine of another platform.
             driver, gpus = None, ()
+        glibc = next((listing.glibc for listing in group if listing.glibc), GLIBC)
         by_entries: dict[tuple[Entry, ...], list[Target]] = {}
         for python in [machine.python] if machine.python else _pythons(group):
-            target = Target(python, platform, GLIBC, driver, gpus)
+            target = Target(python, platform, glibc, driver, gpus)
             found = tuple(entry for listing in group for entry in listing.entries_for(target))
             by_entries.setdefault(found, []).append(target)
         for found, targets in by_entries.items():
@@ -131,17 +132,19 @@ def _platform(group: tuple[Listing, ...]) -> str:
 
 
 def _pythons(group: tuple[Listing, ...]) -> list[str]:
-    from_conda = (
-        entry.version
+    from_conda = [
+        entry
         for listing in group
         for entry in listing.entries
         if (entry.ecosystem, entry.name) == ("conda", "python")
-    )
-    for version in (*from_conda, *(listing.python for listing in group)):
+    ]
+    for version in (*(e.version for e in from_conda), *(listing.python for listing in group)):
         if len(numbers(version)) >= 2:
             return [series_of(version)]
     try:
-        allowed = SpecifierSet(",".join(listing.requires_python for listing in group))
+        ranges = [listing.requires_python for listing in group]
+        ranges += [entry.specifier for entry in from_conda if not entry.version]
+        allowed = SpecifierSet(",".join(ranges))
     except InvalidSpecifier:
         allowed = SpecifierSet()
     usable = [name for name in PYTHONS if not (allowed & f"=={name}.*").is_unsatisfiable()]
