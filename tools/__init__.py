@@ -1,0 +1,1 @@
+"""Programs that maintain the data which cudalock ships."""
