@@ -10,6 +10,7 @@ Ecosystem = Literal["pypi", "conda"]
 
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64", "osx-arm64")
 CPU = "cpu"
+DEFAULT_GLIBC = "2.28"
 MACOS_VERSION = (14, 0)
 DEFAULT_BUDGET_SECONDS = 180.0
 

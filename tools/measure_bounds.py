@@ -27,6 +27,7 @@ from pypi_simple import PyPISimple
 from cudalock.indexes.pypi.pages import parse_version
 from cudalock.indexes.pypi.repository import user_index
 from cudalock.manifests import store
+from cudalock.manifests.bounds import MeasuredBound
 from cudalock.manifests.schema import Manifest, Row
 
 OUTPUT = store.SHIPPED / "bounds.json"
@@ -57,15 +58,6 @@ class Framework(Row, frozen=True):
 class Checks(Row, frozen=True):
     schema: int
     framework: list[Framework]
-
-
-class Bound(Row, frozen=True):
-    package: str
-    framework: str
-    framework_version: str
-    newest: str
-    fails: str
-    error: str
 
 
 class Outcome(NamedTuple):
@@ -217,14 +209,14 @@ def search(
     raise Unproven("too many releases fail for other reasons")
 
 
-def load() -> list[Bound]:
+def load() -> list[MeasuredBound]:
     """Return the rows that are saved."""
     if not OUTPUT.exists():
         return []
-    return list(msgspec.json.decode(OUTPUT.read_bytes(), type=Manifest[Bound]).rows)
+    return list(msgspec.json.decode(OUTPUT.read_bytes(), type=Manifest[MeasuredBound]).rows)
 
 
-def save(rows: list[Bound]) -> None:
+def save(rows: list[MeasuredBound]) -> None:
     """Write the rows in an order that does not depend on the order of measuring."""
     rows = sorted(
         rows, key=lambda row: (row.package, row.framework, Version(row.framework_version))
@@ -249,7 +241,7 @@ def measure(environment: Environment, check: Check) -> None:
     except Unproven as reason:
         found, result = None, f"no row, since {reason}"
     if found:
-        rows.append(Bound(check.package, *target, str(found[0]), str(found[1]), found[2]))
+        rows.append(MeasuredBound(check.package, *target, str(found[0]), str(found[1]), found[2]))
     save(rows)
     print(f"{check.package} on {' '.join(target)}: {result}", flush=True)
 

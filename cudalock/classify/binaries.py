@@ -99,7 +99,7 @@ def cuda_libraries(binaries: list[Binary]) -> Iterator[Library]:
         loose = frozenset(filter(link_names.symbols_of().match, binary.imports.get("", ())))
         for exports in static:
             loose = exports.lacking(loose, "")
-        imports = {soname: _taken_from(soname, binary, loose) for soname in needs}
+        imports = {soname: cuda_imports(soname, binary, loose) for soname in needs}
         offered = frozenset().union(*binary.exports.by_version.values()) if is_cuda else frozenset()
         yield Library(
             *(binary.path, binary.soname if is_cuda else "", dynamic.needed),
@@ -114,7 +114,7 @@ def _is_c_name(symbol: str) -> bool:
     return not symbol.startswith("_Z") and "." not in symbol
 
 
-def _taken_from(soname: str, binary: Binary, loose: frozenset[str]) -> frozenset[str]:
+def cuda_imports(soname: str, binary: Binary, loose: frozenset[str]) -> frozenset[str]:
     """An import with a version names its library; one without is known by its first letters."""
     versions = binary.dynamic.needed_versions.get(soname, ())
     names = [name for version in versions for name in binary.imports.get(version, ())]

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from urllib.parse import unquote
 
 from cudalock.model import CPU, series_of
 
 # This is a folder of a variant index or of its mirror, or the value of an installer's option.
 _FOLDER = re.compile(r"(?:^|[/-])(cu\d{2,3}|cpu|rocm[\d.]+|xpu)(?:/|$)")
+_NEEDS_CUDA = ("__cuda", "cuda-version", "cuda-cudart", "cudatoolkit")
 _LOCAL = re.compile(r"cu\d{2,3}(?!\d)|cpu|rocm|xpu")
 
 
@@ -46,6 +49,12 @@ class CondaTag:
     variant: str
 
 
+def is_cuda_variant(build: str, depends: Iterable[str]) -> bool:
+    """Tell whether a conda package is compiled for CUDA. Not every build string says so."""
+    tag, names = conda_tag(build), {re.split(r"[^\w.-]", text)[0] for text in depends}
+    return not tag.is_cpu and (tag.is_cuda or not names.isdisjoint(_NEEDS_CUDA))
+
+
 def conda_tag(build: str) -> CondaTag:
     """Parse a build string such as cuda126_mkl_py311, py3.10_cuda11.8_cudnn8 or py310_cu118."""
     is_cpu = bool(re.search(r"cpu|^mkl_|^eigen_", build))
@@ -53,3 +62,37 @@ def conda_tag(build: str) -> CondaTag:
     cuda, variant = re.search(r"cu(?:da)?_?(1\d)\.?(\d)?", build), re.match(r"cuda\d+", build)
     series = ".".join(filter(None, cuda.groups())) if cuda else ""
     return CondaTag(is_cpu, is_cuda, series, variant[0] if variant else "")
+
+
+@dataclass(frozen=True)
+class BuildTag:
+    """A prebuilt extension says in its local version, or its folder, what it was built for."""
+
+    # This is a series, a bare major, "cpu", or empty.
+    cuda: str = ""
+    # This is a series of torch, or empty.
+    torch: str = ""
+    has_cxx11_abi: bool | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.cuda or self.torch)
+
+
+@cache
+def build_tag(version: str, url: str = "") -> BuildTag:
+    """Parse +pt25cu124, +cu12torch2.5cxx11abiFALSE, +cu.12.8.torch.2.11 or cu121/torch2.1/."""
+    folders = unquote(url.partition("?")[0]).lower().split("/")[3:-1][-2:]
+    tagged = [each for each in folders if re.fullmatch(r"(cu|torch-?)\d[\w.+]*|cpu", each)]
+    text = " ".join([version.partition("+")[2].lower(), *tagged])
+    cuda = re.search(r"cu(?:da)?\.?(1\d)(?:\.?(\d))?(?!\d)|cpu", text)
+    torch = re.search(r"torch[.-]?([12])\.?(\d\d?)|(?<![a-z])pt([12])(\d\d?)", text)
+    abi = re.search(r"cxx11abi(true|false)", text)
+    minor = [part for part in torch.groups() if part] if torch else []
+    # Without a dot, torch271 is 2.7.1, and torch210 is 2.10.
+    if torch and "." not in torch[0] and int(minor[1]) >= 30:
+        minor[1] = minor[1][0]
+    return BuildTag(
+        ".".join(filter(None, cuda.groups())) or CPU if cuda else "",
+        ".".join(minor),
+        abi[1] == "true" if abi else None,
+    )

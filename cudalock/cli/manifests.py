@@ -89,5 +89,32 @@ def links(
     return _status(scrape.findings)
 
 
+@command.command(epilog="Example: cudalock manifests extensions vllm")
+@click.argument("packages", nargs=-1)
+@_output_option
+@_channel_option
+@_rescan_option
+@json_option
+def extensions(
+    packages: tuple[str, ...], folder: Path | None, channel: str, rescan: bool, as_json: bool
+) -> int:
+    """Stream the binaries of the packages around the frameworks, or of those named.
+
+    This can read many gigabytes. Stop it at any time; the next run goes on from there.
+    """
+    from cudalock.indexes.pypi.repository import open_repository, user_index
+    from cudalock.manifests.scrape.extensions import ExtensionUpdate
+
+    folder = folder or own_manifests()
+    with open_repository() as repository, progress() as show:
+        index = repository.http.register(user_index(Path.cwd()))
+        scrape = ExtensionUpdate(folder, repository, index, channel, show)
+        changed = scrape.run(packages, rescan=rescan)
+    report(scrape.findings, as_json=as_json, folder=str(folder), changed=changed)
+    if not as_json:
+        click.echo(f"Wrote {folder}. New or changed rows: {changed}.")
+    return _status(scrape.findings)
+
+
 def _status(findings: list[Finding]) -> int:
     return 3 if exit_status(findings) else 0

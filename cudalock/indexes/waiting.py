@@ -89,6 +89,9 @@ class Deadline:
         self._waits: dict[str, float] = {}
         self._cut_off = ""
 
+    def extend(self, seconds: float) -> None:
+        self._end += seconds
+
     @property
     def left(self) -> float:
         return self._end - time.monotonic()

@@ -167,7 +167,7 @@ def choose_cuda(
     majors += [major_in_name(re.sub(r"\W", "-", entry.version)) for entry in chosen]
     majors += [major_in_name(f"-{word}") for e in chosen for word in (e.name, *sorted(e.extras))]
     majors += numbers(toolkit)[:1]
-    majors += [inventory.system.release and inventory.system.release.major]
+    majors += [inventory.system.release.major] if inventory.system.release else []
     majors += [catalog.wheel_major(entry.name) for entry in builder.environment.entries]
     return str(next(filter(None, majors), ""))
 

@@ -13,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from cudalock.classify.images import System
 from cudalock.findings import Finding, Place
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
+from cudalock.manifests.extensions import Extension
 from cudalock.manifests.schema import Build, Component, ToolkitRelease
 from cudalock.model import CPU, Ecosystem, Target, numbers, series_of
 
@@ -49,6 +50,8 @@ class Package:
     is_installed: bool = False
     # It is compiled from a checkout or by conda, so what is known of its wheel does not hold.
     is_rebuilt: bool = False
+    # This is None for a framework, a CUDA library, and a package that has nothing to do with them.
+    extension: Extension | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         text = f"{'conda ' if self.ecosystem == 'conda' else ''}{self.name} {self.version}".strip()
@@ -97,6 +100,10 @@ class Inventory:
     @property
     def gpu_builds(self) -> list[tuple[Package, Build]]:
         return [(package, build) for package, build in self.builds if build.cuda != CPU]
+
+    @cached_property
+    def extensions(self) -> list[tuple[Package, Extension]]:
+        return [(package, package.extension) for package in self.packages if package.extension]
 
     @property
     def self_contained(self) -> list[Package]:

@@ -11,6 +11,7 @@ from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests.catalog import Catalog, major_in_name
+from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import Build
 from cudalock.model import Ecosystem, numbers
 
@@ -73,7 +74,10 @@ def lock_inventory(
         build = build_of(locked) if is_wanted and not is_rebuilt else None
         framework = catalog.framework_of(build.package) if build else None
         listed = framework is not None and framework.name in environment.frameworks
-        return Package(ecosystem, locked.name, locked.version, build, listed, is_rebuilt=is_rebuilt)
+        key = locked.name if ecosystem == "pypi" else f"conda {locked.name}"
+        extension = extensions_of(catalog).of_file(key, locked.sha256)
+        about = ecosystem, locked.name, locked.version, build, listed
+        return Package(*about, is_rebuilt=is_rebuilt, extension=extension)
 
     packages = tuple(map(package_of, environment.packages))
     release = next(iter(catalog.releases_within(environment.cuda or "0")), None)

@@ -7,6 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from cudalock.findings import Code, Finding, note
@@ -207,8 +208,9 @@ class Catalog:
         return channel is not None and build.source.startswith(channel.build_prefix)
 
     def limits(self, package: str, version: str, platform: str) -> list[Limit]:
+        public = version.partition("+")[0]
         return [
-            limit
+            replace(limit, requires=limit.requires.format(version=public))
             for limit in self._frameworks.limits
             if limit.package == package
             and limit.platform in ("", platform)

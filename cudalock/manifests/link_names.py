@@ -18,6 +18,7 @@ class HostFramework(Row, frozen=True):
     files: str
     symbols: str
     loads_first: str = ""
+    linked_files: str = ""
 
 
 class Conventions(Row, frozen=True):

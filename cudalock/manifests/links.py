@@ -16,6 +16,7 @@ from cudalock.manifests import store
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.link_names import stem
 from cudalock.manifests.schema import HASH_DIGITS, SCHEMA, Row
+from cudalock.manifests.spans import SymbolTables
 from cudalock.model import Ecosystem
 
 FILE_NAME = "links.json"
@@ -71,17 +72,11 @@ class Library:
     runpath: str | None = None
 
 
-def _spans(positions: str) -> Iterator[slice]:
-    for span in positions.split():
-        first, _, last = span.partition("-")
-        yield slice(int(first), int(last or first) + 1)
-
-
 class Links:
     def __init__(self, manifest: LinkManifest) -> None:
         self.manifest = manifest
         self.rows = {row.key: row for row in manifest.rows}
-        self._names: dict[str, list[str]] = {}
+        self._tables = SymbolTables(manifest.symbols)
         self._libraries: dict[object, list[Library]] = {}
 
     def libraries(self, row: PackageRow) -> list[Library]:
@@ -100,6 +95,9 @@ class Links:
             for key in sorted(keys.intersection(row.files.values())):
                 if row.platform == platform:
                     yield row, self.manifest.files[key]
+
+    def rows_named(self, package: str) -> list[PackageRow]:
+        return self._by_package[package]
 
     def libraries_naming(self, symbol: str) -> list[str]:
         return [
@@ -124,11 +122,7 @@ class Links:
         )
 
     def _symbols(self, soname: str, positions: str) -> frozenset[str]:
-        library = stem(soname)
-        if library not in self._names:
-            self._names[library] = self.manifest.symbols.get(library, "").split()
-        names = self._names[library]
-        return frozenset().union(*(names[span] for span in _spans(positions)))
+        return frozenset(self._tables.names(stem(soname), positions))
 
 
 def read_links(own_folder: Path | None) -> Links:

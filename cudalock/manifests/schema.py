@@ -288,6 +288,8 @@ class Limit(Row, frozen=True):
     oldest_cuda: str = ""
     oldest_gpu: str = ""
     old_cxx_abi: bool = False
+    new_abi_variants: tuple[str, ...] = ()
+    executable_stack: bool = False
     platform: str = ""
     conda_build: str = ""
     # Components of which the wheel loads a copy with a new file name and the usual soname.
@@ -351,6 +353,13 @@ class GpuFloor(Row, frozen=True):
     source: str
 
 
+class GpuCeiling(Row, frozen=True):
+    component: str
+    before: str
+    newest_gpu: str
+    source: str
+
+
 class Hardware(Row, frozen=True):
     schema: int
     sources: dict[str, str]
@@ -359,3 +368,5 @@ class Hardware(Row, frozen=True):
     paired: tuple[Driver, ...]
     arches: tuple[Arches, ...]
     gpu_floors: tuple[GpuFloor, ...]
+    gpu_ceilings: tuple[GpuCeiling, ...]
+    jetson_since: dict[str, str]

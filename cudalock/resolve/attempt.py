@@ -12,6 +12,7 @@ from cudalock.errors import Unsatisfiable
 from cudalock.findings import Finding, phrase
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.backend import Backend
+from cudalock.resolve.binaries import needs, reading
 from cudalock.resolve.context import Context
 from cudalock.resolve.solved import Solved
 from cudalock.rules import candidates
@@ -33,8 +34,11 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
     logger.debug(doing)
     context.progress(doing)
     solved = backend.solve(release)
+    while reading.read_unknown(solved) or needs.learn(solved):
+        solved = backend.solve(release)
     inventory = solved.inventory
     findings = rules.audit(inventory, context.policy, complete=True)
+    findings += solved.prefix.unlinked() if solved.prefix else ()
     if context.spec.compiler:
         findings += candidates.missing_compiler(inventory, backend.ecosystem)
     if errors := context.policy.errors(findings):

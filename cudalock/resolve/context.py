@@ -6,16 +6,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, error
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.manifests.catalog import Catalog
-from cudalock.model import Ecosystem
+from cudalock.model import Ecosystem, Target, numbers
+from cudalock.resolve.binaries.facts import BinaryFacts
 from cudalock.rules.policy import Policy
 from cudalock.spec import Listed, Spec
 
 if TYPE_CHECKING:
     from cudalock.indexes.conda.channels import Channels
+    from cudalock.resolve.solver.model import Requirement
+
+# Ubuntu 22.04 has this one, and Debian 12 a later one with the same libstdc++.
+_USUAL_GLIBC = "2.35"
 
 
 class OutOfBudget(Unsatisfiable):
@@ -36,13 +43,15 @@ class Budget:
     # A trial is limited by its steps, so that its outcome does not depend on the machine's load.
     steps: float = float("inf")
     started: float = field(default_factory=time.monotonic)
+    # These spans of time went in downloads that the budget does not cover.
+    excused: list[float] = field(default_factory=list)
 
     def for_trial(self, steps: int) -> "Budget":
-        return Budget(self.seconds, steps, self.started)
+        return Budget(self.seconds, steps, self.started, self.excused)
 
     def spend(self, doing: str, steps: int = 1) -> None:
         self.steps -= steps
-        if self.steps < 0 or time.monotonic() >= self.started + self.seconds:
+        if self.steps < 0 or time.monotonic() >= self.started + self.seconds + sum(self.excused):
             seconds = f"{self.seconds:g}"
             raise OutOfBudget([error(Code.SEARCH_BUDGET, "spent", seconds=seconds, doing=doing)])
 
@@ -93,6 +102,24 @@ class Context:
     def wanted_glibcs(self) -> set[str]:
         """With these, packages that had a part in a conflict would have had more candidates."""
         return set()
+
+    @cached_property
+    def binaries(self) -> BinaryFacts:
+        """Every search of one run shares what has been read."""
+        about = self.catalog, self.repository, self.spec.target.platform
+        return self.repository.once((BinaryFacts, about[2]), lambda: BinaryFacts(*about))
+
+    @cached_property
+    def learned(self) -> dict[tuple[str, str, str], list["Requirement"]]:
+        """These are needs that only a solution showed, by toolkit release, package and version."""
+        return {}
+
+    @cached_property
+    def binary_target(self) -> Target:
+        """An assumed glibc rises for a binary as far as the usual systems go, and no further."""
+        target = self.spec.target
+        is_lower = self.spec.is_glibc_assumed and numbers(target.glibc) < numbers(_USUAL_GLIBC)
+        return replace(target, glibc=_USUAL_GLIBC) if is_lower else target
 
     def address(self, url: str) -> str:
         return self.repository.http.register(url).rstrip("/")

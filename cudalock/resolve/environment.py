@@ -80,7 +80,7 @@ def lock_environment(context: Context) -> LockedEnvironment:
         search, outcome = glibc.search_with_assumed(context)
         if isinstance(outcome, Attempt):
             solved = outcome.solved
-            environment = glibc.recorded(context.spec, assemble(outcome))
+            environment = glibc.recorded(context.spec, assemble(outcome), solved.inventory)
             notes = [*held_back.notes(search, outcome), *left_out_files(solved)]
             notes = [each for each in notes if not context.policy.acceptance(each)]
             return LockedEnvironment(environment, notes, coverage(solved.inventory), solved)

@@ -3,17 +3,20 @@
 import dataclasses
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from msgspec.structs import replace
 
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, note
+from cudalock.inventory import Inventory
 from cudalock.lockfile import Environment
-from cudalock.model import numbers
+from cudalock.model import DEFAULT_GLIBC, numbers
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context, OutOfBudget
 from cudalock.resolve.record import warnings
 from cudalock.resolve.search import Search
+from cudalock.rules import extensions
 from cudalock.spec.model import Spec
 
 # A search ends in an attempt, or else in findings, of which there are none if they are yet to make.
@@ -74,11 +77,28 @@ def _needs(environment: Environment) -> Iterator[tuple[int, str]]:
             yield int(minor), f"{package.name} {package.version}"
 
 
-def recorded(spec: Spec, environment: Environment) -> Environment:
-    """Lower a raised glibc to what the packages need, and say which of them need it."""
-    if environment.target == spec.target:
+def _binaries_needs(inventory: Inventory) -> Iterator[tuple[int, str]]:
+    """Yield the same for extensions, whose tags often promise more than their binaries keep."""
+    is_conda = any(package.ecosystem == "conda" for package in inventory.packages)
+    glibc_of = partial(extensions.glibc_of, has_own_libstdcxx=is_conda)
+    for package, result in extensions.fits(inventory).items():
+        required = (part for part in result.parts if not part.is_optional)
+        minors = (min(numbers(glibc_of(n))[1] for n in part.alternatives) for part in required)
+        yield max(minors, default=0), f"{package.name} {package.version}"
+
+
+def of_tags(environment: Environment) -> str:
+    """Return the raised glibc with which a search would choose the same files again."""
+    minor = max((minor for minor, _ in _needs(environment)), default=0)
+    is_raised = environment.is_glibc_raised and minor > numbers(DEFAULT_GLIBC)[1]
+    return f"2.{minor}" if is_raised else ""
+
+
+def recorded(spec: Spec, environment: Environment, inventory: Inventory) -> Environment:
+    """Set an assumed glibc to what the packages need, and say which of them need it."""
+    if not (spec.is_glibc_assumed and spec.target.is_linux):
         return environment
-    needs = list(_needs(environment))
+    needs = list(dict.fromkeys((*_needs(environment), *_binaries_needs(inventory))))
     minor = max((minor for minor, _ in needs), default=0)
     if minor <= numbers(spec.target.glibc)[1]:
         return replace(environment, target=spec.target)

@@ -11,6 +11,7 @@ from cudalock.lockfile import Environment, PypiPackage
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
 from cudalock.resolve.context import Preferences
+from cudalock.resolve.glibc import of_tags
 
 
 def _commits(packages: Iterable[PypiPackage]) -> dict[str, str]:
@@ -25,7 +26,7 @@ def _pins(environment: Environment) -> Preferences:
         {package.name: (package.version, package.build) for package in conda},
         _commits(environment.pypi),
         {package.url: package.sha256 for package in environment.packages if package.url},
-        environment.target.glibc if environment.is_glibc_raised else "",
+        of_tags(environment),
     )
 
 

@@ -51,14 +51,18 @@ class Solved:
             framework = self.context.catalog.framework_of(candidate.name)
             listed = framework is not None and self.context.listed(framework.name) is not None
             pin = candidate.name, str(candidate.version)
-            yield Package("pypi", *pin, build, listed, is_rebuilt=candidate.needs_build)
+            assert candidate.file is not None
+            extension = self.context.binaries.known(candidate.name, candidate.file)
+            yield Package(
+                "pypi", *pin, build, listed, is_rebuilt=candidate.needs_build, extension=extension
+            )
 
     @cached_property
     def inventory(self) -> Inventory:
-        packages = (*(self.prefix.packages if self.prefix else ()), *self.wheel_packages())
+        packages = (*(self.prefix.as_read() if self.prefix else ()), *self.wheel_packages())
         catalog, spec = self.context.catalog, self.context.spec
         system = image_system(catalog, spec.base_image or "")
-        return Inventory(catalog, spec.target, packages, self.release, system)
+        return Inventory(catalog, self.context.binary_target, packages, self.release, system)
 
     def origin(self, name: str) -> str:
         """Name the entry of the spec that brings a package in, or nothing if that is not known."""

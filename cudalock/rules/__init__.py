@@ -6,7 +6,18 @@ the lines of a file or an installed environment.
 
 from cudalock.findings import Finding
 from cudalock.inventory import Inventory
-from cudalock.rules import builds, cpu_builds, image, libraries, links, machine, pairings
+from cudalock.rules import (
+    build_tags,
+    builds,
+    cpu_builds,
+    extension_links,
+    extensions,
+    image,
+    libraries,
+    links,
+    machine,
+    pairings,
+)
 from cudalock.rules.policy import Policy
 
 
@@ -30,7 +41,12 @@ def audit(
         *builds.unmet_needs(inventory, policy),
         *pairings.across_ecosystems(inventory),
         *links.unlinked(inventory, facts, complete=complete),
+        *extensions.unfit(inventory, policy),
+        *(extension_links.unlinked(inventory, policy, complete=complete) if facts is None else ()),
+        *extensions.executable_stacks(inventory),
         *machine.unfit(inventory),
+        *pairings.measured_failures(inventory),
+        *build_tags.unfit(inventory),
         *pairings.companions(inventory),
         *pairings.undeclared_bounds(inventory),
         *libraries.leftovers(inventory, policy),

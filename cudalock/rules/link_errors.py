@@ -3,11 +3,11 @@
 The manifests, `verify` and `doctor` find these in different ways, and all judge them here.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
+from cudalock.classify import parts
 from cudalock.findings import Severity
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
@@ -27,9 +27,8 @@ class LinkError:
 
     @property
     def needer(self) -> str:
-        return (
-            f"{self.path.rpartition('/')[2]} of {self.package}" if self.package.name else self.path
-        )
+        name = self.path.rpartition("/")[2]
+        return f"{name} of {self.package}".removeprefix(" of ") if self.package.name else self.path
 
     @property
     def fields(self) -> dict[str, object]:
@@ -43,10 +42,17 @@ class LinkError:
 
 
 def graded(
-    inventory: Inventory, errors: Iterable[LinkError], examined: Iterable[tuple[Package, str]]
+    inventory: Inventory,
+    errors: Iterable[LinkError],
+    examined: Iterable[tuple[Package, str]],
+    optional: Container[tuple[Package, str]] = (),
 ) -> Iterator[tuple[LinkError, Severity]]:
     """Grade one error for each package and soname. `examined` holds every binary, sound or not."""
-    errors = [found for found in errors if not link_names.is_optional(found.path)]
+    errors = [
+        found
+        for found in errors
+        if not link_names.is_optional(found.path) and (found.package, found.path) not in optional
+    ]
     broken = {(found.package, found.path) for found in errors}
     # Some packages ship a binary for each CUDA or torch, and load the one that fits.
     sound = {(owner, _any_variant(path)) for owner, path in examined if (owner, path) not in broken}
@@ -62,8 +68,7 @@ def graded(
 
 
 def _any_variant(path: str) -> str:
-    frameworks = "|".join(host.framework for host in link_names.conventions().hosts)
-    return re.sub(rf"(cu|cuda|cxx|{frameworks})_?\d+", r"\1", path)
+    return parts.variant_key(path)
 
 
 def is_cuda_library(inventory: Inventory, package: Package) -> bool:

@@ -118,7 +118,7 @@ def unlinked(
     examined = [(package, library.path) for package in facts for library in facts[package]]
     errors = _link_errors(inventory, facts, complete=complete)
     for found, severity in graded(inventory, errors, examined):
-        about = found.fields | {"fix": _fix(inventory, found)}
+        about = found.fields | {"fix": fix(inventory, found)}
         if found.symbols:
             yield worded(severity, Code.MISSING_SYMBOL, "lacked", **about)
         elif found.provider:
@@ -127,7 +127,7 @@ def unlinked(
             yield worded(severity, Code.MISSING_LIBRARY, "nothing-has", **about)
 
 
-def _fix(inventory: Inventory, found: LinkError) -> str:
+def fix(inventory: Inventory, found: LinkError) -> str:
     if version := first_with(inventory, found):
         return phrase("newer-provider", link=found, version=version)
     if found.provider:

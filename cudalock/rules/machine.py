@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from cudalock.findings import Code, Finding, error, phrase, warning
 from cudalock.inventory import Inventory, Package
-from cudalock.lockfile import Support
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.schema import Build, Driver, ToolkitRelease
+from cudalock.manifests.schema import Build, Driver, GpuCeiling, ToolkitRelease
 from cudalock.model import Target, numbers, series_of
 
 
@@ -29,7 +27,7 @@ def coverage(gpu: str, cubins: Iterable[str], ptx: Iterable[str]) -> Literal["cu
     return "ptx" if any(map(reaches, usable)) else None
 
 
-def _driver(rows: Iterable[Driver], cuda: str, target: Target) -> str:
+def driver_of(rows: Iterable[Driver], cuda: str, target: Target) -> str:
     found = (row.linux if target.is_linux else row.windows for row in rows if row.cuda == cuda)
     return next(found, "")
 
@@ -44,18 +42,22 @@ def _driver_needs(
 ) -> Iterator[tuple[str, str]]:
     """Yield pairs of the oldest driver ("" if unknown) and what needs it."""
     hardware = catalog.hardware
-    paired = _driver(hardware.paired, release.series, target)
-    floor = _driver(hardware.floors, str(release.major), target)
+    paired = driver_of(hardware.paired, release.series, target)
+    floor = driver_of(hardware.floors, str(release.major), target)
     yield floor or paired, f"CUDA {release.series}"
     framework = catalog.framework_of(build.package) if build else None
     if framework and framework.ptx_to_driver and listed:
         yield paired, phrase("ptx-to-driver", name=framework.name, series=release.series)
     arches = _toolkit_arches(catalog, release)
     for gpu in target.gpus:
+        # A driver does not see a GPU that is newer than it, whatever code the packages have.
+        first = next((row.cuda for row in hardware.arches if gpu in row.targets), "")
+        if not build and (driver := driver_of(hardware.paired, first, target)):
+            yield driver.partition(".")[0], phrase("the-gpu", gpu=gpu)
         if coverage(gpu, arches, arches[-1:]) == "ptx":
             yield paired, phrase("ptx-for-gpu", series=release.series, gpu=gpu)
         if build and coverage(gpu, build.cubins, build.ptx) == "ptx":
-            own = _driver(hardware.paired, series_of(build.cuda), target)
+            own = driver_of(hardware.paired, series_of(build.cuda), target)
             yield own, phrase("ptx-for-gpu", series="", gpu=gpu)
 
 
@@ -67,24 +69,33 @@ def fit(
     listed: bool = False,
 ) -> Iterator[Finding]:
     """Judge the build on the release, or the release alone if there is no build."""
-    have = numbers(target.driver or "")
-    for oldest, what in _driver_needs(catalog, release, target, build, listed) if have else ():
-        about = {"component": "driver", "required": oldest, "found": target.driver, "what": what}
-        if not oldest:
+    needs = _driver_needs(catalog, release, target, build, listed) if target.driver else ()
+    for oldest, what in needs:
+        if oldest:
+            yield from below(target, oldest, what, build)
+        else:
+            about = {"component": "driver", "found": target.driver, "what": what}
             yield warning(Code.UNCHECKED, "unknown-driver", **about)
-        # A bare branch such as "525" is taken at its word.
-        elif have < numbers(oldest)[: len(have)]:
-            yield error(Code.DRIVER_TOO_OLD, "below-floor", package=build, **about)
     for gpu in target.gpus:
-        yield from _gpu_fit(catalog, release, gpu, build)
+        yield from _gpu_fit(catalog, release, gpu, build, target.platform)
+
+
+def below(target: Target, oldest: str, what: str, package: object) -> Iterator[Finding]:
+    """Yield an error if the target's driver is older. A bare branch such as "525" is any of it."""
+    if (have := numbers(target.driver or "")) and have < numbers(oldest)[: len(have)]:
+        about = {"component": "driver", "required": oldest, "found": target.driver, "what": what}
+        yield error(Code.DRIVER_TOO_OLD, "below-floor", package=package, **about)
 
 
 def _gpu_fit(
-    catalog: Catalog, release: ToolkitRelease, gpu: str, build: Build | None
+    catalog: Catalog, release: ToolkitRelease, gpu: str, build: Build | None, platform: str
 ) -> Iterator[Finding]:
     about = {"package": build, "component": "gpu", "found": gpu}
-    if gpu in catalog.hardware.jetson:
-        yield error(Code.GPU_UNSUPPORTED, "jetson", **about)
+    since = catalog.hardware.jetson_since.get(gpu, "") if platform == "linux-aarch64" else ""
+    if gpu in catalog.hardware.jetson and not (
+        since and numbers(release.version) >= numbers(since)
+    ):
+        yield error(Code.GPU_UNSUPPORTED, "jetson", since=since, **about)
         return
     if build and build.cubins:
         found = coverage(gpu, build.cubins, build.ptx)
@@ -118,6 +129,16 @@ def _gpu_fit(
                 **about,
             )
 
+    for ceiling in catalog.hardware.gpu_ceilings:
+        own = build.cudnn if ceiling.component == "cudnn" else ""
+        if own and numbers(own) < numbers(ceiling.before) and _is_past(ceiling, gpu):
+            library = f"{catalog.components[ceiling.component].title} {numbers(own)[0]}"
+            yield error(Code.GPU_UNSUPPORTED, "older-library", library=library, **about)
+
+
+def _is_past(ceiling: GpuCeiling, gpu: str) -> bool:
+    return numbers(gpu)[0] > numbers(ceiling.newest_gpu)[0]
+
 
 def library_caps(catalog: Catalog, target: Target) -> dict[str, str]:
     """Return, by component, the first version that has dropped one of the target's GPUs."""
@@ -128,7 +149,7 @@ def library_caps(catalog: Catalog, target: Target) -> dict[str, str]:
     }
 
 
-def _judge(inventory: Inventory, release: ToolkitRelease, target: Target) -> Iterator[Finding]:
+def judge(inventory: Inventory, release: ToolkitRelease, target: Target) -> Iterator[Finding]:
     catalog = inventory.catalog
     yield from fit(catalog, release, target, None)
     for package, build in inventory.builds:
@@ -139,17 +160,23 @@ def _judge(inventory: Inventory, release: ToolkitRelease, target: Target) -> Ite
             if numbers(provider.version) >= numbers(since):
                 about = {"package": provider, "component": "gpu", "found": target.gpus[0]}
                 yield error(Code.GPU_UNSUPPORTED, "library", **about)
+    for ceiling in catalog.hardware.gpu_ceilings:
+        for provider in inventory.providers.get(ceiling.component, ()):
+            is_old = () < numbers(provider.version) < numbers(ceiling.before)
+            for gpu in [gpu for gpu in target.gpus if is_old and _is_past(ceiling, gpu)][:1]:
+                about = {"package": provider, "component": "gpu", "found": gpu}
+                yield error(Code.GPU_UNSUPPORTED, "predates-gpu", **about)
 
 
 def unfit(inventory: Inventory) -> Iterator[Finding]:
     if inventory.release is None or not inventory.uses_cuda:
         return
-    yield from _judge(inventory, inventory.release, inventory.target)
-    for package in _of_unknown_arches(inventory) if inventory.target.gpus else ():
+    yield from judge(inventory, inventory.release, inventory.target)
+    for package in of_unknown_arches(inventory) if inventory.target.gpus else ():
         yield warning(Code.UNCHECKED, "unknown-arches", package=package, component="gpu")
 
 
-def _of_unknown_arches(inventory: Inventory) -> Iterator[Package]:
+def of_unknown_arches(inventory: Inventory) -> Iterator[Package]:
     for package, build in inventory.builds:
         framework = inventory.catalog.framework_of(build.package)
         assert framework is not None
@@ -159,17 +186,10 @@ def _of_unknown_arches(inventory: Inventory) -> Iterator[Package]:
             yield package
 
 
-def support(inventory: Inventory, release: ToolkitRelease) -> Support:
-    catalog, target = inventory.catalog, inventory.target
+def oldest_drivers(inventory: Inventory, release: ToolkitRelease) -> Iterator[str]:
+    """Yield the oldest driver for the release, and for each build on it."""
     users = [(None, False), *((b, p.listed) for p, b in inventory.builds if b.uses_cuda)]
-    drivers = [
-        oldest for user in users for oldest, _ in _driver_needs(catalog, release, target, *user)
-    ]
-    native: list[str] = []
-    by_ptx: list[str] = []
-    for gpu in sorted({row.capability for row in catalog.gpu_names.gpus}, key=numbers):
-        findings = list(_judge(inventory, release, replace(target, driver=None, gpus=(gpu,))))
-        if not any(finding.severity == "error" for finding in findings):
-            (by_ptx if findings else native).append(gpu)
-    unchecked = tuple(package.name for package in _of_unknown_arches(inventory))
-    return Support(max(drivers, key=numbers), tuple(native), tuple(by_ptx), unchecked)
+    for user in users:
+        yield from (
+            d for d, _ in _driver_needs(inventory.catalog, release, inventory.target, *user)
+        )

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from fnmatch import fnmatch
 
 from cudalock.classify import pins
-from cudalock.findings import Code, Finding, error, warning
+from cudalock.findings import Code, Finding, Severity, error, warning, worded
 from cudalock.inventory import Inventory, Package
+from cudalock.manifests.bounds import error_line, failures_of
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import ANY_CUDA, Limit
 from cudalock.model import numbers
 
@@ -103,3 +105,27 @@ def undeclared_bounds(inventory: Inventory) -> Iterator[Finding]:
             yield other.mark(error(Code.COMPANION_MISMATCH, "undeclared-bound", **about))
         else:
             yield other.mark(error(Code.ABI_MISMATCH, "undeclared-bound", **about))
+
+
+def measured_failures(inventory: Inventory) -> Iterator[Finding]:
+    """An import that was seen to fail is an error. On an older framework it is only likely to."""
+    for package in inventory.packages:
+        for row in failures_of(inventory.catalog, package.name, package.version):
+            other, seen = inventory.find(row.framework), numbers(row.framework_version)
+            if other and (version := numbers(other.version))[1:] and version <= seen:
+                is_sure = (
+                    version[:2] == seen[:2] and package.name not in conventions().several_back_ends
+                )
+                about = {"package": package, "required": f"<={row.newest}", "found": other}
+                severity: Severity = "error" if is_sure else "warning"
+                yield package.mark(
+                    worded(
+                        severity,
+                        Code.IMPORT_FAILED,
+                        "measured",
+                        row=row,
+                        line=error_line(row),
+                        **about,
+                    )
+                )
+                break

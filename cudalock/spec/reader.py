@@ -14,7 +14,7 @@ from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import VariantIndex
-from cudalock.model import CPU, Target, numbers
+from cudalock.model import CPU, DEFAULT_GLIBC, Target, numbers
 from cudalock.spec import uv_settings, values
 from cudalock.spec.builds import read_build
 from cudalock.spec.location import PYPROJECT, parse_toml, read_text
@@ -166,7 +166,7 @@ def _target(table: Table, catalog: Catalog, project: ProjectFile | None) -> Targ
     return Target(
         python,
         machine.get("platform", values.platform, "linux-64"),
-        machine.get("glibc", values.glibc, "2.28"),
+        machine.get("glibc", values.glibc, DEFAULT_GLIBC),
         machine.get("driver", values.driver, None),
         tuple(sorted(gpus, key=numbers)),
     )

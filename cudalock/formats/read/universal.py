@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cudalock.formats.read.listing import Listing, holds
-from cudalock.model import PLATFORMS, Target
+from cudalock.model import DEFAULT_GLIBC, PLATFORMS, Target
 
 # What is tried where neither a file nor an option gives the Python.
 PYTHONS = tuple(f"3.{minor}" for minor in range(15, 7, -1))
-GLIBC = "2.28"
+GLIBC = DEFAULT_GLIBC
 
 
 def by_platform(variants: Iterable[Listing], wanted: Sequence[str] = ()) -> list[Listing]:

@@ -31,6 +31,18 @@ class Metadata(Struct, frozen=True, array_like=True):
     known: bool = True
     # A requirement that does not parse.
     malformed: str = ""
+    # These are its summary, its keywords and the classifiers that name its environment.
+    topics: str = ""
+    # Only a source release has these, from its [build-system] table.
+    build_requires: tuple[str, ...] = ()
+    build_backend: str = ""
+    backend_path: tuple[str, ...] = ()
+
+    @property
+    def required_names(self) -> list[str]:
+        """These are the packages that it needs without any extra, on some platform."""
+        names = (re.split(r"[^\w.-]", text)[0] for text in self.requires if "extra" not in text)
+        return list(map(canonicalize_name, names))
 
     def requirements(self, extras: Collection[str]) -> Iterator[Requirement]:
         """Yield the requirements, without parsing those that are plainly for other extras."""
@@ -67,7 +79,10 @@ def parse_metadata(text: bytes) -> Metadata:
     extras = sorted(
         {canonicalize_name(name) for name in (*fields.get("provides_extra", ()), *named)}
     )
-    return Metadata(fields["version"], requires, tuple(extras), fields.get("requires_python", ""))
+    environments = (each for each in fields.get("classifiers", ()) if "Environment" in each)
+    topics = " ".join([fields.get("summary", ""), *fields.get("keywords", ()), *environments])
+    python = fields.get("requires_python", "")
+    return Metadata(fields["version"], requires, tuple(extras), python, topics=topics)
 
 
 def archive_metadata(archive: zipfile.ZipFile) -> Metadata:

@@ -192,7 +192,7 @@ class Repository:
                 self.cache.put(bucket, key, found)
             return found
 
-        bucket, builds = "metadata" if file.is_wheel else "sdist-metadata", project in may_build
+        bucket, builds = "metadata-2" if file.is_wheel else "sdist-metadata-2", project in may_build
         content = file.sha256 or file.url + self.http.addresses.fingerprint(file.url)
         key = f"{file.name} {content} {builds}"
         return self.once(key, read)

@@ -37,6 +37,14 @@ class _Project(msgspec.Struct, rename="kebab"):
     optional_dependencies: dict[str, list[str]] = {}
 
 
+class _BuildSystem(msgspec.Struct, rename="kebab"):
+    """The defaults are those that PEP 517 gives a project which states none."""
+
+    requires: tuple[str, ...] = ("setuptools>=40.8.0",)
+    build_backend: str = "setuptools.build_meta:__legacy__"
+    backend_path: tuple[str, ...] = ()
+
+
 def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> Metadata:
     with tempfile.TemporaryFile() as download:
         http.download(file.url, download, file.sha256)
@@ -52,12 +60,28 @@ def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> 
 
 
 def archived_metadata(project: str, archive: IO[bytes], file_name: str) -> Metadata:
-    return static_metadata(project, dict(_metadata_files(archive, file_name)))
+    files = dict(_metadata_files(archive, file_name))
+    return with_build_system(static_metadata(project, files), files.get("pyproject.toml", b""))
+
+
+def with_build_system(metadata: Metadata, pyproject: bytes) -> Metadata:
+    try:
+        table = tomllib.loads(pyproject.decode("utf-8-sig")).get("build-system", {})
+        system = msgspec.convert(table, _BuildSystem)
+    except (ValueError, msgspec.ValidationError):
+        system = _BuildSystem()
+    return replace(
+        metadata,
+        build_requires=system.requires,
+        build_backend=system.build_backend,
+        backend_path=system.backend_path,
+    )
 
 
 def tree_metadata(project: str, tree: Path, *, may_build: bool) -> Metadata:
     paths = (tree / name for name in ("PKG-INFO", "pyproject.toml"))
-    metadata = static_metadata(project, {p.name: p.read_bytes() for p in paths if p.is_file()})
+    files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+    metadata = with_build_system(static_metadata(project, files), files.get("pyproject.toml", b""))
     return built_metadata(project, tree) if may_build and not metadata.version else metadata
 
 
@@ -160,7 +184,9 @@ def built_metadata(project: str, tree: Path) -> Metadata:
             )
             env.install(builder.build_system_requires)
             env.install(builder.get_requires_for_build("wheel"))
-            return parse_metadata(Path(builder.metadata_path(output), "METADATA").read_bytes())
+            found = parse_metadata(Path(builder.metadata_path(output), "METADATA").read_bytes())
+            pyproject = tree / "pyproject.toml"
+            return with_build_system(found, pyproject.read_bytes() if pyproject.is_file() else b"")
     except (build.BuildException, build.BuildBackendException, subprocess.SubprocessError) as error:
         raise Unsatisfiable(
             [worded("error", Code.UNKNOWN_METADATA, "build-failed", package=project, why=error)]

@@ -1,9 +1,7 @@
 """This module adds packages to a link manifest."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
 
 import msgspec
 from msgspec.structs import replace
@@ -11,6 +9,7 @@ from msgspec.structs import replace
 from cudalock.manifests.link_names import stem
 from cudalock.manifests.links import FileRow, Library, LinkManifest, PackageRow
 from cudalock.manifests.schema import SCHEMA
+from cudalock.manifests.spans import SymbolTables
 from cudalock.model import numbers
 
 _KEY_DIGITS = 10
@@ -20,9 +19,7 @@ class LinkRows:
     def __init__(self, old: LinkManifest) -> None:
         self.rows = {row.key: row for row in old.rows}
         self._files = dict(old.files)
-        self._positions: dict[str, dict[str, int]] = defaultdict(dict)
-        for library, names in old.symbols.items():
-            self._positions[library] = {name: at for at, name in enumerate(names.split())}
+        self._tables = SymbolTables(old.symbols)
 
     def add(self, row: PackageRow, libraries: Iterable[Library]) -> None:
         files = {library.path: self._stored(library) for library in libraries}
@@ -33,7 +30,7 @@ class LinkRows:
             self.rows.values(), key=lambda r: (r.ecosystem, r.package, numbers(r.version), r.key)
         )
         sources = {f"{'PyPI' if r.ecosystem == 'pypi' else 'conda'} {r.package}" for r in rows}
-        symbols = {library: " ".join(names) for library, names in self._positions.items() if names}
+        symbols = self._tables.stored()
         files = {key: self._files[key] for row in rows for key in row.files.values()}
         return LinkManifest(SCHEMA, date, tuple(sorted(sources)), symbols, files, tuple(rows))
 
@@ -49,10 +46,4 @@ class LinkRows:
         return key
 
     def _spans(self, soname: str, names: frozenset[str]) -> str:
-        table = self._positions[stem(soname)]
-        positions = sorted(table.setdefault(name, len(table)) for name in sorted(names))
-        runs = (
-            [position for _, position in run]
-            for _, run in groupby(enumerate(positions), lambda pair: pair[1] - pair[0])
-        )
-        return " ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+        return self._tables.spans(stem(soname), names)

@@ -31,7 +31,7 @@ class Artifact:
     is_common: bool
 
 
-def _hashes(files: Iterable[File | Record]) -> str:
+def hashes_of(files: Iterable[File | Record]) -> str:
     return " ".join(sorted(file.sha256[:HASH_DIGITS] for file in files if file.sha256))
 
 
@@ -73,7 +73,7 @@ def wheels(
             is_common = True
         else:
             continue
-        row = PackageRow("pypi", name, str(version), platform, "", _hashes(files), {})
+        row = PackageRow("pypi", name, str(version), platform, "", hashes_of(files), {})
         yield Artifact(row, file.url, file.sha256, file.size or 0, is_common)
 
 
@@ -90,8 +90,8 @@ def conda_packages(catalog: Catalog, channels: Channels, platform: str) -> Itera
                 if variant is not None and _is_for(platform, record):
                     builds[name, record.version, variant].append(record)
     for (name, version, variant), records in builds.items():
-        record = max(records, key=_recency)
-        row = PackageRow("conda", name, version, platform, variant, _hashes([record]), {})
+        record = max(records, key=recency)
+        row = PackageRow("conda", name, version, platform, variant, hashes_of([record]), {})
         yield Artifact(row, record.url, record.sha256, record.size or 0, is_common=True)
 
 
@@ -100,7 +100,7 @@ def _is_for(platform: str, record: Record) -> bool:
     return record.subdir == platform or record.name.endswith(platform)
 
 
-def _recency(record: Record) -> tuple[tuple[int, ...], bool, str]:
+def recency(record: Record) -> tuple[tuple[int, ...], bool, str]:
     return numbers(record.build.rpartition("_")[2]), record.url.endswith(".conda"), record.url
 
 

@@ -13,6 +13,7 @@ from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requiremen
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import Ecosystem
+from cudalock.resolve.conda.binaries import binary_requests
 from cudalock.resolve.conda.candidate_filter import RecordFilter
 from cudalock.resolve.conda.pins import conda_range
 from cudalock.resolve.conda.prefix import Prefix
@@ -129,6 +130,15 @@ def _solve(
     # These are the distributions and components that conda cannot change any further.
     settled: set[str] = set()
     prefix = conda.solve()
+    # What a package's binaries show can rule its build out, or bound what it depends on.
+    while bounds := [
+        each for each in binary_requests(context, release, prefix) if each not in granted
+    ]:
+        try:
+            prefix = conda.solve([*granted, *bounds])
+        except NotOnChannels:
+            break
+        granted += bounds
     while True:
         python = prefix.python + "t" * is_free_threaded(context.spec.target.python)
         finder = PackageFinder(context, replace(context.spec.target, python=python))

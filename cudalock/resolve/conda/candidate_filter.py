@@ -7,6 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from cudalock.classify.conda import conda_build
+from cudalock.classify.tags import is_cuda_variant
 from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests.catalog import CONDA_MONOLITH
@@ -38,6 +39,25 @@ def record_build(
     build = context.repository.once(facts, lambda: conda_build(context.catalog, platform, *facts))
     assert build is not None
     return build
+
+
+def unwanted_cpu_builds(
+    context: Context, release: ToolkitRelease | None, records: list[Record]
+) -> Iterator[tuple[Record, list[Record]]]:
+    """Yield each listed package that is a CPU build in a spec for a GPU, with its CUDA builds."""
+    spec = context.spec
+    if not (release and (spec.cuda or spec.framework or spec.target.gpus or spec.target.driver)):
+        return
+    # An entry that names a build has made its choice.
+    names = {each.name for each in map(parse_spec, spec.conda_packages) if not each.build}
+    for record in (
+        r for r in records if r.name in names and not is_cuda_variant(r.build, r.depends)
+    ):
+        if context.catalog.framework_by_any_name("conda", record.name) is None:
+            others = context.channels.records(record.name)
+            builds = [other for other in others if is_cuda_variant(other.build, other.depends)]
+            if any(other.version == record.version for other in builds):
+                yield record, builds
 
 
 class RecordFilter:

@@ -1,21 +1,33 @@
 """A prefix holds the conda packages of one attempt, as the wheels on top of them see them."""
 
+import dataclasses
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from cudalock.binaries.elf import LIBRARY_FILE
+from cudalock.classify.tags import is_cuda_variant
 from cudalock.errors import NetworkError
-from cudalock.findings import Code, Finding, warning
+from cudalock.findings import Code, Finding, error, phrase, warning
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.inventory import Inventory, Package, Provider
+from cudalock.manifests import link_names
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.resolve.conda.candidate_filter import gpu_frameworks, record_build
+from cudalock.model import CPU
+from cudalock.resolve.binaries.needs import soname_number
+from cudalock.resolve.conda.candidate_filter import (
+    gpu_frameworks,
+    record_build,
+    unwanted_cpu_builds,
+)
 from cudalock.resolve.context import Context
+from cudalock.rules.extension_links import is_foreign
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,67 @@ class Prefix:
     @cached_property
     def packages(self) -> tuple[Package, ...]:
         return tuple(map(self._package, self.records))
+
+    def as_read(self) -> Iterator[Package]:
+        """Yield the packages with what is known by now of their binaries."""
+        for package, record in zip(self.packages, self.records, strict=True):
+            extension = self._context.binaries.known(record.name, record)
+            yield dataclasses.replace(package, extension=extension) if extension else package
+
+    @cached_property
+    def listed_cuda_records(self) -> list[Record]:
+        """These are the CUDA builds that `conda-packages` brings, other than NVIDIA's own."""
+        catalog, by_name = self._context.catalog, {r.name: r for r in self.records}
+
+        def is_described(name: str) -> bool:
+            stem = re.sub(r"(-dev|-static|-tools|-impl)?(_linux-\w+)?$", "", name)
+            is_nvidia = name.startswith(("cuda", "nsight", "gds-")) or catalog.conda_components(
+                stem
+            )
+            return bool(is_nvidia or catalog.framework_by_any_name("conda", name))
+
+        names = [n for n in self._context.conda_names if n in by_name and not is_described(n)]
+        for name in names:
+            needed = dict.fromkeys(each.name for each in by_name[name].dependencies)
+            names += [n for n in needed if n in by_name and n not in names and not is_described(n)]
+        records = (by_name[name] for name in names)
+        return [r for r in records if r.subdir != "noarch" and is_cuda_variant(r.build, r.depends)]
+
+    def misnumbered(self, record: Record, sonames: list[str]) -> Iterator[tuple[str, Record, bool]]:
+        """Yield each soname of which a dependency has another number, and whether that is later."""
+        repository, wanted = self._context.repository, list(filter(is_foreign, sonames))
+        owners = [each for each in self.records if wanted and record.depends_on(each.name)]
+        # Metapackages such as libblas leave the library to what they depend on.
+        owners += [
+            r for r in self.records if any(o.depends_on(r.name) for o in owners) and r not in owners
+        ]
+        read = partial(contents.paths, repository.http, repository.cache)
+        names = {
+            path.rpartition("/")[2]: owner
+            for owner, paths in zip(owners, repository.map(read, owners), strict=True)
+            for path in filter(LIBRARY_FILE.search, paths)
+        }
+        for soname in (soname for soname in wanted if soname not in names):
+            alike = (n for n in names if link_names.stem(n) == link_names.stem(soname))
+            if other := max(filter(soname_number, alike), key=soname_number, default=""):
+                yield soname, names[other], soname_number(other) > soname_number(soname)
+
+    def unlinked(self) -> Iterator[Finding]:
+        for record in self.listed_cuda_records:
+            extension = self._context.binaries.known(record.name, record)
+            parts = [part for part in extension.parts if not part.is_optional] if extension else []
+            sonames = sorted({soname for part in parts for soname in part.alternatives[0].sonames})
+            for soname, owner, _ in self.misnumbered(record, sonames):
+                about = {"required": soname, "found": f"{owner.name} {owner.version}"}
+                package = Package("conda", record.name, record.version)
+                yield error(Code.MISSING_LIBRARY, "other-number", package=package, **about)
+
+    def cpu_variants(self) -> Iterator[Finding]:
+        for record, _ in unwanted_cpu_builds(self._context, self._release, self.records):
+            is_beside_wheels = self._context.spec.source == "pip" and self._context.spec.framework
+            why = phrase("cuda-is-from-pip" if is_beside_wheels else "no-cuda-variant")
+            package = Package("conda", record.name, record.version)
+            yield warning(Code.CPU_BUILD, "conda-variant", package=package, found=CPU, why=why)
 
     def _package(self, record: Record) -> Package:
         context = self._context

@@ -20,7 +20,11 @@ from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.manifests import demands
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.resolve.conda.candidate_filter import RecordFilter, gpu_frameworks
+from cudalock.resolve.conda.candidate_filter import (
+    RecordFilter,
+    gpu_frameworks,
+    unwanted_cpu_builds,
+)
 from cudalock.resolve.conda.pins import conda_range, one_of
 from cudalock.resolve.conda.prefix import Prefix
 from cudalock.resolve.context import Context, NotOnChannels
@@ -117,11 +121,20 @@ class CondaSolver:
             )
         except NoCondaSolution:
             return None
+        if any(self._cuda_variants(records)):
+            return None
         for record in records:
             is_cuda = self._catalog.conda_components(record.name) or record.name.startswith("cuda")
             if is_cuda or record.name in frameworks:
                 return None
         return specs, records
+
+    def _cuda_variants(self, records: list[Record]) -> Iterator[CondaRequest]:
+        """Ask for CUDA builds, unless they have failed or would bring a CUDA beside pip's."""
+        if self._context.inherits_bounds and (self._has_frameworks or not self._spec.framework):
+            for record, builds in unwanted_cpu_builds(self._context, self._release, records):
+                self._context.bounds_inherited.add(record.name)
+                yield CondaRequest(one_of(record.name, builds))
 
     def _completed(self, requests: list[CondaRequest]) -> tuple[list[str], list[Record]]:
         """Solve, then again with whatever the solution turns out to need and not declare."""
@@ -264,6 +277,7 @@ class CondaSolver:
                     yield CondaRequest(
                         f"{known.conda if known else name} {conda_range(SpecifierSet(versions))}"
                     )
+        yield from self._cuda_variants(records)
         if self._release is None or not self._has_frameworks:
             return
         provided = {c.name for name in by_name for c in catalog.conda_components(name)}

@@ -20,7 +20,7 @@ from cudalock.resolve.context import Context, Preferences
 from cudalock.resolve.explanations.refusal import distance
 from cudalock.resolve.search import Search
 from cudalock.resolve.solved import SpecChange
-from cudalock.rules import machine
+from cudalock.rules.support import support
 from cudalock.spec.model import Spec
 
 logger = logging.getLogger(__name__)
@@ -64,8 +64,8 @@ def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[tuple[Spec
 
 
 def _oldest_driver(attempt: Attempt) -> str:
-    inventory = attempt.solved.inventory
-    return machine.support(inventory, inventory.release).oldest_driver if inventory.release else ""
+    found = support(attempt.solved.inventory)
+    return found.oldest_driver if found else ""
 
 
 def _driver_limit(

@@ -130,8 +130,9 @@ def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
         names = {name for each in conflict.requirements for name in (each.name, each.by)}
         context, findings = provider.context, conflicts.explain(provider, conflict)
         context.wanted_glibcs.update(_wanted_glibcs(provider, conflict.requirements))
+        context.bounds_inherited.update(r.by for r in conflict.requirements if r.is_preference)
         may_change = names & context.bounds_inherited or any(
-            is_cuda(context.catalog, n) for n in names
+            is_cuda(context.catalog, n) or context.binaries.is_extension(n) for n in names
         )
         raise (Unsatisfiable if may_change or provider.prefix else WhateverTheCuda)(
             findings
@@ -150,6 +151,9 @@ def _wanted_glibcs(provider: WheelProvider, requirements: list[Requirement]) -> 
             releases = provider.finder.releases(each.name, provider.release)
             newest = next((r for r in releases if r.version in each.specifier and r.files), None)
             yield provider.finder.newer_glibc(newest) if newest else ""
+            rejection = newest and newest.file and provider.filter.rejection(each.name, newest)
+            if rejection and rejection.component == "glibc":
+                yield rejection.required
 
 
 def is_cuda(catalog: Catalog, name: str) -> bool:

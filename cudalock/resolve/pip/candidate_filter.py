@@ -7,10 +7,12 @@ from itertools import takewhile
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings import Finding
+from cudalock.classify.tags import BuildTag, build_tag, variant_of
+from cudalock.findings import Code, Finding, error
 from cudalock.indexes.pypi.lazy import Lazy
+from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.versions import ProjectRelease, select
-from cudalock.inventory import Provider
+from cudalock.inventory import Package, Provider
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import major_in_name
 from cudalock.manifests.schema import Build, Framework, ToolkitRelease
@@ -18,7 +20,7 @@ from cudalock.model import CPU, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.solver.model import Requirement, combined
-from cudalock.rules import builds, candidates, machine
+from cudalock.rules import build_tags, builds, candidates, extensions, machine
 
 
 class CandidateFilter:
@@ -119,10 +121,50 @@ class CandidateFilter:
                     yield from self._build_findings(build)
                 else:
                     yield from candidates.no_plugin(catalog, toolkit, self._target, name, version)
-        elif toolkit:
-            findings = list(candidates.other_release(catalog, toolkit, self._target, name, version))
-            if findings and not self._is_pinned_by_a_build(name, version, requirements):
-                yield from findings
+        else:
+            if toolkit:
+                found = list(
+                    candidates.other_release(catalog, toolkit, self._target, name, version)
+                )
+                if found and not self._is_pinned_by_a_build(name, version, requirements):
+                    yield from found
+            if release.file and release.file.is_wheel:
+                yield from self._extension_findings(name, version, release.file)
+
+    def extension(self, name: str, version: Version, file: File) -> Package | None:
+        found = self.context.binaries.known(name, file)
+        return Package("pypi", name, str(version), extension=found) if found else None
+
+    def tag(self, name: str, version: Version, file: File) -> BuildTag:
+        is_elsewhere = version.local or self.finder.is_off_default_index(name, file)
+        is_tagged = is_elsewhere and build_tags.is_tagged(self._catalog, name)
+        return build_tag(str(version), file.url) if is_tagged else BuildTag()
+
+    def _extension_findings(self, name: str, version: Version, file: File) -> Iterator[Finding]:
+        context, facts = self.context, self.context.binaries
+        if tag := self.tag(name, version, file):
+            package = Package("pypi", name, str(version))
+            yield from build_tags.other_cuda(package, tag, self.release)
+            yield from self._other_abi(package, tag)
+        if extension := self.extension(name, version, file):
+            key = file.url, "", ""
+            if key not in self._verdicts:
+                about = self._catalog, extension, self.release, context.binary_target
+                is_conda = context.spec.uses_conda
+                self._verdicts[key] = extensions.fit(*about, has_own_libstdcxx=is_conda).findings
+            yield from self._verdicts[key]
+        elif facts.has_read_enough(name) and not facts.is_settled(name, file):
+            yield error(Code.UNCHECKED, "too-many-read", package=name, found=version)
+
+    def _other_abi(self, package: Package, tag: BuildTag) -> Iterator[Finding]:
+        if not tag.torch or tag.has_cxx11_abi is None:
+            return
+        spec, framework = self.context.spec, self._catalog.default_framework.name
+        variant = variant_of(self.release.series) if self.release and spec.variant_indexes else ""
+        about = self._catalog, tag.torch, variant, self._target.platform
+        if (has := spec.source == "conda" or build_tags.has_cxx11_abi(*about)) != tag.has_cxx11_abi:
+            values = {"wants": int(not has), "has": int(has), "found": f"{framework} {tag.torch}"}
+            yield error(Code.ABI_MISMATCH, "tagged-abi", package=package, **values)
 
     def _build_findings(self, build: Build) -> list[Finding]:
         key = build.source, build.index, build.cuda
@@ -170,6 +212,9 @@ class NoFilter(CandidateFilter):
     """It lets every wheel in, to tell whether packages clash whatever the CUDA is."""
 
     def rejection(self, *_: object, **__: object) -> None:
+        return None
+
+    def extension(self, *_: object, **__: object) -> None:
         return None
 
 

@@ -14,8 +14,10 @@ from typing import TYPE_CHECKING
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from cudalock.findings import phrase
+from cudalock.findings import Finding, phrase
+from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.resolve.solver.model import Candidate, Requirement
+from cudalock.rules import extensions
 
 if TYPE_CHECKING:
     from cudalock.resolve.pip.provider import WheelProvider
@@ -50,12 +52,23 @@ class InheritedBounds:
 
     def learn(self, candidate: Candidate, requirements: Sequence[Requirement]) -> bool:
         """Record a candidate, and tell whether older ones are worth a try."""
+        is_read = candidate.file and self._context.binaries.known(candidate.name, candidate.file)
+        measured = {r.name for r in requirements if is_read and r.reason and self._cap(r)}
         for name, cap in {r.name: cap for r in requirements if (cap := self._cap(r))}.items():
-            self._counts[name] += 1
+            # What binaries show is no maintainer's passing caution, and binds at once.
+            self._counts[name] += CAPPING_RELEASES if name in measured else 1
             self._first_seen.setdefault(name, candidate.file.uploaded if candidate.file else None)
             self._caps[name] = cap
         if self._context.inherits_bounds and any(map(self._is_dead_end, requirements)):
             self._context.bounds_inherited.add(candidate.name)
+            return False
+        return True
+
+    def goes_past(self, name: str, release: ProjectRelease, rejection: Finding) -> bool:
+        """Tell whether to look behind a rejected extension. Before one that is too old, all are."""
+        is_extension = release.file and self._context.binaries.known(name, release.file)
+        if self._context.inherits_bounds and is_extension and extensions.is_outdated(rejection):
+            self._context.bounds_inherited.add(name)
             return False
         return True
 

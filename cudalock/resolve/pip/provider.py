@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # This version stands in for a package that conda will be asked to provide.
 AWAITED = Version("0")
 _MOST_READ_AHEAD = 32
+_FIRST_REAL = Version("0.0.2")
+_PLACEHOLDER_BYTES = 4096
 
 
 class WheelProvider:
@@ -120,10 +122,14 @@ class WheelProvider:
         releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
         earlier = next((r for r in releases if str(r.version) == kept), None) if kept else None
         if earlier and not self.rejection(name, earlier, requirements):
-            yield Candidate(name, earlier.version, earlier.file)
+            yield self._candidate(name, earlier)
         bounds, read, trusts_sdists = InheritedBounds(self), 0, True
         for position, release in enumerate(releases):
-            if release is earlier or not self.filter.admits(name, release, extras, requirements):
+            if release is earlier:
+                continue
+            if rejection := self.filter.rejection(name, release, extras, requirements):
+                if not bounds.goes_past(name, release, rejection):
+                    return
                 continue
             if (read := read + 1) > 2:
                 self._read_ahead(name, releases, position, min(read, _MOST_READ_AHEAD))
@@ -133,10 +139,30 @@ class WheelProvider:
                 # Older sdists were made by the same code, with tools that did not yet say so.
                 trusts_sdists &= release.has_wheel or rejection.code != Code.UNKNOWN_METADATA
                 continue
-            candidate = Candidate(name, release.version, release.file)
+            if self._placeholder(name, release, requirements):
+                continue
+            candidate = self._candidate(name, release)
             yield bounds.applied(candidate)
             if not bounds.learn(candidate, self.dependencies(candidate, frozenset())):
                 return
+
+    def _candidate(self, name: str, release: ProjectRelease) -> Candidate:
+        assert release.file is not None
+        tag = self.filter.tag(name, release.version, release.file)
+        return Candidate(name, release.version, release.file, tag=tag or None)
+
+    def _placeholder(
+        self, name: str, release: ProjectRelease, requirements: Sequence[Requirement]
+    ) -> Finding | None:
+        """A project that only reserves its name has a first version, a tiny file and no needs."""
+        file, version = release.file, release.version
+        if not (file and version < _FIRST_REAL and any(each.needs_code for each in requirements)):
+            return None
+        if (file.size or 0) > _PLACEHOLDER_BYTES or self.finder.metadata(
+            name, version, file
+        ).requires:
+            return None
+        return error(Code.STUB_PACKAGE, "placeholder", package=name, found=version)
 
     def rejection(
         self, name: str, release: ProjectRelease, requirements: Sequence[Requirement] = ()
@@ -144,7 +170,8 @@ class WheelProvider:
         """Say why the release cannot be a candidate, whichever other packages are chosen."""
         extras = extras_of(requirements)
         filtered = self.filter.rejection(name, release, extras, requirements)
-        return filtered or self._metadata_rejection(name, release, extras)
+        filtered = filtered or self._metadata_rejection(name, release, extras)
+        return filtered or self._placeholder(name, release, requirements)
 
     def _metadata_rejection(
         self, name: str, release: ProjectRelease, extras: frozenset[str]

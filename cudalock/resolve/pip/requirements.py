@@ -2,18 +2,23 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import packaging.requirements
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.metadata import Metadata
+from cudalock.inventory import Package
 from cudalock.manifests import demands
+from cudalock.manifests.bounds import error_line, failures_of
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Build, ToolkitRelease
+from cudalock.model import CPU
+from cudalock.resolve.binaries import needs
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.solver.model import ANY_VERSION, Candidate, Requirement
 from cudalock.rules.candidates import FIRST_MAJOR_WITH_NVCC_WHEEL
@@ -86,9 +91,42 @@ class DependencyReader:
                 if limit.requires and not limit.conda_build:
                     bound = as_requirement(parse_requirement(limit.requires), name, version)
                     found.append(replace(bound, is_constraint=True, reason=phrase("undeclared")))
+            found += self._of_binaries(candidate)
+        if not extras and self._context.inherits_bounds:
+            found += self._preferences(candidate, metadata)
         if build and self._release:
             found += self._undeclared(build, {each.name for each in found})
+        if build and self._context.listed(name):
+            found = [replace(each, needs_code=True) for each in found]
         return [self._overridden(each) for each in found if each.name not in self._spec.exclude]
+
+    def _of_binaries(self, candidate: Candidate) -> Iterator[Requirement]:
+        assert candidate.file is not None
+        about = candidate.name, candidate.version, candidate.file
+        if tag := self._filter.tag(*about):
+            yield from needs.of_tag(self._context, Package("pypi", about[0], str(about[1])), tag)
+        if package := self._filter.extension(*about):
+            yield from needs.of_extension(self._context, self._release, package)
+
+    def _preferences(self, candidate: Candidate, metadata: Metadata) -> Iterator[Requirement]:
+        """Yield the bounds on frameworks that a package has under an extra, or was seen to need."""
+        name, version = candidate.name, str(candidate.version)
+        own = partial(
+            Requirement, by=name, by_version=version, is_constraint=True, is_preference=True
+        )
+        for row in failures_of(self._catalog, name, version):
+            reason = phrase("seen-to-fail", row=row, line=error_line(row))
+            yield own(row.framework, SpecifierSet(f">{row.framework_version}"), reason=reason)
+        framework = self._catalog.framework_of(name)
+        # A framework's own `cpu` extra names the parts that go with it.
+        extras = [CPU] if framework else self._catalog.frameworks
+        for extra in (extra for extra in extras if extra in metadata.extras):
+            for parsed in metadata.requirements([extra]):
+                other = canonicalize_name(parsed.name)
+                is_about_it = other.startswith(name) if framework else other == extra
+                is_of_extra = self._applies(parsed, extra) and not self._applies(parsed)
+                if is_about_it and is_of_extra and parsed.specifier and other != name:
+                    yield own(other, parsed.specifier, reason=phrase("under-an-extra", extra=extra))
 
     def _declared(
         self, candidate: Candidate, asked: frozenset[str], metadata: Metadata, build: Build | None

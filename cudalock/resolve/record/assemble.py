@@ -14,7 +14,8 @@ from cudalock.resolve.explanations.conflicts import described
 from cudalock.resolve.record import constraints, entries, warnings
 from cudalock.resolve.record.variables import variables
 from cudalock.resolve.solved import Solved
-from cudalock.rules import machine
+from cudalock.rules import extension_links, extensions
+from cudalock.rules.support import support
 
 
 def assemble(attempt: Attempt) -> Environment:
@@ -26,13 +27,16 @@ def assemble(attempt: Attempt) -> Environment:
     from_source = any(not package.file.endswith(".whl") for package in pypi)
     compiles_at_run_time = not installed.isdisjoint(context.catalog.naming.need_c_compiler)
     channels = (*spec.channels, *(package.channel for package in conda))
+    system = sorted(
+        {name for names in warnings.system_libraries(solved).values() for name in names}
+    )
     return Environment(
         target=spec.target,
         inputs=spec.inputs(),
         name=spec.name,
         cuda=release.version if release else "",
         frameworks={name: str(version) for name, version in attempt.frameworks.items()},
-        support=machine.support(inventory, release) if release else None,
+        support=support(inventory),
         index_url=context.default_index if spec.index_url else "",
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
@@ -41,7 +45,11 @@ def assemble(attempt: Attempt) -> Environment:
         bans=tuple(constraints.bans(inventory, release, installed)),
         bounds=tuple(constraints.bounds(inventory, release, installed)),
         import_checks=tuple(_import_checks(context, inventory)),
-        variables=tuple(variables(inventory, release, compiler=spec.compiler)) if release else (),
+        system_libraries=tuple(system),
+        system_packages=tuple(sorted(set(map(extension_links.debian_package, system)) - {""})),
+        executable_stack=tuple(p.name for p in extensions.with_executable_stack(inventory)),
+        extensions=tuple(p.name for p, found in inventory.extensions if found.uses_cuda),
+        variables=tuple(variables(inventory, release, compiler=spec.compiler)),
         findings=tuple(warnings.lock_findings(attempt)),
         components=tuple(
             _component(solved, p) for found in inventory.providers.values() for p in found

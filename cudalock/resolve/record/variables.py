@@ -1,12 +1,16 @@
 """These are the variables that frameworks need to find the environment's libraries and tools."""
 
+import re
 from collections.abc import Iterator
 
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.pypi.interpreter import python_folder
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import PREFIX, Variable
+from cudalock.manifests import demands, link_names
+from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import Framework, ToolkitRelease
+from cudalock.rules import extensions
 
 
 def _users(inventory: Inventory) -> Iterator[tuple[Framework, bool]]:
@@ -30,6 +34,30 @@ def _needs_library_path(inventory: Inventory) -> list[str]:
     ]
 
 
+def _extensions_need_library_path(inventory: Inventory) -> bool:
+    """An extension finds what its framework has loaded, and what its own run path leads to."""
+    loaded = {
+        build.package: {*demands.declared_ranges(inventory.catalog, build), *build.bundles}
+        for package, build in inventory.gpu_builds
+    }
+    for package, result in extensions.fits(inventory).items():
+        if package.ecosystem == "pypi" and package.extension and not package.extension.finds_wheels:
+            for needs in result.needs:
+                found = set().union(*(loaded.get(name, ()) for name in needs.frameworks))
+                if set(map(link_names.component_of, needs.cuda_sonames)) - found:
+                    return True
+    return False
+
+
+def _links_supplied_library(inventory: Inventory) -> bool:
+    """Wheels such as MKL's put their libraries in the environment's own lib folder."""
+    results = (r for p, r in extensions.fits(inventory).items() if p.ecosystem == "pypi")
+    sonames = {soname for result in results for needs in result.needs for soname in needs.sonames}
+    return any(
+        re.fullmatch(names, soname) for names in conventions().supplied for soname in sonames
+    )
+
+
 def unset_on_windows(inventory: Inventory) -> Iterator[Finding]:
     if (
         not inventory.target.is_linux
@@ -40,15 +68,17 @@ def unset_on_windows(inventory: Inventory) -> Iterator[Finding]:
 
 
 def variables(
-    inventory: Inventory, release: ToolkitRelease, *, compiler: bool
+    inventory: Inventory, release: ToolkitRelease | None, *, compiler: bool
 ) -> Iterator[Variable]:
     if not inventory.target.is_linux:
         return
+    if extensions.with_executable_stack(inventory):
+        yield Variable("GLIBC_TUNABLES", ("glibc.rtld.execstack=2",), ":")
     site = f"{PREFIX}/lib/{python_folder(inventory.target.python)}/site-packages"
     providers = {name: found[0] for name, found in inventory.providers.items()}
 
     def home(provider: Provider) -> str:
-        if provider.package.ecosystem == "conda":
+        if provider.package.ecosystem == "conda" or release is None:
             return PREFIX
         if provider.is_bundled:
             return f"{site}/{provider.package.name}"
@@ -62,8 +92,10 @@ def variables(
         return f"{site}/{folder or provider.component.wheel_folder(release.major)}"
 
     nvcc = providers.get("nvcc")
-    if _needs_library_path(inventory):
-        folders = {f"{home(p)}/lib" for p in providers.values() if p.component.library}
+    folders = {f"{PREFIX}/lib"} if _links_supplied_library(inventory) else set()
+    if _needs_library_path(inventory) or _extensions_need_library_path(inventory):
+        folders |= {f"{home(p)}/lib" for p in providers.values() if p.component.library}
+    if folders:
         yield Variable("LD_LIBRARY_PATH", tuple(sorted(folders)), ":")
     if nvcc is None:
         return

@@ -1,16 +1,21 @@
 """This module collects what a user should know about a lock that did resolve."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
 from cudalock.findings import Code, Finding, note, warning
+from cudalock.inventory import Package
+from cudalock.manifests.extensions import conventions
 from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.explanations.conflicts import described, uninstallable
 from cudalock.resolve.pip.inherited_bounds import is_capped
 from cudalock.resolve.record import variables
 from cudalock.resolve.solved import Solved
+from cudalock.rules import extension_links
 
 
 def unmet_declarations(solved: Solved) -> list[str]:
@@ -43,6 +48,9 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
         *_escapes(solved),
         *_unlisted_frameworks(solved),
         *_linking_to_wheels(solved),
+        *_stub_sources(solved),
+        *_from_the_system(solved),
+        *(solved.prefix.cpu_variants() if solved.prefix else ()),
     ]
     if unmet := unmet_declarations(solved):
         found.append(warning(Code.UNMET_DEPENDENCY, "declared", required=unmet))
@@ -71,6 +79,35 @@ def about_files(solved: Solved) -> Iterator[Finding]:
     for name, file in files.items():
         if file.yanked:
             yield warning(Code.YANKED, "pinned", package=name, found=file.name)
+
+
+def _stub_sources(solved: Solved) -> Iterator[Finding]:
+    for each in (each for each in solved.wheels if each.needs_build):
+        builders = (
+            re.split(r"[^\w.-]", t)[0] for t in solved.provider.metadata(each).build_requires
+        )
+        if not set(map(canonicalize_name, builders)).isdisjoint(conventions().stub_builders):
+            yield warning(Code.STUB_PACKAGE, "downloads", package=each.name, found=each.version)
+
+
+def system_libraries(solved: Solved) -> dict[Package, list[str]]:
+    """Return the sonames that each wheel needs and that no package here is seen to have."""
+    found = defaultdict(list)
+    # What a source build will hold is not known, so beside one only the usual ones are sure.
+    has_builds = any(each.needs_build for each in solved.wheels)
+    for package, soname in extension_links.foreign_sonames(solved.inventory):
+        if package.ecosystem == "pypi" and (
+            extension_links.debian_package(soname) or not has_builds
+        ):
+            found[package].append(soname)
+    return found
+
+
+def _from_the_system(solved: Solved) -> Iterator[Finding]:
+    for package, sonames in system_libraries(solved).items():
+        debian = dict.fromkeys(filter(None, map(extension_links.debian_package, sonames)))
+        about = {"package": package, "required": dict.fromkeys(sonames), "debian": debian}
+        yield note(Code.SYSTEM_LIBRARY, "needed", **about)
 
 
 def _escapes(solved: Solved) -> Iterator[Finding]:

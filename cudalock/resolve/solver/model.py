@@ -29,11 +29,15 @@ class Requirement:
     reason: str = ""
     # conda has already checked what its packages need of each other.
     is_from_conda: bool = False
+    # The search drops a preference if nothing else works.
+    is_preference: bool = False
+    # A listed framework does not work with an empty placeholder for what it needs.
+    needs_code: bool = False
 
     @cached_property
     def term(self) -> Hashable:
         """Requirements have the same term if they ask the same thing, whoever has them."""
-        flags = self.is_constraint, self.is_from_conda
+        flags = self.is_constraint, self.is_from_conda, self.needs_code
         return self.name, str(self.specifier), self.extras, self.url, *flags
 
     def __str__(self) -> str:
@@ -59,6 +63,8 @@ class Candidate:
     # It is None for a package that conda provides.
     file: File | None = field(default=None, compare=False)
     url: str = ""
+    # Builds of one version for several CUDAs or frameworks differ in this.
+    tag: Hashable = None
     # The caps that it takes over from its newer releases.
     inherited: tuple[Requirement, ...] = field(default=(), compare=False)
 
