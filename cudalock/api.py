@@ -6,6 +6,8 @@ from cudalock.errors import BadInput, CudalockError, NetworkError, Unsatisfiable
 from cudalock.explain.flow import Explanation, explain
 from cudalock.findings import Finding
 from cudalock.init.flow import NewSpec, init_spec
+from cudalock.install.download import download
+from cudalock.install.flow import InstallReport, install
 from cudalock.lockfile import Environment, Lock, read_lock
 from cudalock.lockfile.queries import PinChange
 from cudalock.resolve.flow import resolve
@@ -21,6 +23,7 @@ __all__ = [
     "Environment",
     "Explanation",
     "Finding",
+    "InstallReport",
     "Lock",
     "NetworkError",
     "NewSpec",
@@ -31,8 +34,10 @@ __all__ = [
     "check_files",
     "check_lock",
     "doctor",
+    "download",
     "explain",
     "init_spec",
+    "install",
     "ordered_libraries",
     "read_lock",
     "resolve",

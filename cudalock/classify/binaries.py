@@ -20,7 +20,6 @@ from cudalock.binaries.elf import (
 )
 from cudalock.binaries.fatbin import DeviceCode
 from cudalock.indexes.cache import Cache
-from cudalock.indexes.conda import contents
 from cudalock.indexes.http import Http
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests import link_names
@@ -138,6 +137,9 @@ def _libraries(
                     with archive.open(entry) as member:
                         yield from _spooled(entry.filename, entry.file_size, member)
         return
+    # py-rattler is slow to import, and a lock of wheels has no use for it.
+    from cudalock.indexes.conda import contents
+
     with contents.open_section(http, url, "pkg") as tar:
         for item in tar:
             if item.isfile() and is_wanted(item.name) and (file := tar.extractfile(item)):

@@ -98,7 +98,9 @@ def _opened(name: str, version: str, kernels: list[Binary], own: Iterable[str]) 
     )
 
 
-def _needs(entries: list[parts.Entry], binaries: Mapping[str, Binary], path: str = "") -> Needs:
+def _needs(
+    entries: list[parts.EntryBinary], binaries: Mapping[str, Binary], path: str = ""
+) -> Needs:
     closure = [binaries[each] for each in sorted({p for entry in entries for p in entry.closure})]
     sonames = sorted({soname for entry in entries for soname in entry.external})
     codes = [b.device_code for b in closure if not parts.is_nvidia_library(b.path)]

@@ -11,7 +11,7 @@ from cudalock.manifests.extensions import conventions
 
 
 @dataclass(frozen=True)
-class Entry:
+class EntryBinary:
     """An entry is a binary that no other one of its package links, and so is opened for itself."""
 
     path: str
@@ -29,7 +29,7 @@ class Entry:
 class Group:
     """The package loads one of these entries, which differ only in the numbers in their paths."""
 
-    entries: list[Entry]
+    entries: list[EntryBinary]
     is_optional: bool
 
 
@@ -55,7 +55,7 @@ def groups(
     for entry in _entries(binaries):
         alike[variant_key(entry.path)].append(entry)
 
-    def kinds(entries: list[Entry]) -> set[str]:
+    def kinds(entries: list[EntryBinary]) -> set[str]:
         found = {framework for entry in entries for framework in entry.frameworks}
         has_code = any(path in with_device_code for entry in entries for path in entry.closure)
         sonames = [soname for entry in entries for soname in entry.external]
@@ -86,7 +86,7 @@ def optional_paths(
     return set(binaries) - {path for g in required for e in g.entries for path in e.closure}
 
 
-def _entries(binaries: Mapping[str, Dynamic]) -> list[Entry]:
+def _entries(binaries: Mapping[str, Dynamic]) -> list[EntryBinary]:
     known = conventions()
     copies = defaultdict(list)
     for path, dynamic in binaries.items():
@@ -107,7 +107,7 @@ def _entries(binaries: Mapping[str, Dynamic]) -> list[Entry]:
         external = sorted({s for s in external if not re.fullmatch(known.runtime, s)})
         is_foreign = any(re.search(known.other_vendors, text) for text in (path, *external))
         if not (is_foreign or re.search(known.never_loaded, path) or is_nvidia_library(path)):
-            entries.append(Entry(path, tuple(closure), tuple(external)))
+            entries.append(EntryBinary(path, tuple(closure), tuple(external)))
     return entries
 
 

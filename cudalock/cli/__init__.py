@@ -43,10 +43,10 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 
 class _Commands(click.Group):
-    """Each module here but `output` is a command, imported only when it runs."""
+    """Each module here but `output` and `summary` is a command, imported only when it runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({module.name for module in iter_modules(__path__)} - {"output"})
+        return sorted({module.name for module in iter_modules(__path__)} - {"output", "summary"})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

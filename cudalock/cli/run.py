@@ -19,7 +19,11 @@ from cudalock.rules.policy import Policy
     context_settings={"allow_interspersed_args": False},
 )
 @click.argument("arguments", metavar="-- COMMAND", nargs=-1)
-@click.option("--prefix", type=click.Path(path_type=Path), help="Default: the active environment.")
+@click.option(
+    "--prefix",
+    type=click.Path(path_type=Path),
+    help="Default: the active environment, else the project's .venv.",
+)
 @click.option(
     "--print", "prints", is_flag=True, help="Run nothing; print exports for a job script."
 )
@@ -34,7 +38,7 @@ def command(
     strict: bool,
     as_json: bool,
 ) -> int:
-    """Run COMMAND so that the environment's own CUDA libraries win. Linux only."""
+    """Run COMMAND in the activated environment, so that its own CUDA libraries win. Linux only."""
     from cudalock.run.flow import launch
 
     if bool(arguments) == (prints or as_json):

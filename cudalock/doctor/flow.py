@@ -86,6 +86,8 @@ def doctor(
     ruled = [
         f for f in rules.audit(inventory, policy, facts={}) if (f.code, f.package) not in shown
     ]
+    if "glibc.rtld.execstack=2" in variables.get("GLIBC_TUNABLES", ""):
+        ruled = [finding for finding in ruled if finding.code != Code.EXECUTABLE_STACK]
     findings = [
         *(*seen, *map(remedies.completed, ruled), *installation.findings),
         *about_the_host(inventory, idle, host),

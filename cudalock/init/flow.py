@@ -53,7 +53,9 @@ def init_spec(
     else:
         draft = convert(catalog, read_all(catalog, [Path(from_file)])[0], version, path.parent)
     text = draft.text()
-    parse_spec(text, catalog, f"the spec made from {from_file or 'this host'}")
+    # A path that does not exist yet has its warning, and does not stop the rest being converted.
+    if not any(finding.component == "path" for finding in draft.findings):
+        parse_spec(text, catalog, f"the spec made from {from_file or 'this host'}", path=path)
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         file = path.open("x", encoding="utf-8", newline="\n")

@@ -47,11 +47,9 @@ def requirement(draft: Draft, entry: Entry, folder: Path) -> str:
         if _CONDA_BUILD_FOLDER.search(entry.url):
             draft.report(entry.place, warning(Code.NOT_CARRIED, "built-by-conda", name=entry.name))
             return ""
-        draft.report(
-            entry.place, warning(Code.UNCHECKED, "missing-path", name=entry.name, found=path)
-        )
-    is_outside = path.is_absolute() and not path.is_relative_to(folder.resolve())
-    relative = path if is_outside else Path(os.path.relpath(path, folder))
+        about = {"name": entry.name, "found": path, "component": "path"}
+        draft.report(entry.place, warning(Code.UNCHECKED, "missing-path", **about))
+    relative = Path(os.path.relpath(path, folder))
     location = re.sub(r"^(?![./])", "./", quote(relative.as_posix()))
     return f"{'-e ' * entry.is_editable}{entry.name}{extras} @ {location}{marker}"
 

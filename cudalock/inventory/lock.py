@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cudalock.classify import pins, tags
 from cudalock.classify.conda import conda_build
 from cudalock.classify.images import image_system
 from cudalock.errors import BadInput
+from cudalock.indexes import settings
 from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
 from cudalock.lockfile.queries import LockedPackage
@@ -14,6 +16,9 @@ from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import Build
 from cudalock.model import Ecosystem, numbers
+
+if TYPE_CHECKING:
+    from cudalock.indexes.http import Http
 
 
 def environments(lock: Path, name: str | None) -> list[Environment]:
@@ -83,3 +88,17 @@ def lock_inventory(
     release = next(iter(catalog.releases_within(environment.cuda or "0")), None)
     system = image_system(catalog, environment.base_image)
     return Inventory(catalog, environment.target, packages, release, system)
+
+
+def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> None:
+    """A lock holds no credentials; the user's own settings may."""
+    from cudalock.indexes.pypi.repository import user_index
+
+    http.register(user_index(lock.absolute().parent))
+    for environment in chosen:
+        if environment.index_url:
+            http.register(environment.index_url)
+        for name in {p.channel for p in environment.files if isinstance(p, CondaPackage)}:
+            from cudalock.indexes.conda.channels import channel_url
+
+            http.register(channel_url(name, settings.conda_settings()))

@@ -36,6 +36,10 @@ class PypiPackage(LockEntry, frozen=True):
     groups: tuple[str, ...] = ()
 
     @property
+    def file_name(self) -> str:
+        return self.file
+
+    @property
     def is_git(self) -> bool:
         return self.url.startswith("git+")
 
@@ -55,3 +59,7 @@ class CondaPackage(LockEntry, frozen=True):
     # The Python distributions inside it, with their versions.
     provides: dict[str, str] = {}
     in_stack: bool = False
+
+    @property
+    def file_name(self) -> str:
+        return self.url.rpartition("/")[2]

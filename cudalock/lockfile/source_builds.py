@@ -12,9 +12,6 @@ class SourceBuild(LockEntry, frozen=True):
     # The build sees the environment's packages. If this is unset, the installer isolates the
     # build as usual, and the fields below are empty.
     in_environment: bool = False
-    # These two come from the package's [build-system] table.
-    backend: str = ""
-    backend_path: tuple[str, ...] = ()
     # The compute capabilities that it is compiled for. It has none if it does not need nvcc.
     gpus: tuple[str, ...] = ()
     variables: dict[str, str] = {}

@@ -97,7 +97,7 @@ class ExportTable:
         return self._masks[symbol]
 
 
-class Exports:
+class KnownExports:
     def __init__(self, manifest: ExportManifest) -> None:
         self.manifest = manifest
         self._tables: dict[str, list[ExportTable]] = {}
@@ -134,6 +134,6 @@ class Exports:
 
 
 @lru_cache(maxsize=2)
-def exports_of(catalog: Catalog) -> Exports:
+def exports_of(catalog: Catalog) -> KnownExports:
     empty = ExportManifest(SCHEMA, "", (), {}, {})
-    return Exports(store.newest(catalog.own_folder, FILE_NAME, ExportManifest) or empty)
+    return KnownExports(store.newest(catalog.own_folder, FILE_NAME, ExportManifest) or empty)

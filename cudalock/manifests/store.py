@@ -60,3 +60,9 @@ def encode(manifest: Manifest[Any]) -> bytes:
     head = msgspec.json.encode(msgspec.structs.replace(manifest, rows=())).removesuffix(b"]}")
     rows = b",\n".join(msgspec.json.encode(row, order="deterministic") for row in manifest.rows)
     return head + b"\n" + rows + b"\n]}\n"
+
+
+def edition(own_folder: Path | None) -> list[tuple[int, int]]:
+    """Return a value that changes whenever a manifest does, for the key of what is derived."""
+    paths = (path for folder in (own_folder, SHIPPED) if folder for path in folder.rglob("*.*"))
+    return sorted((path.stat().st_size, path.stat().st_mtime_ns) for path in paths)

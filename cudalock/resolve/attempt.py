@@ -10,12 +10,13 @@ from packaging.version import Version
 from cudalock import rules
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Finding, phrase
+from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.backend import Backend
 from cudalock.resolve.binaries import needs, reading
 from cudalock.resolve.context import Context
 from cudalock.resolve.solved import Solved
-from cudalock.rules import candidates
+from cudalock.resolve.source_builds.plan import Plan, plan
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +27,7 @@ class Attempt:
     # The version of each listed framework, in the spec's order and without a local part.
     frameworks: dict[str, Version]
     findings: list[Finding]
+    source_builds: SourceBuilds | None
 
 
 def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) -> Attempt:
@@ -39,8 +41,8 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
     inventory = solved.inventory
     findings = rules.audit(inventory, context.policy, complete=True)
     findings += solved.prefix.unlinked() if solved.prefix else ()
-    if context.spec.compiler:
-        findings += candidates.missing_compiler(inventory, backend.ecosystem)
+    builds = Plan() if context.policy.errors(findings) else plan(solved)
+    findings += builds.findings
     if errors := context.policy.errors(findings):
         raise Unsatisfiable(_with_origins(solved, errors))
     installed = {(p.ecosystem, p.name): p.version for p in inventory.packages}
@@ -52,7 +54,7 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
             installed.get((backend.ecosystem, name)) or solved.solution.candidates[name].version
         )
         frameworks[entry.name] = Version(Version(str(version)).public)
-    return Attempt(solved, frameworks, findings)
+    return Attempt(solved, frameworks, findings, builds.builds)
 
 
 def _with_origins(solved: Solved, findings: list[Finding]) -> Iterator[Finding]:

@@ -11,6 +11,7 @@ from cudalock.lockfile.queries import PinChange
 from cudalock.resolve.context import Preferences
 from cudalock.resolve.environment import LockedEnvironment
 from cudalock.resolve.explanations import conflicts
+from cudalock.resolve.moving_over import ForeignLock
 from cudalock.resolve.solved import Solved
 
 
@@ -18,11 +19,9 @@ def other_bytes(
     old: Environment, new: Environment, kept: Preferences, upgraded: Collection[str]
 ) -> Iterator[Finding]:
     """A published file never changes, so one that has may be an attack or a broken mirror."""
-    earlier = {
-        _file_name(package): package for package in old.packages if package.sha256 and package.url
-    }
-    for package in new.packages:
-        was = earlier.get(_file_name(package))
+    earlier = {package.file_name: package for package in old.files if package.sha256}
+    for package in new.files:
+        was = earlier.get(package.file_name)
         if (
             was is None
             or not package.url
@@ -34,7 +33,7 @@ def other_bytes(
             values = {"package": package, "required": was.sha256, "found": package.sha256}
             severity: Severity = "error" if was.url in kept.hashes else "warning"
             yield worded(
-                severity, Code.HASH_MISMATCH, "other-bytes", name=_file_name(package), **values
+                severity, Code.HASH_MISMATCH, "other-bytes", name=package.file_name, **values
             )
 
 
@@ -43,10 +42,6 @@ def _sources(environment: Environment) -> list[object]:
     inputs = environment.inputs
     urls = [text for text in inputs.get("packages", ()) if "@" in text]
     return [urls, *(inputs[key] for key in sorted(inputs) if "index" in key or key == "channels")]
-
-
-def _file_name(package: CondaPackage | PypiPackage) -> str:
-    return package.file if isinstance(package, PypiPackage) else package.url.rpartition("/")[2]
 
 
 def explained(
@@ -59,11 +54,22 @@ def explained(
         yield PinChange(**vars(change), cause=causes.get(change.subject, ""))
 
 
+def from_foreign(lock: ForeignLock, result: LockedEnvironment) -> Iterator[PinChange]:
+    """Yield the pins of another tool's lock that could not be kept."""
+    for package in result.environment.pypi:
+        version = lock.pins.pypi.get(package.name, package.version)
+        if version and Version(version).public != Version(package.version).public:
+            cause = _wheel_cause(replace(package, version=version, file=""), result.solved)
+            subject = f"{package.name} (from {lock.name})"
+            cause = cause or phrase("no-longer-fits", how="")
+            yield PinChange(result.environment.name, subject, version, package.version, cause)
+
+
 def _moved(old: Environment, new: Environment) -> Iterator[CondaPackage | PypiPackage]:
     now = {queries.label_of(package): package for package in new.packages}
     for was in old.packages:
         package = now.get(queries.label_of(was))
-        if package and (package.version, _file_name(package)) != (was.version, _file_name(was)):
+        if package and (package.version, package.file_name) != (was.version, was.file_name):
             yield was
 
 

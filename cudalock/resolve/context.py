@@ -70,6 +70,9 @@ class Preferences:
     hashes: Mapping[str, str] = field(default_factory=dict)
     # It is set if the earlier lock had to raise an assumed glibc.
     glibc: str = ""
+    # These serve source builds. Each of the toolchain's is a name, a version and a build string.
+    build_requirements: Mapping[str, str] = field(default_factory=dict)
+    toolchain: tuple[tuple[str, str, str], ...] = ()
 
     def version(self, ecosystem: Ecosystem, name: str) -> str:
         return self.pypi.get(name, "") if ecosystem == "pypi" else self.conda.get(name, ("",))[0]

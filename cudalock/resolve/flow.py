@@ -16,12 +16,13 @@ from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
-from cudalock.resolve import staleness
+from cudalock.resolve import merging, staleness
 from cudalock.resolve.outputs import refuse_if_in_the_way
 from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
 from cudalock.rules.links import Coverage, coverage
 from cudalock.rules.policy import Policy
 from cudalock.spec.location import find_spec
+from cudalock.spec.model import Spec
 from cudalock.spec.reader import read_spec
 
 logger = logging.getLogger(__name__)
@@ -47,9 +48,15 @@ def resolve(
     options = Options(
         spec_path, folder, upgrade, upgraded, offline, strict, budget, progress, read_binaries
     )
+    return resolve_specs(catalog, specs, options)
+
+
+def resolve_specs(catalog: Catalog, specs: list[Spec], options: Options) -> Resolution:
+    folder, upgrade, upgraded = options.folder, options.upgrade, options.upgraded
     earlier, is_sealed = _earlier_lock(folder, may_be_damaged=upgrade)
     if earlier and earlier.revision == lockfile.REVISION and not (upgrade or upgraded):
         is_current = not staleness.differences(specs, folder, earlier, is_sealed)
+        is_current &= not (options.reads_binaries and _left_binaries_unread(earlier))
         checks = {
             e.name: c for e in earlier.environments if is_current and (c := _recheck(catalog, e))
         }
@@ -64,12 +71,18 @@ def resolve(
     return write_lock(catalog, specs, earlier, options)
 
 
+def _left_binaries_unread(lock: Lock) -> bool:
+    findings = (f for e in lock.environments if e.target.is_linux for f in e.findings)
+    return any(f.code == Code.UNCHECKED and f.component == "binaries" for f in findings)
+
+
 def _earlier_lock(folder: Path, *, may_be_damaged: bool) -> tuple[Lock | None, bool]:
     refuse_if_in_the_way(folder, LOCK_NAME)
     if not (folder / LOCK_NAME).exists():
         return None, False
     try:
-        return lockfile.read_with_seal(folder)
+        sides = merging.conflicted_sides(folder)
+        return (merging.merged(sides), False) if sides else lockfile.read_with_seal(folder)
     except BadInput as failure:
         if may_be_damaged and failure.findings[0].code == Code.DAMAGED_LOCK:
             return None, False

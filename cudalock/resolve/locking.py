@@ -11,6 +11,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.resolve import changes, outputs, preferences
 from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.environment import LockedEnvironment, check_spec, lock_environment
+from cudalock.resolve.moving_over import foreign_lock
 from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
 from cudalock.resolve.staleness import with_paths_from
 from cudalock.spec.model import Spec
@@ -24,10 +25,12 @@ def write_lock(
     upgraded = options.upgraded
     findings = list(_unknown_upgrades(catalog, earlier, upgraded)) if earlier else []
     before = [_earlier_environment(earlier, spec) for spec in specs]
-    kept = [
-        preferences.kept(catalog, each, upgraded) if each and not options.upgrade else Preferences()
-        for each in before
-    ]
+    is_first = not (earlier or options.upgrade or upgraded)
+    foreign = [foreign_lock(catalog, spec) if is_first else None for spec in specs]
+    kept = [other.pins if other else Preferences() for other in foreign]
+    for position, each in enumerate(before):
+        if each and not options.upgrade:
+            kept[position] = preferences.kept(catalog, each, upgraded)
     # What is upgraded may need new releases of anything, so every page is asked for again.
     refresh = options.upgrade or bool(upgraded)
     with open_repository(offline=options.offline, refresh=refresh) as repository:
@@ -51,9 +54,10 @@ def write_lock(
             check_spec(contexts[-1], options.spec_path)
         results = _aligned(contexts, [lock_environment(context) for context in contexts])
         moved: list[PinChange] = []
-        for old, pins, result in zip(before, kept, results, strict=True):
+        for old, other, pins, result in zip(before, foreign, kept, results, strict=True):
             own = [*result.environment.findings, *result.notes]
             own += result.solved.context.policy.applied(result.solved.context.spec.reading_notes)
+            moved += changes.from_foreign(other, result) if other else ()
             if old:
                 own += changes.other_bytes(old, result.environment, pins, upgraded)
                 moved += changes.explained(old, result, pins)

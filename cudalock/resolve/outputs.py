@@ -13,6 +13,9 @@ from cudalock.formats.write import render as render_environment
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 
 _HEAD_BYTES = 2048
+_GITATTRIBUTES = f"# Reviews fold the rendered files, and show {LOCK_NAME}.\n" + "".join(
+    f"{pattern} linguist-generated gitlab-generated\n" for pattern in FILE_PATTERNS
+)
 
 
 def is_generated(path: Path) -> bool:
@@ -20,6 +23,7 @@ def is_generated(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES).decode("utf-8-sig", errors="replace")
+    # git may have put a conflict marker above the header.
     return re.search(rf"(?m)^# {lockfile.MARK}\.", head) is not None
 
 
@@ -57,7 +61,15 @@ def _replace(
     folder: Path, texts: Mapping[str, str], earlier: Lock | None, *, is_alone: bool
 ) -> None:
     contents = {folder / name: text.encode() for name, text in texts.items()}
-    changed = {p: data for p, data in contents.items() if not p.exists() or p.read_bytes() != data}
+    # A checkout with CRLF line ends already holds the same text.
+    changed = {
+        path: data
+        for path, data in contents.items()
+        if not path.exists() or lockfile.digest(path.read_bytes()) != lockfile.digest(data)
+    }
+    # The user may add to it, so it is written once and is not among the files that are checked.
+    if not (folder / ".gitattributes").exists():
+        changed = {folder / ".gitattributes": _GITATTRIBUTES.encode()} | changed
     write_atomically(changed)
     homes = {path.parent for path in contents}
     homes |= {

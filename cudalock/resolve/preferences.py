@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from cudalock.indexes.pypi.git import split_revision
 from cudalock.lockfile import Environment, PypiPackage
+from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
 from cudalock.resolve.context import Preferences
@@ -19,14 +20,17 @@ def _commits(packages: Iterable[PypiPackage]) -> dict[str, str]:
 
 
 def _pins(environment: Environment) -> Preferences:
-    conda = (*environment.conda, *filter(None, [environment.installer]))
+    builds = environment.source_builds or SourceBuilds()
+    conda = (*environment.conda, *filter(None, [environment.installer or builds.installer]))
     return Preferences(
         environment.cuda,
         {package.name: package.version for package in environment.pypi if not package.path},
         {package.name: (package.version, package.build) for package in conda},
         _commits(environment.pypi),
-        {package.url: package.sha256 for package in environment.packages if package.url},
+        {package.url: package.sha256 for package in environment.files},
         of_tags(environment),
+        {package.name: package.version for build in builds.packages for package in build.requires},
+        tuple((package.name, package.version, package.build) for package in builds.toolchain),
     )
 
 
@@ -63,8 +67,10 @@ def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -
         {name: pin for name, pin in pins.pypi.items() if stays(name)},
         {name: pin for name, pin in pins.conda.items() if stays(name)},
         _commits(package for package in environment.pypi if stays(package.name)),
-        {p.url: p.sha256 for p in environment.packages if p.url and stays(p.name)},
+        {p.url: p.sha256 for p in environment.files if stays(p.name)},
         pins.glibc,
+        {name: pin for name, pin in pins.build_requirements.items() if stays(name)},
+        tuple(pin for pin in pins.toolchain if stays(pin[0])),
     )
 
 

@@ -14,6 +14,7 @@ from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import Spec, find_spec, read_spec
+from cudalock.spec.location import PYPROJECT, parse_toml, read_text
 
 
 def default_folder(spec_path: Path) -> Path:
@@ -73,3 +74,19 @@ def with_paths_from(folder: Path, spec: Spec, environment: Environment) -> Envir
         return replace(package, path=Path(os.path.relpath(path, folder.resolve())).as_posix())
 
     return replace(environment, pypi=tuple(map(moved, environment.pypi)))
+
+
+def against_its_spec(lock: Path, spec_path: Path | None) -> list[Finding]:
+    """Say why a lock should not be installed. One that was copied away from its spec may be."""
+    found, is_sealed = lockfile.read_with_seal(lock)
+    folder = (lock if lock.is_dir() else lock.parent).resolve()
+    findings = [] if is_sealed else [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
+    beside = find_spec(folder.parent)
+    if spec_path is None and default_folder(beside) == folder and beside.is_file():
+        is_spec = beside.name != PYPROJECT or "cudalock" in parse_toml(
+            read_text(beside), beside.name
+        ).get("tool", {})
+        spec_path = beside if is_spec else None
+    if spec_path:
+        findings += _spec_changes(read_spec(find_spec(spec_path), Catalog()), folder, found)
+    return findings

@@ -4,9 +4,12 @@
 the lines of a file or an installed environment.
 """
 
+from collections.abc import Container
+
 from cudalock.findings import Finding
-from cudalock.inventory import Inventory
+from cudalock.inventory import Inventory, Package
 from cudalock.rules import (
+    additions,
     build_tags,
     builds,
     cpu_builds,
@@ -27,10 +30,12 @@ def audit(
     *,
     complete: bool = False,
     facts: links.Facts | None = None,
+    optional: Container[tuple[Package, str]] = (),
 ) -> list[Finding]:
     """Judge an inventory. The caller passes all its findings through `policy.applied` at the end.
 
     A `complete` inventory lists all that is installed. `facts` replace the manifests' link facts.
+    The `optional` binaries, each a package and a path, are those that an import does without.
     """
     findings = [
         *libraries.duplicates(inventory),
@@ -40,7 +45,7 @@ def audit(
         *builds.unfit(inventory, policy),
         *builds.unmet_needs(inventory, policy),
         *pairings.across_ecosystems(inventory),
-        *links.unlinked(inventory, facts, complete=complete),
+        *links.unlinked(inventory, facts, complete=complete, optional=optional),
         *extensions.unfit(inventory, policy),
         *(extension_links.unlinked(inventory, policy, complete=complete) if facts is None else ()),
         *extensions.executable_stacks(inventory),
@@ -54,4 +59,4 @@ def audit(
         *cpu_builds.unwanted(inventory, policy),
         *image.base_image(inventory, policy),
     ]
-    return list(dict.fromkeys(findings))
+    return [additions.with_working_version(inventory, each) for each in dict.fromkeys(findings)]

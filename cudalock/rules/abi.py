@@ -1,7 +1,7 @@
 """These rules say, from their binaries, whether extensions fit their frameworks and the target."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 from cudalock.classify.binaries import Binary
 from cudalock.findings import Code, Finding, Severity, error, note, phrase, worded
@@ -43,7 +43,10 @@ def _exports(binaries: list[Binary]) -> frozenset[str]:
 
 
 def extension_mismatches(
-    inventory: Inventory, binaries: Binaries, unread: set[HostFramework]
+    inventory: Inventory,
+    binaries: Binaries,
+    unread: set[HostFramework],
+    optional: Container[tuple[Package, str]],
 ) -> Iterator[Finding]:
     """Frameworks in `unread` are in the lock, but their binaries could not be read."""
     by_soname = {b.soname: (package, b) for package in binaries for b in binaries[package]}
@@ -67,12 +70,15 @@ def extension_mismatches(
                     symbols = tuple(sorted(missing))
                     errors.append(LinkError(package, path, sonames[0], symbols, provider))
             fix = phrase("build-for-framework", package=package, provider=provider)
-            for found, severity in graded(inventory, errors, [(package, path) for path in users]):
+            examined = [(package, path) for path in users]
+            for found, severity in graded(inventory, errors, examined, optional):
                 imports = filter(wanted.match, users[found.path].imports.get("", ()))
                 yield abi_mismatch(found, severity, imports, offered, fix)
 
 
-def newer_glibc(inventory: Inventory, binaries: Binaries) -> Iterator[Finding]:
+def newer_glibc(
+    inventory: Inventory, binaries: Binaries, optional: Container[tuple[Package, str]]
+) -> Iterator[Finding]:
     """A wheel tagged linux_x86_64, as many CUDA extensions are, promises nothing about glibc."""
     glibc = inventory.target.glibc
     for package, own in binaries.items():
@@ -83,6 +89,7 @@ def newer_glibc(inventory: Inventory, binaries: Binaries) -> Iterator[Finding]:
             for versions in binary.dynamic.needed_versions.values()
             for version in versions
             if version.startswith("GLIBC_") and not link_names.is_optional(binary.path)
+            if (package, binary.path) not in optional
         ]
         if needs and (newest := max(needs))[0][:2] > numbers(glibc):
             about = {

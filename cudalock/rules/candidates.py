@@ -10,7 +10,7 @@ from cudalock.manifests import demands
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.manifests.toolkits import release_label
-from cudalock.model import Ecosystem, Target, numbers
+from cudalock.model import Target, numbers
 from cudalock.rules import machine
 
 # CUDA 11 and 12 wheels hold ptxas but no nvcc.
@@ -83,7 +83,7 @@ def beside_conda(catalog: Catalog, build: Build, conda_names: Iterable[str]) -> 
             )
 
 
-def missing_compiler(inventory: Inventory, source: Ecosystem) -> Iterator[Finding]:
+def missing_compiler(inventory: Inventory, from_wheels: bool) -> Iterator[Finding]:
     """Judge an environment that was asked to have nvcc."""
     release, nvcc = inventory.release, inventory.catalog.components["nvcc"]
     names = {(package.ecosystem, package.name) for package in inventory.packages}
@@ -92,7 +92,7 @@ def missing_compiler(inventory: Inventory, source: Ecosystem) -> Iterator[Findin
     if release.major < FIRST_MAJOR_WITH_NVCC_WHEEL or ("pypi", nvcc.wheel) not in names:
         yield error(
             Code.COMPILER_MISMATCH,
-            "no-wheel" if source == "pypi" else "no-conda-package",
+            "no-wheel" if from_wheels else "no-conda-package",
             component=nvcc,
             release=release,
             name=nvcc.conda[-1],

@@ -13,7 +13,7 @@ from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.exports import exports_of
-from cudalock.manifests.extensions import Needs, Part, conventions, extensions_of
+from cudalock.manifests.extensions import Needs, Part, conventions
 from cudalock.manifests.links import Library, links_of
 from cudalock.model import CPU
 from cudalock.rules import abi, extensions, links
@@ -218,27 +218,8 @@ def _against_frameworks(
             missing = []
         if missing:
             found = dataclasses.replace(found, symbols=tuple(missing))
-            fix = _fix(inventory, package, provider, framework)
+            fix = phrase("build-for-framework", package=package, provider=provider)
             yield abi.abi_mismatch(found, "error", symbols, [CXX11_ABI] * has_new, fix)
-
-
-def _fix(inventory: Inventory, package: Package, provider: Package, framework: str) -> str:
-    if version := newest_that_links(inventory, package.name, provider, framework):
-        return phrase("use-version", name=package.name, version=version, provider=provider)
-    return phrase("build-for-framework", package=package, provider=provider)
-
-
-def newest_that_links(inventory: Inventory, name: str, provider: Package, framework: str) -> str:
-    """Return the newest known release of an extension that fits the rest, or ""."""
-    catalog, target = inventory.catalog, inventory.target
-    for version, extension in extensions_of(catalog).newest_first(name, target.platform):
-        other = Package("pypi", name, version, extension=extension)
-        result = extensions.fit(catalog, other, inventory.release, target)
-        verdicts = framework_verdicts(catalog, result.parts, framework, target.platform)
-        is_sound = not any(finding.severity == "error" for finding in result.findings)
-        if is_sound and verdicts.get(provider.version.partition("+")[0]):
-            return version
-    return ""
 
 
 def foreign_sonames(inventory: Inventory) -> Iterator[tuple[Package, str]]:

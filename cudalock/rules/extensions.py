@@ -207,6 +207,8 @@ def is_outdated(finding: Finding) -> bool:
 def fits(inventory: Inventory) -> dict[Package, Fit]:
     """An environment that another tool made may have no release, and still use the GPU."""
     has_own = any(("conda", name) in inventory.by_name for name in ("libstdcxx", "libstdcxx-ng"))
+    # The loader model judges an installed one by the real libstdc++.
+    has_own |= any(package.is_installed for package, _ in inventory.extensions)
     about = inventory.release, inventory.target
     return {
         package: fit(inventory.catalog, package, *about, has_own_libstdcxx=has_own)

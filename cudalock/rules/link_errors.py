@@ -4,10 +4,12 @@ The manifests, `verify` and `doctor` find these in different ways, and all judge
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from cudalock.binaries.elf import Dynamic
 from cudalock.classify import parts
+from cudalock.classify.parts import variant_key
 from cudalock.findings import Severity
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
@@ -55,10 +57,10 @@ def graded(
     ]
     broken = {(found.package, found.path) for found in errors}
     # Some packages ship a binary for each CUDA or torch, and load the one that fits.
-    sound = {(owner, _any_variant(path)) for owner, path in examined if (owner, path) not in broken}
+    sound = {(owner, variant_key(path)) for owner, path in examined if (owner, path) not in broken}
     grouped = defaultdict(list)
     for found in errors:
-        if (found.package, _any_variant(found.path)) not in sound:
+        if (found.package, variant_key(found.path)) not in sound:
             grouped[found.package, found.soname, bool(found.symbols)].append(found)
     for (package, _, _), alike in grouped.items():
         found = max(alike, key=lambda each: len(each.symbols))
@@ -67,8 +69,16 @@ def graded(
         yield found, "error" if is_needed or found.symbols or found.provider else "warning"
 
 
-def _any_variant(path: str) -> str:
-    return parts.variant_key(path)
+def optional_binaries(
+    inventory: Inventory,
+    package: Package,
+    requires: Collection[str],
+    binaries: Mapping[str, Dynamic],
+) -> set[tuple[Package, str]]:
+    """Return the binaries that a wheel imports without. A framework or a library has none."""
+    if package.ecosystem == "conda" or package.build or is_cuda_library(inventory, package):
+        return set()
+    return {(package, path) for path in parts.optional_paths(package.name, requires, binaries)}
 
 
 def is_cuda_library(inventory: Inventory, package: Package) -> bool:

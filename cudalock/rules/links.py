@@ -1,6 +1,6 @@
 """These rules say whether every CUDA soname and symbol that the binaries need is there."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 
 from cudalock.classify.tags import conda_tag
@@ -111,13 +111,17 @@ def _link_errors(inventory: Inventory, facts: Facts, *, complete: bool) -> Itera
 
 
 def unlinked(
-    inventory: Inventory, facts: Facts | None = None, *, complete: bool = False
+    inventory: Inventory,
+    facts: Facts | None = None,
+    *,
+    complete: bool = False,
+    optional: Container[tuple[Package, str]] = (),
 ) -> Iterator[Finding]:
     """Unless the inventory is `complete`, a component that it lacks may be installed anyway."""
     facts = known_facts(inventory) if facts is None else facts
     examined = [(package, library.path) for package in facts for library in facts[package]]
     errors = _link_errors(inventory, facts, complete=complete)
-    for found, severity in graded(inventory, errors, examined):
+    for found, severity in graded(inventory, errors, examined, optional):
         about = found.fields | {"fix": fix(inventory, found)}
         if found.symbols:
             yield worded(severity, Code.MISSING_SYMBOL, "lacked", **about)
@@ -128,7 +132,7 @@ def unlinked(
 
 
 def fix(inventory: Inventory, found: LinkError) -> str:
-    if version := first_with(inventory, found):
+    if found.symbols and (version := first_with(inventory, found)):
         return phrase("newer-provider", link=found, version=version)
     if found.provider:
         return phrase("build-for-provider", link=found)

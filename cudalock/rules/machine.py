@@ -32,7 +32,7 @@ def driver_of(rows: Iterable[Driver], cuda: str, target: Target) -> str:
     return next(found, "")
 
 
-def _toolkit_arches(catalog: Catalog, release: ToolkitRelease) -> tuple[str, ...]:
+def toolkit_arches(catalog: Catalog, release: ToolkitRelease) -> tuple[str, ...]:
     rows = [row for row in catalog.hardware.arches if numbers(row.cuda) <= numbers(release.version)]
     return rows[-1].targets if rows else ()
 
@@ -48,7 +48,7 @@ def _driver_needs(
     framework = catalog.framework_of(build.package) if build else None
     if framework and framework.ptx_to_driver and listed:
         yield paired, phrase("ptx-to-driver", name=framework.name, series=release.series)
-    arches = _toolkit_arches(catalog, release)
+    arches = toolkit_arches(catalog, release)
     for gpu in target.gpus:
         # A driver does not see a GPU that is newer than it, whatever code the packages have.
         first = next((row.cuda for row in hardware.arches if gpu in row.targets), "")
@@ -103,7 +103,7 @@ def _gpu_fit(
             yield error(Code.GPU_UNSUPPORTED, "no-cubin", required=build.cubins, **about)
         elif found == "ptx":
             yield warning(Code.PTX_ONLY, "no-cubin", who=build, **about)
-    arches = _toolkit_arches(catalog, release)
+    arches = toolkit_arches(catalog, release)
     framework = catalog.framework_of(build.package) if build else None
     found = coverage(gpu, arches, arches[-1:])
     if found is None or (found == "ptx" and framework and framework.compiles_kernels):

@@ -18,6 +18,7 @@ from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.installed import read_installation
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
+from cudalock.run.activation import activated, activation_lines, is_locked, project_prefix
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Launch:
 
     def variables(self, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
         """Return a whole environment for a child process."""
+        inherited = activated(self.prefix, inherited)
         # An empty element of a path would mean the current folder.
         changed = {
             name: ":".join(filter(None, (*values, inherited.get(name))))
@@ -40,7 +42,7 @@ class Launch:
 
     def exports(self) -> list[str]:
         """Return lines for sh, which keep whatever the variables hold when the lines run."""
-        return [
+        return activation_lines(self.prefix, {}) + [
             f'export {name}={shlex.quote(":".join(values))}"${{{name}:+:${name}}}"'
             for name, values in self.prepends.items()
         ]
@@ -56,7 +58,7 @@ def launch(
 ) -> Launch:
     """The library path beats RUNPATH and the system's copies; only a preload beats RPATH."""
     host, catalog = read_host(with_gpus=False), Catalog(own_manifests())
-    installation = read_installation(prefix, variables, host)
+    installation = read_installation(prefix or project_prefix(variables), variables, host)
     prefix = installation.prefix
     if {":", ";"} & set(str(prefix)):
         raise BadInput(
@@ -73,7 +75,7 @@ def launch(
     elif preload:
         # conda's lib folder would also replace OpenSSL and the like in every other program.
         folders = [folder for folder in folders if folder != prefix / "lib"]
-    if not libraries:
+    if not (libraries or is_locked(prefix)):
         findings.append(warning(Code.MISSING_LIBRARY, "none-to-put-first", prefix=prefix))
     prepends = {
         "PATH": [str(prefix / "bin")],

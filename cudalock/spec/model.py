@@ -66,7 +66,6 @@ class LocalPackage(_Value, frozen=True):
     requires_python: str = ""
     # This is the hash of an archive, or of the files whose code gives the requirements.
     sha256: str = ""
-    build_requires: tuple[str, ...] = ()
     is_editable: bool = False
     is_project: bool = False
     # Only its dependencies are installed.

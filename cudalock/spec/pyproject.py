@@ -147,12 +147,7 @@ class _Included(_Table, frozen=True):
     include_group: str
 
 
-class _BuildSystem(_Table, frozen=True):
-    requires: tuple[str, ...] = ()
-
-
 class _Document(_Table, frozen=True):
-    build_system: _BuildSystem = _BuildSystem()
     project: _ProjectTable = _ProjectTable()
     dependency_groups: dict[str, list[str | _Included]] = {}
     tool: _Tools = field(default_factory=_Tools)
@@ -171,7 +166,7 @@ class ProjectFile:
         except msgspec.ValidationError as error:
             raise self.error(str(error).replace("`$.", "`"), "Correct that value.") from None
         self.project, self.tool = self._document.project, self._document.tool
-        self.uv, self.build_requires = self.tool.uv, self._document.build_system.requires
+        self.uv = self.tool.uv
         self.name: str = canonicalize_name(self.project.name or self.tool.poetry.name)
 
     def error(self, problem: str, fix: str = "") -> BadInput:

@@ -213,7 +213,6 @@ class SourceTracker:
             None if declared.dependencies is None else tuple(sorted(requires)),
             declared.requires_python,
             declared.sha256,
-            package.file.build_requires,
             is_editable=package.is_editable,
             is_project=package.file is self._project,
             is_virtual=package.is_virtual,

@@ -7,6 +7,7 @@ from functools import partial
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.binaries import Contents, read_binaries
 from cudalock.classify.wheels import WheelFile, wheel_build
+from cudalock.errors import NetworkError
 from cudalock.indexes.conda import contents
 from cudalock.indexes.pypi.interpreter import Interpreter, python_folder
 from cudalock.indexes.pypi.metadata import Metadata, archive_metadata
@@ -21,7 +22,7 @@ from cudalock.model import Target
 
 
 def is_binary(locked: LockedPackage) -> bool:
-    return isinstance(locked, CondaPackage) or locked.file.endswith(".whl")
+    return isinstance(locked, CondaPackage) or (locked.file.endswith(".whl") and not locked.path)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,18 @@ class Artifacts:
     @property
     def site(self) -> str:
         return f"lib/{python_folder(self.target.python)}/site-packages"
+
+    def exists(self, package: LockedPackage) -> bool:
+        http = self.repository.http
+        if path := http.local_path(package.url):
+            return path.exists()
+        try:
+            with http.stream(package.url, {"Range": "bytes=0-0"}):
+                return True
+        except NetworkError as error:
+            if error.status not in (404, 410):
+                raise
+            return False
 
     def record(self, package: LockedPackage) -> dict[str, RecordEntry]:
         """Return the files of code, by the path at which they would be installed."""

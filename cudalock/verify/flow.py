@@ -11,12 +11,12 @@ from cudalock import rules
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.binaries import Binary, Contents, cuda_libraries
 from cudalock.errors import NetworkError
-from cudalock.findings import Code, Finding, Severity, warning, worded
-from cudalock.indexes import settings
+from cudalock.findings import Code, Finding, Severity, error, warning, worded
+from cudalock.formats.write import selection
 from cudalock.indexes.cache import own_manifests
-from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
-from cudalock.inventory import Package
-from cudalock.inventory.lock import environments, lock_inventory
+from cudalock.indexes.pypi.repository import Repository, open_repository
+from cudalock.inventory import Inventory, Package
+from cudalock.inventory.lock import environments, lock_inventory, register_logins
 from cudalock.inventory.records import RecordEntry
 from cudalock.lockfile import Environment, PypiPackage
 from cudalock.lockfile.queries import LockedPackage
@@ -24,8 +24,9 @@ from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.links import Library, links_of
 from cudalock.manifests.schema import Build
-from cudalock.rules import abi, links
+from cudalock.rules import abi, additions, links
 from cudalock.rules.collisions import collisions
+from cudalock.rules.link_errors import optional_binaries
 from cudalock.rules.policy import Policy
 from cudalock.verify.artifacts import Artifacts, is_binary
 
@@ -56,19 +57,8 @@ def verify(
 ) -> list[Verified]:
     chosen, catalog = environments(lock, environment), Catalog(own_manifests())
     with open_repository(offline=offline) as repository:
-        _register_logins(repository, chosen, lock)
+        register_logins(repository.http, chosen, lock)
         return [_Verification(catalog, repository, each, progress).run() for each in chosen]
-
-
-def _register_logins(repository: Repository, chosen: list[Environment], lock: Path) -> None:
-    """A lock holds no credentials; the user's own settings may."""
-    from cudalock.indexes.conda.channels import channel_url
-
-    repository.http.register(user_index(lock.absolute().parent))
-    for url in filter(None, (each.index_url for each in chosen)):
-        repository.http.register(url)
-    for name in {package.channel for each in chosen for package in each.conda}:
-        repository.http.register(channel_url(name, settings.conda_settings()))
 
 
 class _Verification:
@@ -92,6 +82,7 @@ class _Verification:
             finding = warning(Code.UNCHECKED, "not-linux", found=environment.target.platform)
             return Verified(environment.name, 0, 0, (), [finding])
         self._progress("Listing the files of each package")
+        self._find_vanished()
         listed = self._map(partial(_served, artifacts.record), environment.packages)
         files = {
             locked.url: each for locked, each in zip(environment.packages, listed, strict=True)
@@ -113,10 +104,12 @@ class _Verification:
         records = {package: files[locked.url] or {} for package, locked in self._locked.items()}
         facts, unread_hosts = self._read_binaries(records)
         policy = Policy.of_inputs(environment.inputs, is_exact=True)
+        optional = self._optional(inventory)
+        mismatches = abi.extension_mismatches(inventory, self._binaries, unread_hosts, optional)
         findings = [
-            *rules.audit(inventory, policy, complete=True, facts=facts),
-            *abi.extension_mismatches(inventory, self._binaries, unread_hosts),
-            *abi.newer_glibc(inventory, self._binaries),
+            *rules.audit(inventory, policy, complete=True, facts=facts, optional=optional),
+            *(additions.with_working_version(inventory, each) for each in mismatches),
+            *abi.newer_glibc(inventory, self._binaries, optional),
             *(clash.finding() for clash in collisions(records, links.cuda_packages(inventory))),
             *self._findings,
             *links.opened_by_name(inventory, facts),
@@ -125,10 +118,29 @@ class _Verification:
         streamed = tuple(sorted(package.name for package in self._binaries))
         return Verified(environment.name, counted.libraries, counted.symbols, streamed, findings)
 
+    def _find_vanished(self) -> None:
+        """What the cache knows of a file does not show that it can still be had."""
+        files = [] if self._artifacts.repository.http.offline else self._environment.files
+        for locked, is_there in zip(files, self._map(self._artifacts.exists, files), strict=True):
+            if not is_there:
+                about = {"package": locked, "found": locked.file_name}
+                self._findings.append(error(Code.FILE_GONE, "from-its-index", **about))
+
+    def _optional(self, inventory: Inventory) -> set[tuple[Package, str]]:
+        found = set()
+        for package, own in self._binaries.items():
+            requires = [p.name for p in self._locked.values() if package.name in p.needed_by]
+            dynamics = {binary.path: binary.dynamic for binary in own}
+            found |= optional_binaries(inventory, package, requires, dynamics)
+        return found
+
     def _unread(self, package: Package) -> None:
         if package.is_rebuilt:
-            self._findings.append(warning(Code.UNCHECKED, "from-source", package=package))
-        else:
+            locked, builds = self._locked[package], selection.builds(self._environment)
+            # The user's own Python code has nothing to link.
+            if package.name in builds or not (isinstance(locked, PypiPackage) and locked.path):
+                self._findings.append(warning(Code.UNCHECKED, "from-source", package=package))
+        elif not any(finding.package == package.name for finding in self._findings):
             fix = shlex.join(["cudalock", "resolve", "--upgrade-package", package.name])
             self._findings.append(warning(Code.UNCHECKED, "not-served", package=package, fix=fix))
 

@@ -115,12 +115,13 @@ def converted(project, name, files):
         ),
         (
             "list.txt",
-            "Package Version Editable project location\nmylib 1.0 /srv/mylib",
-            "-e mylib @ /srv/mylib",
+            "Package Version Editable project location\nmylib 1.0 {folder}/old/libs/mylib",
+            "-e mylib @ ./old/libs/mylib",
         ),
     ],
 )
 def test_a_name_keeps_its_source(project, name, text, expected):
+    text = text.replace("{folder}", str(project.folder))
     files = {f"old/{name}": text, "old/libs/mylib/pyproject.toml": '[project]\nname = "MyLib"'}
     assert converted(project, f"old/{name}", files)[0]["packages"] == [expected]
 

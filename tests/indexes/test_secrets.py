@@ -176,7 +176,7 @@ def test_a_links_own_secret_is_used_and_not_kept(web, project, monkeypatch, link
         request = web.calls[-1].request
         assert sent in request.url + request.headers.get("Authorization", "")
         assert leaks(CORE) == []
-        shutil.rmtree(Path(os.environ["CUDALOCK_CACHE_DIR"], "metadata"))
+        shutil.rmtree(Path(os.environ["CUDALOCK_CACHE_DIR"], "metadata-3"))
 
 
 def test_a_link_above_a_variables_folder(web, repository, monkeypatch):

@@ -19,7 +19,8 @@ def publish(empty_world):
 @pytest.fixture
 def verify(project):
     def run(spec, *options):
-        project.lock(spec)
+        # Otherwise `resolve` would refuse these itself.
+        project.lock(spec, "--no-read-binaries")
         return project.run("verify", "--json", *options)
 
     return run
@@ -48,8 +49,8 @@ def test_it_streams_once_and_then_works_offline(publish, verify, project, cuda, 
     assert summary["streamed"] == ["nvidia-cusparse-cu12", "nvidia-nvjitlink-cu12"]
     server.requests.clear()
     assert project.run("verify", "--json", "--offline").json == first.json
-    assert "It links." in project.run("verify").out
     assert server.requests == []
+    assert "It links." in project.run("verify").out
 
 
 def test_an_extension_needs_a_newer_library(publish, verify, cuda):
@@ -153,15 +154,17 @@ def test_what_cannot_be_read_is_unchecked(publish, verify, project, cuda, empty_
     server.fail("gone.*whl", 404)
     result = project.run("verify", "--json")
     assert sorted(findings(result)) == [
-        ("warning", "unchecked", n) for n in ("alien", "cut", "gone", "source")
+        ("error", "file-gone", "gone"),
+        *(("warning", "unchecked", n) for n in ("alien", "cut", "source")),
     ]
+    project.lock('packages = ["cut", "alien", "source"]')
     assert "It links" not in project.run("verify").out
-    assert (result.status, project.run("verify", "--strict").status) == (0, 1)
+    assert (project.run("verify").status, project.run("verify", "--strict").status) == (0, 1)
 
 
 def test_a_failing_index_is_no_verdict(publish, project, cuda, server):
     publish("solver", solver(cuda, cuda.jitlink))
-    project.lock('packages = ["solver"]')
+    project.lock('packages = ["solver"]', "--no-read-binaries")
     assert project.run("verify", "--offline").status == 3
     server.fail("solver.*whl", 403)
     assert project.run("verify").status == 3

@@ -2,7 +2,16 @@
 
 from collections.abc import Callable
 
-from cudalock.formats.write import conda_files, dockerfile, pip_files, selection, shell
+from cudalock.formats.write import (
+    apptainer,
+    conda_files,
+    dockerfile,
+    image_steps,
+    pip_files,
+    selection,
+    shell,
+    source_builds,
+)
 from cudalock.lockfile import HEADER, Environment
 
 # A renderer returns None where its file does not apply.
@@ -13,8 +22,10 @@ _RENDERERS: dict[str, Callable[[Environment], str | None]] = {
     "explicit.txt": conda_files.explicit,
     "conda-lock.yml": conda_files.conda_lock,
     shell.SCRIPT: shell.script,
+    pip_files.BUILD_SCRIPT: source_builds.build_script,
     "Dockerfile": dockerfile.dockerfile,
-    **dockerfile.LAYER_FILES,
+    "apptainer.def": apptainer.definition,
+    **image_steps.LAYER_FILES,
 }
 FILE_NAMES = (
     *_RENDERERS,

@@ -33,3 +33,8 @@ def folder_of(environment: Environment, package: PypiPackage) -> str:
     path = PurePosixPath(".." if environment.name else ".", package.path).as_posix()
     # Without a dot in front, an installer would take the path for a name on an index.
     return path if path in (".", "..") or path.startswith(("../", "/")) else f"./{path}"
+
+
+def needs_build_script(environment: Environment) -> bool:
+    keeps_toolchain = environment.source_builds and environment.source_builds.keeps_toolchain
+    return bool(builds(environment) or keeps_toolchain)

@@ -68,6 +68,8 @@ def install_commands(environment: Environment, folder: PurePath) -> list[str]:
         commands = [" ".join([*solver_settings(environment), create])]
     else:
         commands = [*map(pip, pip_files.requirements_files(environment))]
+    if selection.needs_build_script(environment):
+        commands.append(f"python {path(pip_files.BUILD_SCRIPT)}  # with the environment active")
     for group in selection.groups(environment):
         files = pip_files.requirements_files(environment, group)
         commands += [f"{pip(name)}  # for the group {group}" for name in files]

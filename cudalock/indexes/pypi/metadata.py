@@ -33,10 +33,10 @@ class Metadata(Struct, frozen=True, array_like=True):
     malformed: str = ""
     # These are its summary, its keywords and the classifiers that name its environment.
     topics: str = ""
-    # Only a source release has these, from its [build-system] table.
+    # Only a source release has these. The first is from its [build-system] table.
     build_requires: tuple[str, ...] = ()
-    build_backend: str = ""
-    backend_path: tuple[str, ...] = ()
+    # These are "cuda" if it has CUDA source, and each framework that its setup.py imports.
+    builds_against: tuple[str, ...] = ()
 
     @property
     def required_names(self) -> list[str]:

@@ -21,7 +21,7 @@ from cudalock.indexes.http import CONNECTIONS, Http
 from cudalock.indexes.pypi import git, variants
 from cudalock.indexes.pypi.metadata import Metadata, checked, wheel_metadata
 from cudalock.indexes.pypi.pages import SAFE_FILE_NAME, SAFE_URL, SHA256, File, Page, default_index
-from cudalock.indexes.pypi.simple_api import fetch_page, page_url, remember_absence
+from cudalock.indexes.pypi.simple_api import fetch_linked, fetch_page, page_url, remember_absence
 from cudalock.indexes.redaction import without_credentials
 from cudalock.indexes.waiting import Workers
 
@@ -117,6 +117,11 @@ class Repository:
 
         return self.once(("page", index, project, edition), fetch)
 
+    def linked_page(self, url: str, project: str) -> Page:
+        """Return the project's wheels on a find-links page."""
+        pages = self.once(("find-links", url), lambda: fetch_linked(self.http, self.cache, url))
+        return pages.get(project, Page())
+
     def edition(self, project: str) -> int:
         """Return a number for the key of anything that is derived from the project's pages."""
         return self._editions.get(project, 0)
@@ -192,7 +197,7 @@ class Repository:
                 self.cache.put(bucket, key, found)
             return found
 
-        bucket, builds = "metadata-2" if file.is_wheel else "sdist-metadata-2", project in may_build
+        bucket, builds = "metadata-3" if file.is_wheel else "sdist-metadata-3", project in may_build
         content = file.sha256 or file.url + self.http.addresses.fingerprint(file.url)
         key = f"{file.name} {content} {builds}"
         return self.once(key, read)

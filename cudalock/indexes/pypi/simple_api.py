@@ -95,6 +95,24 @@ def fetch_page(
     return Fetched(page, False)
 
 
+def fetch_linked(http: Http, cache: Cache, url: str) -> dict[str, Page]:
+    """Return the wheels that a find-links page lists, as a page for each project."""
+    if http.offline and (cached := cache.get("find-links", url, dict[str, Page])) is not None:
+        return cached
+    reply = http.get(url, {"Accept": "text/html"})
+    links = [link for link in _html_links(reply) if link.filename.endswith(".whl")]
+    if not links:
+        fix = "Check the address. The server may be down for maintenance, or want you to log in."
+        raise NetworkError(f"{url} lists no wheel", fix)
+    _make_public(http, reply, links)
+    by_project: dict[str, list[Link]] = {}
+    for link in links:
+        by_project.setdefault(canonicalize_name(link.filename.partition("-")[0]), []).append(link)
+    pages = {name: Page.of(reply.url, by_version(name, own)) for name, own in by_project.items()}
+    cache.put("find-links", url, pages)
+    return pages
+
+
 def remember_absence(cache: Cache, url: str) -> Page:
     cache.put("pages", url, _CachedPage(Page()))
     return Page()

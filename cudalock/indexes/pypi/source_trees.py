@@ -1,5 +1,6 @@
 """This module reads the metadata of source releases. Only `built_metadata` runs their code."""
 
+import os
 import re
 import subprocess
 import tarfile
@@ -24,8 +25,11 @@ from cudalock.indexes.remote_zip import MEMBER_LIMIT
 from cudalock.model import numbers
 
 _METADATA_FILE = re.compile(
-    r"PKG-INFO|pyproject\.toml|([^/]+/){0,2}[^/]+\.egg-info/(PKG-INFO|requires\.txt)"
+    r"PKG-INFO|pyproject\.toml|setup\.py|CMakeLists\.txt|meson\.build|.*\.cu"
+    r"|([^/]+/){0,2}[^/]+\.egg-info/(PKG-INFO|requires\.txt)"
 )
+_LEFT_BY_TOOLS = re.compile(r"\..*|build|dist|__pycache__|node_modules|.*\.egg-info")
+_BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt", "meson.build")
 
 
 class _Project(msgspec.Struct, rename="kebab"):
@@ -38,11 +42,9 @@ class _Project(msgspec.Struct, rename="kebab"):
 
 
 class _BuildSystem(msgspec.Struct, rename="kebab"):
-    """The defaults are those that PEP 517 gives a project which states none."""
+    """The default is the one that PEP 517 gives a project which states none."""
 
     requires: tuple[str, ...] = ("setuptools>=40.8.0",)
-    build_backend: str = "setuptools.build_meta:__legacy__"
-    backend_path: tuple[str, ...] = ()
 
 
 def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> Metadata:
@@ -61,28 +63,49 @@ def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> 
 
 def archived_metadata(project: str, archive: IO[bytes], file_name: str) -> Metadata:
     files = dict(_metadata_files(archive, file_name))
-    return with_build_system(static_metadata(project, files), files.get("pyproject.toml", b""))
+    return with_build_system(static_metadata(project, files), files)
 
 
-def with_build_system(metadata: Metadata, pyproject: bytes) -> Metadata:
+def with_build_system(metadata: Metadata, files: Mapping[str, bytes]) -> Metadata:
     try:
-        table = tomllib.loads(pyproject.decode("utf-8-sig")).get("build-system", {})
-        system = msgspec.convert(table, _BuildSystem)
+        pyproject = tomllib.loads(files.get("pyproject.toml", b"").decode("utf-8-sig"))
+        system = msgspec.convert(pyproject.get("build-system", {}), _BuildSystem)
     except (ValueError, msgspec.ValidationError):
         system = _BuildSystem()
-    return replace(
-        metadata,
-        build_requires=system.requires,
-        build_backend=system.build_backend,
-        backend_path=system.backend_path,
-    )
+    script = files.get("setup.py", b"").decode(errors="replace")
+    against = set(re.findall(r"(?m)^\s*(?:from|import) (torch|tensorflow)\b", script))
+    # With no build script, CUDA source is only data that the package compiles when it runs.
+    if files.keys() & _BUILD_SCRIPTS and any(name.endswith(".cu") for name in files):
+        against.add("cuda")
+    return replace(metadata, build_requires=system.requires, builds_against=tuple(sorted(against)))
+
+
+def tree_files(tree: Path) -> dict[str, bytes]:
+    """Return the files of a source tree that tell what it is and how it is built."""
+    paths = (tree / name for name in ("PKG-INFO", "pyproject.toml", *_BUILD_SCRIPTS))
+    files = {path.name: path.read_bytes() for path in paths if path.is_file()}
+    kernels = (path for path in source_files(tree) if path.suffix == ".cu")
+    first = next(kernels, None) if files.keys() & _BUILD_SCRIPTS else None
+    return files | ({first.name: b""} if first else {})
+
+
+def source_files(tree: Path) -> Iterator[Path]:
+    """Yield a tree's files, less those of environments, locks, tools and earlier builds."""
+    for folder, folders, names in os.walk(tree):
+        if folder != str(tree) and (
+            {"pyvenv.cfg", "cudalock.lock"} & {*names} or "conda-meta" in folders
+        ):
+            folders.clear()
+            continue
+        folders[:] = sorted(f for f in folders if not _LEFT_BY_TOOLS.fullmatch(f))
+        yield from (Path(folder, name) for name in sorted(names))
 
 
 def tree_metadata(project: str, tree: Path, *, may_build: bool) -> Metadata:
-    paths = (tree / name for name in ("PKG-INFO", "pyproject.toml"))
-    files = {path.name: path.read_bytes() for path in paths if path.is_file()}
-    metadata = with_build_system(static_metadata(project, files), files.get("pyproject.toml", b""))
-    return built_metadata(project, tree) if may_build and not metadata.version else metadata
+    files = tree_files(tree)
+    metadata = with_build_system(static_metadata(project, files), files)
+    is_stated = metadata.known and metadata.version
+    return built_metadata(project, tree) if may_build and not is_stated else metadata
 
 
 def _metadata_files(download: IO[bytes], file_name: str) -> Iterator[tuple[str, bytes]]:
@@ -127,7 +150,7 @@ def static_metadata(project: str, files: Mapping[str, bytes]) -> Metadata:
         return replace(declared, version=declared.version or pkg_info.version)
     if "requires-dist" in dynamic:
         # What PKG-INFO and the egg-info list then holds only for the machine that made them.
-        return UNKNOWN
+        return replace(pkg_info, known=False)
     if pkg_info.requires:
         return pkg_info
     for path in sorted(files, key=len):
@@ -185,8 +208,7 @@ def built_metadata(project: str, tree: Path) -> Metadata:
             env.install(builder.build_system_requires)
             env.install(builder.get_requires_for_build("wheel"))
             found = parse_metadata(Path(builder.metadata_path(output), "METADATA").read_bytes())
-            pyproject = tree / "pyproject.toml"
-            return with_build_system(found, pyproject.read_bytes() if pyproject.is_file() else b"")
+            return with_build_system(found, tree_files(tree))
     except (build.BuildException, build.BuildBackendException, subprocess.SubprocessError) as error:
         raise Unsatisfiable(
             [worded("error", Code.UNKNOWN_METADATA, "build-failed", package=project, why=error)]

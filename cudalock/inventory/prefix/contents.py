@@ -1,5 +1,6 @@
 """This module takes an inventory of an installation, and finds the CUDA libraries that it owns."""
 
+import dataclasses
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +16,7 @@ from cudalock.inventory import Inventory, Package
 from cudalock.inventory.prefix.installed import Installation, Installed
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.extensions import Extension, extensions_of
 from cudalock.manifests.schema import Build
 from cudalock.model import Target, numbers
 from cudalock.spec import values
@@ -43,7 +45,9 @@ class PrefixContents:
             package = Package(
                 found.ecosystem, found.name, found.version, build, listed, is_installed=True
             )
-            self.installed[package] = found
+            self.installed[
+                dataclasses.replace(package, extension=_extension(catalog, target, found))
+            ] = found
         self.inventory = Inventory(catalog, target, tuple(self.installed), None)
 
     @cached_property
@@ -78,6 +82,14 @@ class PrefixContents:
 
     def owner(self, loaded: Loaded) -> Package | None:
         return self.owners.get(str(loaded.location))
+
+
+def _extension(catalog: Catalog, target: Target, found: Installed) -> Extension | None:
+    """A wheel that was compiled here has the same version as PyPI's, and no manylinux tag."""
+    wheel = found.info / "WHEEL" if found.info and found.libraries else None
+    if wheel and wheel.is_file() and b"manylinux" in wheel.read_bytes():
+        return extensions_of(catalog).of_release(found.name, found.version, target.platform)
+    return None
 
 
 def _is_requested(catalog: Catalog, installation: Installation, found: Installed) -> bool:

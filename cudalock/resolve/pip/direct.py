@@ -33,6 +33,7 @@ def direct_candidate(
     declared = spec.metadata.get(name)
     if is_path_url(url):
         file, metadata = _local(context, name, url)
+        metadata = _with_build_system(name, Path(spec.folder, spec.local[name].path), metadata)
     else:
         commit = context.preferences.commits.get(without_credentials(url))
         address = git.at_revision(url, commit) if commit else url
@@ -49,8 +50,24 @@ def direct_candidate(
             raise Unsatisfiable([error(Code.NO_WHEEL, "at-url", **about)])
         if rejection := candidate_filter.rejection(name, finder.release_of(version, file), extras):
             raise Unsatisfiable([rejection])
-    metadata = finder.metadata(name, version, file) if declared else metadata
+    if declared:
+        own = finder.metadata(name, version, file)
+        metadata = replace(
+            own, build_requires=metadata.build_requires, builds_against=metadata.builds_against
+        )
     return Candidate(name, version, file, url), metadata
+
+
+def _with_build_system(name: str, path: Path, metadata: Metadata) -> Metadata:
+    from cudalock.indexes.pypi import source_trees
+
+    if path.is_dir():
+        return source_trees.with_build_system(metadata, source_trees.tree_files(path))
+    if path.suffix == ".whl":
+        return metadata
+    with path.open("rb") as archive:
+        own = source_trees.archived_metadata(name, archive, path.name)
+    return replace(metadata, build_requires=own.build_requires, builds_against=own.builds_against)
 
 
 def _local(context: Context, name: str, url: str) -> tuple[File, Metadata]:

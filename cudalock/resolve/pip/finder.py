@@ -3,10 +3,12 @@
 import re
 from functools import partial
 
+from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.classify import tags
+from cudalock.classify.tags import build_tag
 from cudalock.classify.wheels import WheelFile, wheel_build
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
@@ -14,9 +16,12 @@ from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File, Page
 from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
+from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Build, ToolkitRelease, VariantIndex
 from cudalock.model import CPU, Target, numbers
 from cudalock.resolve.context import Context
+from cudalock.resolve.pip import prebuilt
+from cudalock.rules.build_tags import is_tagged
 
 # A partial mirror of a variant index is looked for under this many of the newest variants.
 _VARIANTS_PROBED = 10
@@ -36,14 +41,20 @@ class PackageFinder:
         }
         # The variant of each file that comes from such an index, by the file's URL.
         self._variants: dict[str, str] = {}
+        self._linked: set[str] = set()
         self._releases: dict[object, Lazy[ProjectRelease]] = {}
 
     def index_of(self, name: str) -> str:
-        own = self._context.spec.package_indexes.get(name)
-        return self._context.address(own) if own else self._context.default_index
+        context = self._context
+        if own := context.spec.package_indexes.get(name):
+            return context.address(own)
+        extra = map(context.address, context.spec.extra_indexes)
+        having = (index for index in extra if self._repository.page(index, name).newest)
+        return next(having, context.default_index)
 
     def is_off_default_index(self, name: str, file: File) -> bool:
-        return file.url in self._variants or self.index_of(name) != self._context.default_index
+        is_elsewhere = file.url in self._variants or file.url in self._linked
+        return is_elsewhere or self.index_of(name) != self._context.default_index
 
     def page(self, name: str) -> Page:
         return self._repository.page(self.index_of(name), name)
@@ -70,15 +81,34 @@ class PackageFinder:
         """List them newest first, with the toolkit's variant if the spec enables its index."""
         row, edition = self._variant_index(name), self._repository.edition(name)
         variant = tags.variant_of(toolkit.series if toolkit else CPU) if row else ""
-        if (name, variant, edition) not in self._releases:
+        spec = self._context.spec
+        has_builds = spec.find_links or spec.extra_indexes or name in spec.package_indexes
+        series = toolkit.series if toolkit and has_builds else ""
+        key = name, variant, edition, series
+        if key not in self._releases:
             # Every finder for this target shares them.
             usual = self._repository.once(
                 (self.index_of(name), name, self.interpreter, self._cutoff, edition),
                 lambda: releases_on(self.page(name), self.interpreter, self._cutoff),
             )
             found = self._with_variant(name, list(usual), row, variant) if row else usual
-            self._releases[name, variant, edition] = found
-        return self._releases[name, variant, edition]
+            self._releases[key] = self._with_prebuilt(name, found, series) if has_builds else found
+        return self._releases[key]
+
+    def _with_prebuilt(
+        self, name: str, listed: Lazy[ProjectRelease], series: str
+    ) -> Lazy[ProjectRelease]:
+        urls = map(self._repository.http.register, self._context.spec.find_links)
+        pages = (self._repository.linked_page(url, name) for url in urls)
+        linked = [r for page in pages for r in releases_on(page, self.interpreter, self._cutoff)]
+        self._linked.update(file.url for release in linked for file in release.files)
+        is_own = self.index_of(name) != self._context.default_index
+        tags = (build_tag(str(r.version), f.url) for r in listed for f in r.files)
+        if not (linked or (is_own and is_tagged(self.catalog, name) and any(tags))):
+            return listed
+        ordered = prebuilt.by_build((*linked, *listed), self.interpreter, series)
+        # Whoever names a page of wheels wants one of them, and not a newer sdist.
+        return Lazy(sorted(ordered, key=lambda release: not release.has_wheel))
 
     def _variant_index(self, name: str) -> VariantIndex | None:
         if not self._variant_indexes or name in self._context.spec.package_indexes:
@@ -110,7 +140,10 @@ class PackageFinder:
         if declared and (not declared.version or Version(declared.version) == version):
             extras = re.findall(r'extra == "([^"]+)"', " ".join(declared.requires))
             return Metadata(str(version), declared.requires, tuple(extras))
-        return self._repository.metadata(name, file, spec.allow_build)
+        found = self._repository.metadata(name, file, spec.allow_build)
+        # Such an sdist marks its requirements as dynamic only because setup.py lists them.
+        is_trusted = not file.is_wheel and found.requires and recipe_for(name)
+        return replace(found, known=True) if is_trusted else found
 
     def build(self, name: str, version: Version, file: File) -> Build:
         repository, variant = self._repository, self._variants.get(file.url, "")

@@ -16,6 +16,7 @@ from cudalock.inventory import Package
 from cudalock.manifests import demands
 from cudalock.manifests.bounds import error_line, failures_of
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.model import CPU
 from cudalock.resolve.binaries import needs
@@ -92,6 +93,9 @@ class DependencyReader:
                     bound = as_requirement(parse_requirement(limit.requires), name, version)
                     found.append(replace(bound, is_constraint=True, reason=phrase("undeclared")))
             found += self._of_binaries(candidate)
+            found += self._of_recipe(
+                candidate, {each.name for each in found if not each.is_constraint}
+            )
         if not extras and self._context.inherits_bounds:
             found += self._preferences(candidate, metadata)
         if build and self._release:
@@ -107,6 +111,15 @@ class DependencyReader:
             yield from needs.of_tag(self._context, Package("pypi", about[0], str(about[1])), tag)
         if package := self._filter.extension(*about):
             yield from needs.of_extension(self._context, self._release, package)
+
+    def _of_recipe(self, candidate: Candidate, declared: set[str]) -> Iterator[Requirement]:
+        name, version = candidate.name, str(candidate.version)
+        recipe = recipe_for(name, is_direct=bool(candidate.url)) if candidate.needs_build else None
+        if recipe and recipe.framework and recipe.framework not in declared:
+            reason = phrase("compiled-against")
+            yield Requirement(recipe.framework, by=name, by_version=version, reason=reason)
+        for component in recipe.libraries if recipe else ():
+            yield from self._supply(component, name, version, phrase("compiled-against"))
 
     def _preferences(self, candidate: Candidate, metadata: Metadata) -> Iterator[Requirement]:
         """Yield the bounds on frameworks that a package has under an extra, or was seen to need."""

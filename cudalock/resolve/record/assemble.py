@@ -7,6 +7,7 @@ from packaging.version import Version
 from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import Environment, LockedComponent
+from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.model import numbers
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
@@ -21,7 +22,9 @@ from cudalock.rules.support import support
 def assemble(attempt: Attempt) -> Environment:
     solved = attempt.solved
     context, spec, inventory = solved.context, solved.context.spec, solved.inventory
-    release = inventory.release if inventory.uses_cuda else None
+    builds = attempt.source_builds or SourceBuilds()
+    compiled = [build.name for build in builds.packages if build.gpus]
+    release = inventory.release if inventory.uses_cuda or compiled or builds.toolchain else None
     pypi, conda = entries.pypi_packages(solved), entries.conda_packages(solved)
     installed = {p.name for p in pypi} | {name for package in conda for name in package.provides}
     from_source = any(not package.file.endswith(".whl") for package in pypi)
@@ -36,25 +39,26 @@ def assemble(attempt: Attempt) -> Environment:
         name=spec.name,
         cuda=release.version if release else "",
         frameworks={name: str(version) for name, version in attempt.frameworks.items()},
-        support=support(inventory),
+        support=support(inventory, builds.packages),
         index_url=context.default_index if spec.index_url else "",
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
         no_deps=bool(warnings.unmet_declarations(solved)) or any(p.is_git for p in pypi),
         needs_c_compiler=spec.compiler or from_source or compiles_at_run_time,
         bans=tuple(constraints.bans(inventory, release, installed)),
-        bounds=tuple(constraints.bounds(inventory, release, installed)),
+        bounds=tuple(constraints.bounds(inventory, release, installed, context.repository.cache)),
         import_checks=tuple(_import_checks(context, inventory)),
         system_libraries=tuple(system),
         system_packages=tuple(sorted(set(map(extension_links.debian_package, system)) - {""})),
         executable_stack=tuple(p.name for p in extensions.with_executable_stack(inventory)),
-        extensions=tuple(p.name for p, found in inventory.extensions if found.uses_cuda),
-        variables=tuple(variables(inventory, release, compiler=spec.compiler)),
+        extensions=(*(p.name for p, found in inventory.extensions if found.uses_cuda), *compiled),
+        variables=tuple(variables(inventory, release, builds, compiler=spec.compiler)),
         findings=tuple(warnings.lock_findings(attempt)),
         components=tuple(
             _component(solved, p) for found in inventory.providers.values() for p in found
         ),
-        installer=entries.installer(context),
+        installer=entries.installer(context) if spec.uses_conda else None,
+        source_builds=attempt.source_builds,
         conda=conda,
         pypi=pypi,
     )

@@ -1,13 +1,18 @@
 """This module works out what a later `pip install` must not add to a locked environment."""
 
+import dataclasses
 from collections.abc import Collection, Iterator
 
 from packaging.version import Version
 
+from cudalock.indexes.cache import Cache
 from cudalock.inventory import Inventory
+from cudalock.lockfile import REVISION
+from cudalock.manifests import store
+from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import machine
+from cudalock.rules import additions, machine
 
 
 def bans(
@@ -34,15 +39,32 @@ def bans(
             for major in framework.majors
             if major != release.major
         }
+        names |= {
+            name
+            for name in extensions_of(catalog).wheel_names
+            if catalog.wheel_major(name) not in (None, release.major)
+        }
     return sorted(names - set(installed))
 
 
 def bounds(
-    inventory: Inventory, release: ToolkitRelease | None, installed: Collection[str]
+    inventory: Inventory, release: ToolkitRelease | None, installed: Collection[str], cache: Cache
 ) -> list[str]:
     """Return ranges for what is absent now, so that it fits if it is added."""
-    found = [*_limits(inventory), *(_stack_bounds(inventory, release) if release else ())]
+    found = list(_limits(inventory))
+    if release:
+        found += [*_stack_bounds(inventory, release), *_additions(inventory, cache).items()]
     return sorted({f"{name}{versions}" for name, versions in found if name not in installed})
+
+
+def _additions(inventory: Inventory, cache: Cache) -> dict[str, str]:
+    """This judges thousands of releases, and depends only on the stack and the manifests."""
+    stack = [p for p in inventory.packages if p.build or inventory.catalog.framework_of(p.name)]
+    stack += [provider.package for found in inventory.providers.values() for provider in found]
+    alone = dataclasses.replace(inventory, packages=tuple(dict.fromkeys(stack)))
+    edition = REVISION, store.edition(inventory.catalog.own_folder)
+    key = repr((edition, alone.target, alone.release, sorted(map(repr, alone.packages))))
+    return cache.remember("additions", key, dict[str, str], lambda: additions.ranges(alone))
 
 
 def _limits(inventory: Inventory) -> Iterator[tuple[str, str]]:

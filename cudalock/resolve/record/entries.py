@@ -85,7 +85,7 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
     )
 
 
-def _conda_entry(
+def conda_entry(
     record: "Record", needed_by: Iterable[str], provides: dict[str, str], *, in_stack: bool
 ) -> CondaPackage:
     return CondaPackage(
@@ -121,14 +121,14 @@ def conda_packages(solved: Solved) -> tuple[CondaPackage, ...]:
         *(r.name for r in prefix.records if (r.size or 0) > _LARGE),
     ]
     return tuple(
-        _conda_entry(r, parents[r.name], provides[r.name], in_stack=r.name in stack)
+        conda_entry(r, parents[r.name], provides[r.name], in_stack=r.name in stack)
         for r in prefix.records
     )
 
 
 def installer(context: Context) -> CondaPackage | None:
     """Find a self-contained micromamba, which a Dockerfile can unpack with tar alone."""
-    if not (context.spec.uses_conda and context.spec.target.is_linux):
+    if not context.spec.target.is_linux:
         return None
     kept = context.preferences.conda.get(INSTALLER)
     usable = [
@@ -139,4 +139,4 @@ def installer(context: Context) -> CondaPackage | None:
         if all(dependency.name.startswith("__") for dependency in record.dependencies)
     ]
     usable.sort(key=lambda r: ((r.version, r.build) == kept, numbers(r.version), r.build, r.url))
-    return _conda_entry(usable[-1], (), {}, in_stack=False) if usable else None
+    return conda_entry(usable[-1], (), {}, in_stack=False) if usable else None

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.pypi.interpreter import python_folder
 from cudalock.inventory import Inventory, Provider
-from cudalock.lockfile import PREFIX, Variable
+from cudalock.lockfile import PREFIX, TOOLCHAIN_FOLDER, Variable
+from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests import demands, link_names
 from cudalock.manifests.extensions import conventions
+from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.rules import extensions
 
@@ -67,8 +69,18 @@ def unset_on_windows(inventory: Inventory) -> Iterator[Finding]:
         yield warning(Code.UNCHECKED, "windows-dlls", required_by=names)
 
 
+def _toolchain_variables(platform: str, includes: list[str]) -> Iterator[Variable]:
+    """The toolchain's own libraries serve only the linker, and stay off the loader's path."""
+    home = f"{PREFIX}/{TOOLCHAIN_FOLDER}"
+    own = f"{home}/targets/{'x86_64' if platform == 'linux-64' else 'sbsa'}-linux"
+    yield Variable("CUDA_HOME", (home,))
+    yield Variable("PATH", (f"{home}/bin",), ":")
+    yield Variable("CPATH", (f"{own}/include", *includes), ":")
+    yield Variable("LIBRARY_PATH", (f"{own}/lib", f"{own}/lib/stubs"), ":")
+
+
 def variables(
-    inventory: Inventory, release: ToolkitRelease | None, *, compiler: bool
+    inventory: Inventory, release: ToolkitRelease | None, builds: SourceBuilds, *, compiler: bool
 ) -> Iterator[Variable]:
     if not inventory.target.is_linux:
         return
@@ -93,10 +105,15 @@ def variables(
 
     nvcc = providers.get("nvcc")
     folders = {f"{PREFIX}/lib"} if _links_supplied_library(inventory) else set()
-    if _needs_library_path(inventory) or _extensions_need_library_path(inventory):
+    # A build keeps no run path, and where no framework is imported first, nothing else loads these.
+    is_built = any(getattr(recipe_for(build.name), "libraries", ()) for build in builds.packages)
+    if is_built or _needs_library_path(inventory) or _extensions_need_library_path(inventory):
         folders |= {f"{home(p)}/lib" for p in providers.values() if p.component.library}
     if folders:
         yield Variable("LD_LIBRARY_PATH", tuple(sorted(folders)), ":")
+    if builds.keeps_toolchain:
+        includes = {f"{home(p)}/include" for p in providers.values() if p.component.library}
+        yield from _toolchain_variables(inventory.target.platform, sorted(includes))
     if nvcc is None:
         return
     tools = home(nvcc)
@@ -106,6 +123,8 @@ def variables(
     )
     if xla_needs_telling:
         yield Variable("XLA_FLAGS", (f"--xla_gpu_cuda_data_dir={tools}",), " ")
+    if builds.keeps_toolchain:
+        return
     if tools != PREFIX and (xla_needs_telling or compiler):
         yield Variable("PATH", (f"{tools}/bin",), ":")
     if compiler:

@@ -47,7 +47,7 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
         *about_files(solved),
         *_escapes(solved),
         *_unlisted_frameworks(solved),
-        *_linking_to_wheels(solved),
+        *(() if attempt.source_builds else _linking_to_wheels(solved)),
         *_stub_sources(solved),
         *_from_the_system(solved),
         *(solved.prefix.cpu_variants() if solved.prefix else ()),
@@ -64,18 +64,14 @@ def about_files(solved: Solved) -> Iterator[Finding]:
     undated += [r.name for r in (solved.prefix.records if solved.prefix else ()) if not r.is_dated]
     if undated and solved.context.spec.exclude_newer:
         yield warning(Code.UNCHECKED, "undated", names=undated)
-    sources = [name for name, file in files.items() if not file.is_wheel]
-    for name in [name for name in sources if name not in direct]:
+    for name in [n for n, file in files.items() if not file.is_wheel and n not in direct]:
         release = next(
             r for r in solved.finder.releases(name, solved.release) if r.file == files[name]
         )
         if release.is_compiled:
-            sources.remove(name)
             cause = uninstallable(solved.finder, name, release)
             values = {"component": cause.component, "required": cause.required, "cause": cause}
             yield warning(Code.SOURCE_BUILD, "compiled", package=name, **values)
-    if sources:
-        yield note(Code.SOURCE_BUILD, "not-locked", names=sources)
     for name, file in files.items():
         if file.yanked:
             yield warning(Code.YANKED, "pinned", package=name, found=file.name)

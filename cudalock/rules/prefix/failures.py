@@ -13,7 +13,7 @@ from cudalock.inventory.prefix.processes import Processes, Step
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
 from cudalock.rules.abi import abi_mismatch
-from cudalock.rules.link_errors import LinkError, first_with, graded
+from cudalock.rules.link_errors import LinkError, first_with, graded, optional_binaries
 from cudalock.rules.prefix.remedies import RELOCK, Remedies
 from cudalock.rules.prefix.shadowing import Shadows, why
 
@@ -46,11 +46,24 @@ class Failures:
                     sides.setdefault(found, (needer, needer.needs.get(found.soname)))
         examined = [(step.package, step.opened) for step in steps if step.package]
         at_fault: set[Loaded] = set()
-        for found, grade in graded(self._inventory, sides, examined):
+        optional = set() if self._program else self._optional({found.package for found in sides})
+        for found, grade in graded(self._inventory, sides, examined, optional):
             severity = "error" if self._program else grade
             at_fault.update(filter(None, sides[found]) if severity == "error" else ())
-            yield self._worded(found, severity, *sides[found])
+            finding = self._worded(found, severity, *sides[found])
+            is_shadowed = not self._shadows.hidden.keys().isdisjoint(sides[found])
+            yield finding if is_shadowed else self._remedies.with_working_version(finding)
         yield from self._shadows.findings(at_fault)
+
+    def _optional(self, packages: set[Package]) -> set[tuple[Package, str]]:
+        found = set()
+        for package in packages & self._processes.binaries.keys():
+            installed = self._contents.installed[package]
+            files = self._processes.binaries[package].items()
+            own = {path.removeprefix(f"{installed.root}/"): file.dynamic for file, path in files}
+            relative = optional_binaries(self._inventory, package, installed.requires, own)
+            found |= {(package, f"{installed.root}/{path}") for _, path in relative}
+        return found
 
     def _matters(self, step: Step, failure: Failure) -> bool:
         name = failure.library.rpartition("/")[2]
@@ -116,7 +129,7 @@ class Failures:
                 return self._shadows.fix(side)
         if self._program and not found.symbols and found.soname in self._contents.own:
             return self._remedies.run(str(self._program))
-        if found.provider and (version := first_with(self._inventory, found)):
+        if found.provider and found.symbols and (version := first_with(self._inventory, found)):
             return self._remedies.install(found.provider, version)
         component = None if supplier or found.provider else component_of(found.soname)
         return self._remedies.add(component, found.package) if component else RELOCK

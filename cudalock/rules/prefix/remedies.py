@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.prefix.installed import Installation
+from cudalock.rules import additions
 
 RELOCK = "cudalock init && cudalock resolve  # then install that lock into a new environment"
 
@@ -89,7 +90,17 @@ class Remedies:
             and finding.fix
         ):
             return finding
-        return replace(finding, fix=(package and self._mend(finding, package)) or RELOCK)
+        if finding.code in (Code.EXECUTABLE_STACK, Code.IMPORT_FAILED):
+            return finding
+        fix = (package and self._mend(finding, package)) or RELOCK
+        return self.with_working_version(replace(finding, fix=fix))
+
+    def with_working_version(self, finding: Finding) -> Finding:
+        """Offer the release of an extension that loads with the rest, if another one does."""
+        if additions.with_working_version(self._inventory, finding) == finding:
+            return finding
+        version = additions.newest_fitting(self._inventory, finding.package)
+        return replace(finding, fix=self.pip("install", f"{finding.package}=={version}"))
 
     def _mend(self, finding: Finding, package: Package) -> str:
         """Return a command that changes only this package or its rivals, or "" if none will do."""
@@ -108,7 +119,7 @@ class Remedies:
             # Installing it again brings back the libraries that it pins.
             has_pins = package.build.requires and code == Code.MISSING_LIBRARY
             return self.install(package) if has_pins else ""
-        if code == Code.RELEASE_SKEW and release:
+        if code == Code.RELEASE_SKEW and release and not package.extension:
             return self.install(package, finding.required)
         return self.keep_one(rivals[0]) if any(len(group) > 1 for group in rivals) else ""
 

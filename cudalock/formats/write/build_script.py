@@ -1,0 +1,182 @@
+"""Build this lock's packages that are compiled against the environment.
+
+Run this with the environment's Python, after the rest of the lock is installed:
+
+    python build.py [--wheels FOLDER] [--source NAME=FOLDER]...
+
+It needs pip and nothing else. The toolchain and the build requirements are fetched by their
+hashes into a temporary folder, and are gone afterwards.
+"""
+
+# This file is both a module of cudalock and, with PLAN filled in, a lock's build.py.
+from __future__ import annotations
+
+import argparse
+import base64
+import ctypes
+import hashlib
+import os
+import re
+import subprocess
+import sys
+import tarfile
+import tempfile
+import urllib.request
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+PLAN: dict[str, Any] = {}
+
+# GCC 11 calls this from nearly all C++ code, and an older libstdc++ lacks it.
+_NEWER_LIBSTDCXX = "_ZSt28__throw_bad_array_new_lengthv"
+_BYTES_FOR_A_JOB = 8 << 30
+
+
+def build_variables(
+    own: Mapping[str, str], prefix: Path, requires: Path, toolchain: Path | None, scratch: Path
+) -> dict[str, str]:
+    """Return the whole environment for a build. `own` are its recipe's and the spec's variables."""
+    # setuptools would otherwise reuse object files that were compiled against another framework.
+    (scratch / "setup.cfg").write_text(f"[build]\nbuild_base = {scratch / 'build'}\n", "utf-8")
+    variables = {**os.environ, "DIST_EXTRA_CONFIG": str(scratch / "setup.cfg")}
+    variables["PYTHONPATH"] = str(requires)
+    paths = {"PATH": [requires / "bin", prefix / "bin"]}
+    if toolchain:
+        (target,) = toolchain.glob("targets/*-linux")
+        paths["PATH"].insert(0, toolchain / "bin")
+        wheels = sorted(prefix.glob("lib/python*/site-packages/nvidia/*/include"))
+        paths["CPATH"] = [target / "include", *target.glob("include/cccl"), *wheels]
+        paths["LIBRARY_PATH"] = [target / "lib", target / "lib/stubs"]
+        variables.pop("NVCC_PREPEND_FLAGS", None)
+        variables["CUDA_HOME"] = variables["CUDA_PATH"] = str(toolchain)
+        variables["CUDACXX"] = str(toolchain / "bin/nvcc")
+        variables["CC"] = str(toolchain / "bin/gcc")
+        variables["CXX"] = variables["CUDAHOSTCXX"] = str(toolchain / "bin/g++")
+        # The linker that a Python names for itself need not suit this compiler.
+        variables["LDSHARED"] = f"{variables['CC']} -shared"
+        variables["LDCXXSHARED"] = f"{variables['CXX']} -shared"
+        has_own = (prefix / "lib/libstdc++.so.6").exists()
+        if not (has_own or hasattr(ctypes.CDLL("libstdc++.so.6"), _NEWER_LIBSTDCXX)):
+            variables["LDFLAGS"] = f"-static-libstdc++ {variables.get('LDFLAGS', '')}"
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        jobs = min(os.cpu_count() or 1, max(1, memory // _BYTES_FOR_A_JOB))
+        variables.setdefault("MAX_JOBS", str(jobs))
+    for name, folders in paths.items():
+        variables[name] = os.pathsep.join(filter(None, [*map(str, folders), variables.get(name)]))
+    return {**variables, **own}
+
+
+def without_paths(binary: bytes, toolchain: Path) -> bytes:
+    """Blank out the toolchain, whose libraries a run path would prefer to the lock's.
+
+    Nothing moves, since a linker may share the end of one string with another.
+    """
+    data, folder = bytearray(binary), os.fsencode(toolchain)
+    while (found := data.find(folder)) >= 0:
+        start, end = data.rfind(0, 0, found) + 1, data.find(0, found)
+        entries = bytes(data[start:end]).split(b":")
+        data[start:end] = data[start:end].replace(folder, b"/" + b"_" * (len(folder) - 1))
+        if all(entry.startswith((b"/", b"$")) for entry in entries if entry) and any(
+            re.search(rb"/(lib|lib64|stubs)/?$", entry) for entry in entries
+        ):
+            kept = b":".join(e for e in entries if e and not e.startswith(folder)) or b"$ORIGIN"
+            data[start : start + len(kept) + 1] = kept + b"\0"
+    return bytes(data)
+
+
+def clean_wheel(wheel: Path, toolchain: Path) -> None:
+    """Take the toolchain's path out of the wheel's binaries, and keep its RECORD true."""
+    with zipfile.ZipFile(wheel) as archive:
+        members = {entry: archive.read(entry) for entry in archive.infolist()}
+    record = next(entry for entry in members if entry.filename.endswith(".dist-info/RECORD"))
+
+    def digest(content: bytes) -> bytes:
+        return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
+
+    for entry, content in members.items():
+        if content.startswith(b"\x7fELF"):
+            members[entry] = without_paths(content, toolchain)
+            members[record] = members[record].replace(digest(content), digest(members[entry]))
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for entry, content in members.items():
+            archive.writestr(entry, content)
+
+
+def clean_tree(tree: Path, toolchain: Path) -> None:
+    """An editable build leaves its binaries among its sources."""
+    for path in tree.rglob("*.so"):
+        is_own = not any(part.startswith(".") for part in path.relative_to(tree).parts)
+        if is_own and path.is_file() and os.fsencode(toolchain) in (binary := path.read_bytes()):
+            path.write_bytes(without_paths(binary, toolchain))
+
+
+def _make_toolchain(folder: Path, scratch: Path) -> None:
+    url, sha256 = PLAN["installer"]
+    archive = scratch / "micromamba.tar.bz2"
+    urllib.request.urlretrieve(os.path.expandvars(url), archive)
+    if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
+        sys.exit(f"{url} does not have the hash that is locked for it.")
+    program, listing = scratch / "micromamba", scratch / "explicit.txt"
+    with tarfile.open(archive) as tar:
+        member = tar.extractfile("bin/micromamba")
+        program.write_bytes(member.read() if member else b"")
+    program.chmod(0o755)
+    listing.write_text(os.path.expandvars("\n".join(PLAN["toolchain"])), "utf-8")
+    places = ["-r", str(scratch / "mamba"), "-p", str(folder), "-f", str(listing)]
+    subprocess.run([str(program), "create", "--quiet", "--yes", *places], check=True)
+
+
+def _pip(*arguments: object, variables: Mapping[str, str] | None = None) -> None:
+    # The lock's constraints are for the environment, and not for what builds it.
+    settings = {**(variables or os.environ), "PIP_CONSTRAINT": os.devnull}
+    subprocess.run([sys.executable, "-m", "pip", *map(str, arguments)], env=settings, check=True)
+
+
+def _build(
+    build: dict[str, Any], source: str, toolchain: Path | None, scratch: Path, wheels: Path | None
+) -> None:
+    requires, listing, output = scratch / "requires", scratch / "requirements.txt", scratch / "out"
+    listing.write_text("\n".join(build["requires"]), "utf-8")
+    _pip("install", "--no-deps", "--require-hashes", "--target", requires, "-r", listing)
+    variables = build_variables(build["variables"], Path(sys.prefix), requires, toolchain, scratch)
+    options = "--no-deps", "--no-build-isolation", "--no-cache-dir"
+    if build["editable"] and not wheels:
+        _pip("install", *options, "--editable", source, variables=variables)
+        if toolchain:
+            clean_tree(Path(source), toolchain)
+        return
+    listing.write_text("\n".join(build["requirement"]), "utf-8")
+    what = [source] if source else ["--no-binary", build["name"], "-r", listing]
+    _pip("wheel", *options, "--wheel-dir", output, *what, variables=variables)
+    (wheel,) = output.glob("*.whl")
+    if toolchain:
+        clean_wheel(wheel, toolchain)
+    _pip("install", "--no-deps", "--force-reinstall", wheel)
+    if wheels:
+        wheels.mkdir(parents=True, exist_ok=True)
+        (wheels / wheel.name).write_bytes(wheel.read_bytes())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--wheels", type=Path, help="also save the wheels in this folder")
+    parser.add_argument("--source", action="append", default=[], help="move a local package")
+    options = parser.parse_args()
+    moved = dict(text.split("=", 1) for text in options.source)
+    with tempfile.TemporaryDirectory() as name:
+        scratch, toolchain = Path(name).resolve(), None
+        if PLAN["toolchain"]:
+            toolchain = Path(sys.prefix, PLAN["kept-in"]) if PLAN["kept-in"] else scratch / "tools"
+            if not (toolchain / "conda-meta").exists():
+                _make_toolchain(toolchain, scratch)
+        for build in PLAN["builds"]:
+            (folder := scratch / f"build-{build['name']}").mkdir()
+            path = build["path"] and str(Path(__file__).resolve().parent / build["path"])
+            tools = toolchain if build["uses-nvcc"] else None
+            _build(build, moved.get(build["name"], path), tools, folder, options.wheels)
+
+
+if __name__ == "__main__":
+    main()

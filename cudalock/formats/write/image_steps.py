@@ -1,0 +1,258 @@
+"""These are the steps that install a lock in an image, whichever tool builds it."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cudalock import lockfile
+from cudalock.formats.write import conda_files, pip_files, selection, shell
+from cudalock.indexes.pypi.interpreter import is_free_threaded
+from cudalock.lockfile import LOCK_NAME, CondaPackage, Environment, Lock, PypiPackage, Variable
+from cudalock.model import numbers, series_of
+
+PREFIX = "/opt/env"
+# This runs a command with conda's activation scripts applied.
+ACTIVATOR = "/usr/local/bin/activated"
+_CONDA_BASE = "debian:13-slim"
+_CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+_CONDA_STACK, _CONDA_REST = "layer-conda-stack.txt", "layer-conda-rest.txt"
+_PIP_STACK, _PIP_REST = "layer-pip-stack.txt", "layer-pip-rest.txt"
+_OWN_LOCK = "layer-lock.toml"
+# Every Debian and Ubuntu image has perl, and few have envsubst.
+_EXPAND = r"perl -pe 's/\$\{(\w+)\}/$ENV{$1}/g'"
+# Installers record where each package came from, secrets included. This leaves only the host.
+_FORGET_ADDRESSES = (
+    rf"find {PREFIX} -type f \( -name direct_url.json -o -path '*/conda-meta/*' \)"
+    r""" -exec perl -pi -e 's{(\w+://)(?:[^/"\s]*@)?([^/"\s]*)[^"\s]*}{$1$2}g' {} +"""
+)
+_PIP = "python -m pip install --no-cache-dir --no-deps"
+
+
+@dataclass(frozen=True)
+class Step:
+    commands: tuple[str, ...]
+    # These files of the lock's folder are in /lock while it runs.
+    files: tuple[str, ...] = ()
+    # It may need a .netrc for "conda", and pip's settings too for "pip".
+    fetches: str = ""
+    # These variables stand for secrets in its addresses.
+    variables: tuple[str, ...] = ()
+    # Each of these local packages is at `source_path` while it runs.
+    sources: tuple[PypiPackage, ...] = ()
+    comment: str = ""
+
+
+def _conda_layer(environment: Environment, *, in_stack: bool) -> str | None:
+    packages = [package for package in environment.conda if package.in_stack == in_stack]
+    applies = packages and environment.target.is_linux
+    return conda_files.explicit_list(environment, packages) if applies else None
+
+
+def _pip_stack(environment: Environment) -> str | None:
+    packages = [package for package in selection.of_group(environment) if package.in_stack]
+    applies = packages and environment.target.is_linux
+    return pip_files.hashed(environment, packages) if applies else None
+
+
+def _pip_rest(environment: Environment) -> str | None:
+    """List the wheels outside the stack, where requirements.txt will not do.
+
+    pip fetches a requirement with a URL again even if it is installed.
+    """
+    packages = selection.of_group(environment)
+    if not (_pip_stack(environment) and any(p.in_stack and p.by_url for p in packages)):
+        return None
+    return pip_files.hashed(environment, [p for p in packages if not p.in_stack])
+
+
+def _own_lock(environment: Environment) -> str | None:
+    """The lock of a named environment is a folder up, where an image's build cannot reach."""
+    if not (environment.name and environment.target.is_linux):
+        return None
+    return lockfile.dumps(Lock(lockfile.FORMAT, (environment,))).removeprefix(lockfile.HEADER)
+
+
+LAYER_FILES: dict[str, Callable[[Environment], str | None]] = {
+    _CONDA_STACK: lambda environment: _conda_layer(environment, in_stack=True),
+    _CONDA_REST: lambda environment: _conda_layer(environment, in_stack=False),
+    _PIP_STACK: _pip_stack,
+    _PIP_REST: _pip_rest,
+    _OWN_LOCK: _own_lock,
+}
+
+
+def lock_file(environment: Environment) -> str:
+    return _OWN_LOCK if environment.name else LOCK_NAME
+
+
+def uses_conda(environment: Environment) -> bool:
+    """Docker's Python images have no free-threaded build, so conda-forge supplies that one."""
+    return bool(environment.conda) or is_free_threaded(environment.target.python)
+
+
+def base_image(environment: Environment) -> str:
+    default = _CONDA_BASE if uses_conda(environment) else f"python:{environment.target.python}-slim"
+    return environment.base_image or default
+
+
+def source_path(package: PypiPackage) -> str:
+    return f"/src/{package.name}" + (f"/{package.file}" if package.sha256 else "")
+
+
+def _variables(packages: list[CondaPackage | PypiPackage | None]) -> tuple[str, ...]:
+    return tuple(pip_files.variables_in(package.url for package in packages if package))
+
+
+def system_tools(environment: Environment) -> Step:
+    python = f"python{series_of(environment.target.python)}"
+    # Each test has the Debian packages that make it pass.
+    tools = {f"ls {_CA_BUNDLE}": "ca-certificates"}
+    if environment.installer:
+        tools |= {"command -v curl": "curl", "command -v bzip2": "bzip2"}
+    if not uses_conda(environment):
+        tools[f"{python} -c 'import ensurepip'"] = f"{python}-venv {python}-dev"
+    if environment.needs_c_compiler:
+        tools["command -v g++"] = "g++"
+    if any(package.is_git for package in environment.pypi):
+        tools["command -v git"] = "git"
+    tools |= {f"dpkg -s {name}": name for name in environment.system_packages}
+    checks = (
+        f'{{ {test} >/dev/null 2>&1 || set -- "$@" {names}; }}' for test, names in tools.items()
+    )
+    install = (
+        'if [ "$#" -gt 0 ]; then apt-get update && DEBIAN_FRONTEND=noninteractive'
+        ' apt-get install -y --no-install-recommends "$@" && rm -rf /var/lib/apt/lists/*; fi'
+    )
+    return Step((*checks, install), comment="System packages that the base lacks.")
+
+
+def micromamba(installer: CondaPackage) -> Step:
+    archive, variables = "/tmp/micromamba.tar.bz2", _variables([installer])
+    # A URL in a lock holds no quote, backtick or $ besides those of its variables.
+    url = f'"{installer.url}"' if variables else shlex.quote(installer.url)
+    commands = (
+        f"curl -fsSL --netrc-optional -o {archive} {url}",
+        f"echo '{installer.sha256}  {archive}' > {archive}.sha256",
+        f"sha256sum -c {archive}.sha256",
+        f"tar -xjf {archive} -C /usr/local bin/micromamba",
+        f"rm {archive} {archive}.sha256",
+    )
+    return Step(commands, fetches="conda", variables=variables)
+
+
+def empty_environment(environment: Environment) -> Iterator[Step]:
+    """A lock with conda packages makes its own prefix."""
+    python = environment.target.python
+    if not uses_conda(environment):
+        yield Step((f"python{series_of(python)} -m venv {PREFIX}",))
+    elif not environment.conda:
+        channels = (f"-c {shlex.quote(name)}" for name in environment.channels if "$" not in name)
+        specs = " ".join((*channels, *conda_files.python_specs(python), "pip"))
+        create = f"micromamba create -y -r /tmp/mamba -p {PREFIX} {specs}"
+        yield Step((create, "rm -rf /tmp/mamba"), fetches="conda")
+
+
+def early_variables(environment: Environment) -> dict[str, str]:
+    """conda's pip trusts only its own authorities, and not those that a base image adds."""
+    trust = {"PIP_CERT": _CA_BUNDLE} if uses_conda(environment) else {}
+    return {"PATH": f"{PREFIX}/bin:$PATH", **trust}
+
+
+def installs(environment: Environment) -> Iterator[Step]:
+    def conda(verb: str, name: str) -> Step:
+        variables = _variables([*environment.conda])
+        listing = "/tmp/mamba/explicit.txt" if variables else f"/lock/{name}"
+        commands = [f"micromamba {verb} -y -r /tmp/mamba -p {PREFIX} -f {listing}"]
+        if variables:
+            expand = f"{_EXPAND} /lock/{name} > {listing}"
+            commands = ["mkdir -p /tmp/mamba/pkgs", expand, *commands, _FORGET_ADDRESSES]
+        return Step((*commands, "rm -rf /tmp/mamba"), (name,), "conda", variables)
+
+    def pip(name: str, options: str = "--require-hashes ") -> Step:
+        variables = tuple(pip_files.pip_variables(environment))
+        commands = f"{_PIP} {options}-r /lock/{name}", *[_FORGET_ADDRESSES] * bool(variables)
+        return Step(commands, (name,), "pip", variables)
+
+    packages = selection.of_group(environment)
+    if environment.conda:
+        yield conda("create", _CONDA_STACK)
+    if _pip_stack(environment):
+        yield pip(_PIP_STACK)
+    if _conda_layer(environment, in_stack=False):
+        yield conda("install", _CONDA_REST)
+    if any(not (p.in_stack or p.is_git or p.path) for p in packages):
+        yield pip(_PIP_REST if _pip_rest(environment) else pip_files.REQUIREMENTS)
+    if pip_files.GIT_REQUIREMENTS in pip_files.requirements_files(environment):
+        yield pip(pip_files.GIT_REQUIREMENTS, "")
+    built = selection.builds(environment)
+    # The project's own code changes too often for a layer that others build on.
+    if local := tuple(p for p in packages if p.path and not (p.is_project or p.name in built)):
+        yield Step((f"{_PIP} {' '.join(map(source_path, local))}",), fetches="pip", sources=local)
+
+
+def source_builds(environment: Environment, wheels: str) -> Step | None:
+    """This step installs what it builds, and also leaves the wheels in a folder."""
+    if not selection.needs_build_script(environment):
+        return None
+    built = selection.builds(environment)
+    local = tuple(p for p in selection.of_group(environment) if p.path and p.name in built)
+    moves = "".join(f" --source {package.name}={source_path(package)}" for package in local)
+    command = f"python /lock/{pip_files.BUILD_SCRIPT} --wheels {wheels}{moves}"
+    variables = tuple(
+        sorted({*_variables([*environment.files]), *pip_files.pip_variables(environment)})
+    )
+    commands = f"mkdir -p {wheels}", command, *[_FORGET_ADDRESSES] * bool(variables)
+    return Step(commands, (pip_files.BUILD_SCRIPT,), "pip", variables, local)
+
+
+def activator() -> Step:
+    scripts = f"{PREFIX}/etc/conda/activate.d/*.sh"
+    script = f'for script in {scripts}; do [ ! -f "$script" ] || . "$script"; done'
+    lines = " ".join(map(shlex.quote, ("#!/bin/bash", script, 'exec "$@"')))
+    commands = rf"printf '%s\n' {lines} > {ACTIVATOR}", f"chmod +x {ACTIVATOR}"
+    return Step(commands, comment="conda's compilers, among others, work only once activated.")
+
+
+def variables(environment: Environment) -> dict[str, str]:
+    """Return values for use inside double quotes."""
+    own = {variable.name: variable for variable in environment.variables}
+    # GKE mounts the driver there, and sets no path to it.
+    driver = {"PATH": ("bin",), "LD_LIBRARY_PATH": ("lib", "lib64")} if environment.support else {}
+    for name, folders in driver.items():
+        variable = own.get(name, Variable(name, (), ":"))
+        added = (f"/usr/local/nvidia/{folder}" for folder in folders)
+        own[name] = replace(variable, values=(*variable.values, *added))
+    values = {name: shell.value_of(variable, PREFIX) for name, variable in own.items()}
+    if environment.conda:
+        values["CONDA_PREFIX"] = PREFIX
+    values["PIP_CONSTRAINT"] = values["UV_CONSTRAINT"] = "/lock/constraints.txt"
+    if environment.support:
+        values["NVIDIA_VISIBLE_DEVICES"] = "all"
+        values["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
+    if environment.cuda:
+        major = numbers(environment.cuda)[0]
+        # From CUDA 11 on, any driver of the major runs the later series.
+        oldest = f"{major}.0" if major >= 11 else series_of(environment.cuda)
+        values["NVIDIA_REQUIRE_CUDA"] = f"cuda>={oldest}"
+    return values
+
+
+def labels(environment: Environment) -> dict[str, str]:
+    support = environment.support
+    found = {
+        "python": environment.target.python,
+        "cuda": environment.cuda,
+        "oldest-driver": support.oldest_driver if support else "",
+        "gpus": " ".join(support.gpus) if support else "",
+        **environment.frameworks,
+        "lock": f"/lock/{LOCK_NAME}",
+    }
+    return {f"cudalock.{name}": value for name, value in found.items() if value}
+
+
+def import_checks(environment: Environment) -> tuple[str, ...]:
+    grouped = {package.name for package in environment.pypi if package.groups}
+    statements = (s for s in environment.import_checks if s.split()[1].rstrip(";") not in grouped)
+    return tuple(f'python -c "{statement}"' for statement in statements)

@@ -1,0 +1,1 @@
+"""`cudalock install` makes an environment equal to a lock, and `download` saves a lock's files."""

@@ -1,0 +1,60 @@
+"""This module picks the environment of a lock that is for this host."""
+
+from collections.abc import Iterator, Sequence
+
+from cudalock.errors import BadInput, CudalockError
+from cudalock.findings import Code, Finding, Severity, error, note, worded
+from cudalock.host import Host
+from cudalock.inventory.prefix.contents import capability
+from cudalock.lockfile import Environment
+from cudalock.manifests.catalog import Catalog
+from cudalock.model import numbers
+from cudalock.resolve.resolution import in_environment
+from cudalock.rules.machine import coverage
+
+
+def misfits(catalog: Catalog, environment: Environment, host: Host) -> Iterator[Finding]:
+    """A host with no driver may be a login node, which installs for others."""
+    target, support = environment.target, environment.support
+    if host.platform != target.platform:
+        found = host.platform or "another"
+        yield error(Code.NO_WHEEL, "host-platform", required=target.platform, found=found)
+        return
+    if target.is_linux and numbers(host.glibc or "") < numbers(target.glibc):
+        about = {"component": "glibc", "required": target.glibc, "found": host.glibc or "none"}
+        yield error(Code.ABI_MISMATCH, "host-glibc", **about)
+    if support is None:
+        return
+    if not host.driver:
+        yield note(Code.UNCHECKED, "no-driver-here", component="driver", why=host.problem)
+    elif numbers(host.driver) < numbers(support.oldest_driver):
+        about = {"component": "driver", "required": support.oldest_driver, "found": host.driver}
+        yield error(Code.DRIVER_TOO_OLD, "host-driver", **about)
+    gpus = {capability(catalog, gpu) for gpu in host.gpus} - {""}
+    unfit = sorted(gpu for gpu in gpus if not coverage(gpu, support.gpus, support.gpus_by_ptx))
+    if unfit:
+        # One card may only drive the screen.
+        severity: Severity = "error" if len(unfit) == len(gpus) else "warning"
+        about = {"component": "gpu", "required": ", ".join(support.gpus), "found": ", ".join(unfit)}
+        yield worded(severity, Code.GPU_UNSUPPORTED, "host-gpu", **about)
+
+
+def choose(catalog: Catalog, environments: Sequence[Environment], host: Host) -> Environment:
+    """Prefer those for a GPU if the host has one, and among them those that name its GPU."""
+    if len(environments) == 1:
+        return environments[0]
+    errors = {
+        each.name: [f for f in misfits(catalog, each, host) if f.severity == "error"]
+        for each in environments
+    }
+    fitting = [each for each in environments if not errors[each.name]]
+    if not fitting:
+        raise CudalockError(in_environment(name, found[0]) for name, found in errors.items())
+    gpus = {capability(catalog, gpu) for gpu in host.gpus}
+    best = [each for each in fitting if bool(each.support) == bool(host.driver)] or fitting
+    best = [each for each in best if gpus & set(each.target.gpus)] or best
+    if len(best) > 1:
+        names = ", ".join(each.name for each in fitting)
+        fix = f"Give --environment with one of: {names}."
+        raise BadInput("several of the lock's environments fit this host", fix, Code.USAGE)
+    return best[0]

@@ -1,0 +1,149 @@
+"""This module works out how each of a solution's sdists, commits and folders is built."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from packaging.utils import canonicalize_name
+
+from cudalock.errors import Unsatisfiable
+from cudalock.findings import Code, Finding, error, note, warning
+from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
+from cudalock.manifests.recipes import Recipe, recipe_for
+from cudalock.model import numbers
+from cudalock.resolve.context import OutOfBudget
+from cudalock.resolve.record import entries
+from cudalock.resolve.solved import Solved
+from cudalock.resolve.solver.model import Candidate
+from cudalock.resolve.source_builds.requirements import build_requirements
+from cudalock.rules import candidates, machine
+from cudalock.spec.model import BuildSettings
+
+# torch's own headers include these, and conda's torch comes without them.
+_FRAMEWORK_HEADERS = ("cublas", "cusolver", "cusparse")
+
+
+@dataclass
+class Plan:
+    builds: SourceBuilds | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+
+def plan(solved: Solved) -> Plan:
+    context, release, result = solved.context, solved.release, Plan()
+    spec = context.spec
+    due = [
+        each
+        for each in solved.wheels
+        if each.needs_build and not (each.name in spec.local and spec.local[each.name].is_virtual)
+    ]
+    builds = [_build(solved, each, result.findings) for each in _in_order(solved, due)]
+    recipes = [recipe for each in due if (recipe := _recipe(each))]
+    lacks_nvcc = list(candidates.missing_compiler(solved.inventory, context.spec.source == "pip"))
+    wants_nvcc = spec.compiler or any(recipe.compiles_later for recipe in recipes)
+    keeps = bool(lacks_nvcc) and wants_nvcc and (spec.source == "pip" or not spec.compiler)
+    compiled = [build.name for build in builds if build.gpus]
+    records = []
+    if release and spec.target.is_linux and (compiled or keeps):
+        from cudalock.resolve.source_builds.toolchain import toolchain
+
+        libraries = [name for recipe in recipes for name in recipe.libraries]
+        libraries += _FRAMEWORK_HEADERS if spec.source == "conda" else ()
+        context.progress("Locking a toolchain")
+        records = toolchain(context, release, libraries)
+    if spec.compiler and not (keeps and records):
+        result.findings += lacks_nvcc
+    if release and compiled and not records:
+        about = {"package": compiled[0], "names": compiled, "required": release.series}
+        result.findings.append(warning(Code.SOURCE_BUILD, "no-toolchain", **about))
+    if builds or records:
+        tools = tuple(entries.conda_entry(each, (), {}, in_stack=False) for each in records)
+        installer = entries.installer(context) if records else None
+        result.builds = SourceBuilds(tools, keeps and bool(records), installer, tuple(builds))
+    return result
+
+
+def _recipe(candidate: Candidate) -> Recipe | None:
+    return recipe_for(candidate.name, is_direct=bool(candidate.url))
+
+
+def _in_order(solved: Solved, due: list[Candidate]) -> Iterator[Candidate]:
+    """A build may import what its package depends on, so that is built first."""
+    waiting = {each.name: each for each in due}
+
+    def visit(name: str) -> Iterator[Candidate]:
+        if candidate := waiting.pop(name, None):
+            for requirement in solved.provider.dependencies(candidate, frozenset()):
+                yield from visit(requirement.name)
+            yield candidate
+
+    for name in sorted(waiting):
+        yield from visit(name)
+
+
+def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> SourceBuild:
+    context, name, recipe = solved.context, candidate.name, _recipe(candidate)
+    metadata, settings = solved.provider.metadata(candidate), context.spec.builds.get(name)
+    if not (candidate.url or metadata.build_requires) and candidate.file:
+        # The spec has declared its dependencies, so the sdist has not been read yet.
+        metadata = context.repository.metadata(name, candidate.file)
+    declared = {canonicalize_name(re.split(r"[^\w.-]", t)[0]) for t in metadata.build_requires}
+    frameworks = {*metadata.builds_against, *declared} & context.catalog.frameworks.keys()
+    has_kernels = solved.release is not None and bool(recipe or "cuda" in metadata.builds_against)
+    frameworks |= {recipe.framework} - {""} if recipe else set()
+    in_environment = bool(has_kernels or settings or frameworks & solved.solution.candidates.keys())
+    recipe, settings = recipe or Recipe(), settings or BuildSettings()
+    texts = [*metadata.build_requires, *recipe.requires, *settings.requires]
+    local = context.spec.local.get(name)
+    # hatchling asks for this only once it is building.
+    texts += ["editables"] if local and local.is_editable and "hatchling" in declared else []
+    # torch compiles one file at a time without it.
+    texts += ["ninja"] if "torch" in metadata.builds_against and has_kernels else []
+    try:
+        requires = build_requirements(solved, name, texts)
+    except OutOfBudget:
+        raise
+    except Unsatisfiable as failure:
+        if in_environment:
+            raise
+        findings.append(note(Code.SOURCE_BUILD, "not-locked", package=name, why=failure))
+        return SourceBuild(name)
+    gpus = _gpus(solved, name, recipe, findings) if has_kernels else ()
+    if in_environment:
+        findings.append(note(Code.SOURCE_BUILD, "in-environment", package=name, gpus=gpus))
+    variables = _variables(recipe, gpus) | settings.variables
+    return SourceBuild(name, requires, in_environment, gpus, variables)
+
+
+def _gpus(solved: Solved, name: str, recipe: Recipe, findings: list[Finding]) -> tuple[str, ...]:
+    """These are the spec's, or else those that the framework, or the toolkit, is compiled for."""
+    assert solved.release is not None
+    stated, oldest = solved.context.spec.target.gpus, numbers(recipe.oldest_gpu)
+    for gpu in (gpu for gpu in stated if numbers(gpu) < oldest):
+        about = {"package": name, "component": "gpu", "required": recipe.oldest_gpu, "found": gpu}
+        findings.append(error(Code.GPU_UNSUPPORTED, "oldest-gpu", **about))
+    arches = machine.toolkit_arches(solved.context.catalog, solved.release)
+    cubins = next((build.cubins for _, build in solved.inventory.builds if build.cubins), ())
+    usual = [
+        gpu for gpu in cubins or arches if gpu in arches and (cubins or gpu.endswith((".0", "7.5")))
+    ]
+    # nvcc may be older than the GPU, which then runs the PTX of the newest that it knows.
+    known = [gpu if gpu in arches else arches[-1] for gpu in stated]
+    return tuple(dict.fromkeys(known or (gpu for gpu in usual if numbers(gpu) >= oldest)))
+
+
+def _variables(recipe: Recipe, gpus: tuple[str, ...]) -> dict[str, str]:
+    if not gpus:
+        # Whatever else a CPU build leaves out, it must not download a wheel.
+        return {name: value for name, value in recipe.variables.items() if name.endswith("_BUILD")}
+    lists = {
+        "gpus": ";".join(gpu.replace(".", "") for gpu in gpus),
+        "gpu_majors": ";".join(dict.fromkeys(f"{numbers(gpu)[0]}0" for gpu in gpus)),
+    }
+    # Most setup scripts leave their kernels out on a machine with no GPU, unless they are forced.
+    usual = {
+        "FORCE_CUDA": "1",
+        "TORCH_CUDA_ARCH_LIST": ";".join(gpus) + "+PTX",
+        "CUDAARCHS": "{gpus}",
+    }
+    return {name: value.format(**lists) for name, value in (usual | recipe.variables).items()}

@@ -1,0 +1,44 @@
+"""This module locks nvcc, and a host compiler that it accepts, from the spec's conda channels."""
+
+from collections.abc import Collection
+from contextlib import suppress
+
+from cudalock.indexes.conda.channels import NoCondaSolution
+from cudalock.indexes.conda.records import Record
+from cudalock.manifests.schema import ToolkitRelease
+from cudalock.model import numbers
+from cudalock.resolve.conda.pins import Pins
+from cudalock.resolve.context import Context
+
+# torch's headers need GCC 11. A later one would need a later libstdc++ of the machine.
+_HOST_COMPILERS = ("gxx 11.*", "gxx")
+
+
+def toolchain(
+    context: Context, release: ToolkitRelease, libraries: Collection[str]
+) -> list[Record]:
+    """Return nothing if the channels have no nvcc of the release's series, or of an earlier one.
+
+    `libraries` are the components whose headers the environment itself does not have.
+    """
+    catalog, channels, target = context.catalog, context.channels, context.spec.target
+    nvcc, kept = catalog.components["nvcc"].conda[-1], context.preferences.toolchain
+    # What an earlier series compiles runs on a later one of the same major.
+    earlier = [
+        other
+        for other in catalog.releases_within(str(release.major))
+        if numbers(other.series) <= numbers(release.series)
+    ]
+    carried = {numbers(record.version)[:2] for record in channels.records(nvcc)}
+    nearest = next((r for r in (release, *earlier) if numbers(r.series) in carried), None)
+    if nearest is None:
+        return []
+    headers = [f"{catalog.components[name].conda[-1]}-dev" for name in ("cudart", *libraries)]
+    specs = [nvcc, f"cuda-version {nearest.series}.*", *sorted(set(headers))]
+    specs += ["cuda-driver-dev"] if channels.records("cuda-driver-dev") else []
+    sysroot = f"sysroot_{target.platform} <={target.glibc}"
+    for pins in (Pins(catalog, nearest, target).constraints({}), []):
+        for compiler in _HOST_COMPILERS:
+            with suppress(NoCondaSolution):
+                return channels.solve([*specs, compiler], [*pins, sysroot], nearest.series, kept)
+    return []

@@ -1,0 +1,112 @@
+"""These rules say which releases of the known packages would load if they joined an environment."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock.findings import Code, Finding, phrase
+from cudalock.inventory import Inventory, Package
+from cudalock.manifests.bounds import measured_bounds
+from cudalock.manifests.extensions import Extension, extensions_of
+from cudalock.manifests.schema import Build
+from cudalock.model import numbers
+from cudalock.rules import builds, extension_links, extensions, machine
+
+_MISFITS = (Code.ABI_MISMATCH, Code.MISSING_LIBRARY, Code.GPU_UNSUPPORTED, *builds.OTHER_CUDA)
+
+
+def ranges(inventory: Inventory) -> dict[str, str]:
+    """Return a range for each package of which some known release would not load."""
+    found = dict(_measured(inventory))
+    for name, verdicts in (*_frameworks(inventory), *_extensions(inventory)):
+        if verdicts and not any(verdicts.values()):
+            found[name] = f">{max(map(Version, verdicts))}"
+        elif versions := extension_links.as_range(verdicts) & found.get(name, ""):
+            found[name] = str(versions)
+    return found
+
+
+def _measured(inventory: Inventory) -> Iterator[tuple[str, str]]:
+    for name, rows in measured_bounds(inventory.catalog).items():
+        for row in rows:
+            other = inventory.find(row.framework)
+            if other and numbers(other.version)[:2] == numbers(row.framework_version)[:2]:
+                yield name, f"<={row.newest}"
+
+
+def _frameworks(inventory: Inventory) -> Iterator[tuple[str, dict[str, bool]]]:
+    catalog, release = inventory.catalog, inventory.release
+    for framework in catalog.frameworks.values():
+        if release and not framework.runs_without_cuda:
+            name = framework.binary_name(release.major)
+            rows = (
+                b for b in catalog.builds_named(name) if b.platform == inventory.target.platform
+            )
+            yield name, {build.version: _build_fits(inventory, build) for build in rows}
+
+
+def _build_fits(inventory: Inventory, build: Build) -> bool:
+    catalog, release = inventory.catalog, inventory.release
+    assert release is not None
+    if parent := inventory.find(catalog.companion_of(build.package)):
+        if not SpecifierSet(build.framework_range).contains(parent.version, prereleases=True):
+            return False
+        # The framework's own index has other builds under the same versions.
+        if parent.build and parent.build.variant:
+            return True
+    providers = (found[0] for found in inventory.providers.values())
+    findings = (
+        *builds.fit(catalog, build, release),
+        *machine.fit(catalog, release, inventory.target, build),
+        *(f for p in providers if build.major for f in builds.shortfalls(catalog, build, p)),
+    )
+    return all(finding.severity != "error" for finding in findings)
+
+
+def _extensions(inventory: Inventory) -> Iterator[tuple[str, dict[str, bool]]]:
+    catalog, release = inventory.catalog, inventory.release
+    known = extensions_of(catalog)
+    has_variant = any(build.variant for _, build in inventory.builds)
+    for name in known.wheel_names if release else ():
+        is_of_other_major = release and catalog.wheel_major(name) not in (None, release.major)
+        if not (is_of_other_major or (has_variant and catalog.variant_index_of(name))):
+            rows = known.newest_first(name, inventory.target.platform)
+            yield name, {v: extension_fits(inventory, name, v, found) for v, found in rows}
+
+
+def extension_fits(inventory: Inventory, name: str, version: str, extension: Extension) -> bool:
+    """Tell whether a release of an extension would load beside the inventory's frameworks."""
+    catalog, target = inventory.catalog, inventory.target
+    package = Package("pypi", name, version, extension=extension)
+    result = extensions.fit(catalog, package, inventory.release, target, has_own_libstdcxx=True)
+    if any(finding.severity == "error" for finding in result.findings):
+        return False
+    for framework in {each for needs in result.needs for each in needs.frameworks}:
+        if other := inventory.find(framework):
+            any_abi = other.ecosystem == "conda" or "+" in other.version
+            verdicts = extension_links.framework_verdicts(
+                catalog, result.parts, framework, target.platform, any_abi=any_abi
+            )
+            if not verdicts.get(other.version.partition("+")[0], True):
+                return False
+    return True
+
+
+def newest_fitting(inventory: Inventory, name: str) -> str:
+    """Return the newest known release of an extension that would load here, or ""."""
+    rows = extensions_of(inventory.catalog).newest_first(name, inventory.target.platform)
+    return next((v for v, found in rows if extension_fits(inventory, name, v, found)), "")
+
+
+def with_working_version(inventory: Inventory, finding: Finding) -> Finding:
+    """Make the fix for an extension that does not load the release of it that would."""
+    package = inventory.by_name.get(("pypi", finding.package))
+    is_misfit = finding.code in _MISFITS and finding.component != "glibc"
+    if not (package and is_misfit and finding.severity != "note"):
+        return finding
+    version = newest_fitting(inventory, package.name)
+    if version in ("", package.version):
+        return finding
+    return replace(finding, fix=phrase("use-version", name=package.name, version=version))
