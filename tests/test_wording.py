@@ -11,7 +11,6 @@ import pytest
 
 from cudalock.findings import Code
 from cudalock.findings.messages import _FORMATTER, WORDING, messages
-from cudalock.manifests.catalog import Catalog
 
 SOURCE = Path(__file__).parents[1] / "cudalock"
 MAKERS = {"error", "warning", "note", "worded", "phrase"}
@@ -20,17 +19,11 @@ MAKERS = {"error", "warning", "note", "worded", "phrase"}
 def constants(node):
     if isinstance(node, ast.IfExp):
         return constants(node.body) + constants(node.orelse)
-    # `row.code` and `row.message` are those of curated/errors.toml, which `calls` goes through.
-    if ast.unparse(node) in ("row.code", "row.message"):
-        return []
     return [Code[node.attr] if isinstance(node, ast.Attribute) else node.value]
 
 
 def calls():
     """Each use of a message: its table, its name, the values given, and where it is."""
-    known = Catalog().known_errors
-    yield from ((row.code, row.message, set(), "errors.toml") for row in known.logged)
-    yield from ((row.code, row.message, {"required"}, "errors.toml") for row in known.libraries)
     for path in sorted(SOURCE.rglob("*.py")):
         tree = ast.parse(path.read_text("utf-8"))
         imports = [n for n in tree.body if getattr(n, "module", "") == "cudalock.findings"]

@@ -1,5 +1,6 @@
 """This flow audits environment files, offline."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
@@ -28,9 +29,11 @@ def check_files(
     driver: str | None = None,
     gpus: Iterable[str] = (),
     strict: bool = False,
+    resolve: bool = False,
 ) -> list[Finding]:
     """Audit files that together make one environment. `strict` makes warnings errors.
 
+    With `resolve`, what the files leave open is first resolved on the index, as pip would.
     The other arguments are spelled as in a spec, and outrank what the files say.
     Raises BadInput for a file that cannot be read at all.
     """
@@ -43,10 +46,27 @@ def check_files(
         tuple(sorted(set(chain.from_iterable(capabilities)), key=numbers)),
     )
     files = read_all(catalog, map(Path, paths))
-    found = _judge_all(catalog, list(environments(files, machine)))
+    given = list(environments(files, machine))
+    given, unresolved = _resolved(given) if resolve else (given, [])
+    found = [*unresolved, *_judge_all(catalog, given)]
     unread = (finding for file in files for listing in file for finding in listing.unread)
     findings = sorted(dict.fromkeys((*unread, *found)), key=lambda f: (f.file or "", f.line or 0))
     return Policy(strict=strict).applied(map(public, findings))
+
+
+def _resolved(given: list[FileEnvironment]) -> tuple[list[FileEnvironment], list[Finding]]:
+    from cudalock.check.resolving import resolved
+    from cudalock.indexes.pypi.repository import open_repository, user_index
+    from cudalock.indexes.uv import Uv
+
+    with open_repository() as repository:
+        uv = Uv(repository.http, repository.http.register(user_index(Path.cwd())))
+        python = "{}.{}".format(*sys.version_info)
+        results = [each if each.is_incidental else resolved(uv, each, python) for each in given]
+    chosen = [
+        old if isinstance(new, Finding) else new for old, new in zip(given, results, strict=True)
+    ]
+    return chosen, [each for each in results if isinstance(each, Finding)]
 
 
 def _judge_all(catalog: Catalog, found: Sequence[FileEnvironment]) -> Iterator[Finding]:

@@ -55,7 +55,8 @@ def variant_build(
         twin = pypi_build(catalog, name, public, "linux-64") or build
         return replace(build, any_series=twin.any_series, framework_range=twin.framework_range)
     build = replace(listed_variant(catalog, build) or build, source=source)
-    if platform != "linux-64" or Version(public) < Version(index.declared_since):
+    since = {"linux-64": index.declared_since, "linux-aarch64": index.arm_declared_since}
+    if platform not in since or Version(public) < Version(since[platform]):
         return build
     if (
         twin := pypi_build(catalog, name, public, platform) or build

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from urllib.parse import unquote
 
+from cudalock.manifests import store
+from cudalock.manifests.schema import Indexes
 from cudalock.model import CPU, series_of
 
 # This is a folder of a variant index or of its mirror, or the value of an installer's option.
@@ -36,7 +38,19 @@ def local_variant(version: str) -> str:
 
 
 def variants_in(urls: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(match[1] for url in urls if (match := _FOLDER.search(url))))
+    """Return the folders of a variant index that the addresses name."""
+    found = (_FOLDER.search(url) for url in urls if not _other_projects().search(_folder(url)))
+    return list(dict.fromkeys(match[1] for match in found if match))
+
+
+def _folder(url: str) -> str:
+    return url.rpartition("/")[0] if ".whl" in url else url
+
+
+@cache
+def _other_projects() -> re.Pattern[str]:
+    rows = store.read_curated("indexes", Indexes).variant_index
+    return re.compile("|".join(row.other_projects for row in rows))
 
 
 @dataclass(frozen=True)

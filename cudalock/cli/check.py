@@ -14,6 +14,7 @@ from cudalock.errors import BadInput
 @click.option("--platform", help="Such as win-64. Default: the files', else linux-64.")
 @click.option("--driver", help="The NVIDIA driver's version.")
 @click.option("--gpu", "gpus", multiple=True, help="A GPU's name or capability. May be repeated.")
+@click.option("--resolve", is_flag=True, help="First resolve what is not pinned, on the index.")
 @click.option("--strict", is_flag=True, help="Make warnings errors.")
 @click.option("--github", is_flag=True, help="Print GitHub Actions annotations.")
 @json_option
@@ -23,6 +24,7 @@ def command(
     platform: str | None,
     driver: str | None,
     gpus: tuple[str, ...],
+    resolve: bool,
     strict: bool,
     github: bool,
     as_json: bool,
@@ -39,7 +41,13 @@ def command(
         raise click.UsageError("--github and --json both write to standard output; give one.")
     try:
         findings = check_files(
-            files, python=python, platform=platform, driver=driver, gpus=gpus, strict=strict
+            files,
+            python=python,
+            platform=platform,
+            driver=driver,
+            gpus=gpus,
+            strict=strict,
+            resolve=resolve,
         )
     except BadInput as error:
         annotate(error.findings if github else ())

@@ -1,5 +1,6 @@
 """This module defines the command `cudalock explain`."""
 
+import logging
 import textwrap
 from typing import IO
 
@@ -17,7 +18,10 @@ LOG_LIMIT = 16 << 20
 @click.option("--strict", is_flag=True, help="Exit 1 if some error in it cannot be explained.")
 @json_option
 def command(file: IO[bytes], strict: bool, as_json: bool) -> int:
-    """Name the cause of the CUDA error in FILE (default: standard input)."""
+    """Name the cause of the CUDA error in FILE (default: standard input).
+
+    With -v, it also lists the versions that have each missing library or symbol.
+    """
     from cudalock.explain.flow import explain
 
     if file.isatty():
@@ -35,5 +39,10 @@ def command(file: IO[bytes], strict: bool, as_json: bool) -> int:
     for cause in causes:
         first, _, rest = f"{cause.code}: {cause.message}\n{cause.fix}".partition("\n")
         click.echo(f"{first}\n{textwrap.indent(rest, '  ')}")
+    if logging.getLogger("cudalock").isEnabledFor(logging.DEBUG) and not as_json:
+        for lookup in done.lookups:
+            click.echo(
+                "\n  ".join((f"{lookup.symbol or lookup.soname}:", *map(str, lookup.holders)))
+            )
     report([f for f in findings if f not in causes], as_json=as_json, lookups=done.lookups)
     return exit_status(findings)

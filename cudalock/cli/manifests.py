@@ -103,6 +103,7 @@ def extensions(
     This can read many gigabytes. Stop it at any time; the next run goes on from there.
     """
     from cudalock.indexes.pypi.repository import open_repository, user_index
+    from cudalock.manifests.scrape.dependants import update_dependants
     from cudalock.manifests.scrape.extensions import ExtensionUpdate
 
     folder = folder or own_manifests()
@@ -110,6 +111,8 @@ def extensions(
         index = repository.http.register(user_index(Path.cwd()))
         scrape = ExtensionUpdate(folder, repository, index, channel, show)
         changed = scrape.run(packages, rescan=rescan)
+        if not packages:
+            update_dependants(folder, repository, index)
     report(scrape.findings, as_json=as_json, folder=str(folder), changed=changed)
     if not as_json:
         click.echo(f"Wrote {folder}. New or changed rows: {changed}.")

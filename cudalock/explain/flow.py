@@ -2,14 +2,19 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import islice
 
+from msgspec.structs import replace
+
+from cudalock.explain import blame, extensions
 from cudalock.explain.availability import Availability, availability
-from cudalock.explain.runtime_errors import runtime_errors
+from cudalock.explain.runtime_errors import known_errors, runtime_errors
 from cudalock.explain.symptoms import Symptom, flattened, symptoms
-from cudalock.findings import Code, Finding, error, note, warning
+from cudalock.findings import Code, Finding, error, note, phrase, warning
 from cudalock.indexes.cache import own_manifests
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.exports import exports_of
 from cudalock.manifests.links import links_of
 from cudalock.manifests.schema import Component
 
@@ -28,31 +33,43 @@ def explain(log: str) -> Explanation:
     """If nothing in the log is recognised, one finding is an error."""
     text, catalog = flattened(log), Catalog(own_manifests())
     platform = "linux-aarch64" if re.search("aarch64|sbsa", text) else "linux-64"
-    explainer = _Explainer(catalog, platform)
+    explainer, places = _Explainer(catalog, platform, text), symptoms(text)
 
     def is_cudas(symptom: Symptom) -> bool:
         library = symptom.soname or symptom.version
         return bool(link_names.component_of(library) or link_names.owner_of(symptom.symbol))
 
     # A log full of other libraries' errors must not crowd out CUDA's.
-    seen = sorted(symptoms(text), key=is_cudas, reverse=True)
-    findings = [*map(explainer.cause, seen[:MOST_SYMPTOMS]), *runtime_errors(catalog, text)]
+    seen = sorted(places, key=is_cudas, reverse=True)
+    findings = [explainer.cause(each, places[each]) for each in seen[:MOST_SYMPTOMS]]
+    package, rows = blame.failing_package(catalog, text), catalog.known_errors.logged
+    findings += [
+        *runtime_errors(catalog, text),
+        *extensions.measured_errors(catalog, text, package),
+    ]
+    # One fault often shows in several lines, so a row speaks only of what is not yet explained.
+    for finding in known_errors((row for row in rows if not row.is_vague), text, package):
+        if all(other.code != finding.code for other in findings):
+            findings.append(finding)
+    if all(finding.code == Code.UNCHECKED for finding in findings):
+        findings += islice(known_errors((row for row in rows if row.is_vague), text, package), 1)
     if seen[MOST_SYMPTOMS:]:
         findings.append(warning(Code.UNCHECKED, "too-many", most=MOST_SYMPTOMS, count=len(seen)))
     if all(finding.code == Code.UNCHECKED for finding in findings):
-        only = "Linux" if re.search(r"\.dll\b|DLL load failed|\.dylib\b", text) else ""
-        findings.append(error(Code.UNCHECKED, "unknown-error" if text else "empty-log", only=only))
+        findings.append(error(Code.UNCHECKED, "unknown-error" if text else "empty-log"))
     return Explanation(list(dict.fromkeys(findings)), explainer.lookups)
 
 
 class _Explainer:
-    def __init__(self, catalog: Catalog, platform: str) -> None:
+    def __init__(self, catalog: Catalog, platform: str, text: str) -> None:
+        self._text, self._package = text, ""
         self._catalog, self._links = catalog, links_of(catalog)
         has_facts = any(row.platform == platform for row in self._links.manifest.rows)
         self._platform = platform if has_facts else "linux-64"
         self.lookups: list[Availability] = []
 
-    def cause(self, symptom: Symptom) -> Finding:
+    def cause(self, symptom: Symptom, position: int) -> Finding:
+        self._package = blame.failing_package(self._catalog, self._text[:position])
         if symptom.symbol:
             return self._symbol(symptom.symbol, symptom.soname or symptom.version)
         return self._library(symptom.soname) if symptom.soname else _version(symptom.version)
@@ -67,7 +84,7 @@ class _Explainer:
             component = self._component(soname or "libcudnn")
             return note(Code.MISSING_SYMBOL, "private", component=component, required=symbol)
         if not soname:
-            return _other_symbol(symbol)
+            return self._other_symbol(symbol)
         found = availability(self._catalog, self._platform, soname, symbol)
         if not any(package.has for package in found.holders):
             return warning(Code.UNCHECKED, "unknown-symbol", required=symbol, found=soname)
@@ -82,9 +99,8 @@ class _Explainer:
             return note(
                 Code.ABI_MISMATCH, "framework-library", package=host.framework, required=soname
             )
-        for row in self._catalog.known_errors.libraries:
-            if re.match(row.pattern, soname):
-                return note(row.code, row.message, required=soname)
+        for finding in known_errors(self._catalog.known_errors.libraries, soname, self._package):
+            return replace(finding, required=soname)
         if not link_names.component_of(soname):
             return warning(Code.UNCHECKED, "other-library", required=soname)
         found = availability(self._catalog, self._platform, soname)
@@ -95,7 +111,16 @@ class _Explainer:
                 component=self._component(soname),
                 required=soname,
             )
-        return note(Code.MISSING_LIBRARY, "in-log", required=soname, **self._listed(found))
+        about = self._listed(found) | {"required": soname}
+        majors = self._majors(found)
+        if not self._package or len(majors) != 1 or self._catalog.framework_of(self._package):
+            return note(Code.MISSING_LIBRARY, "in-log", **about)
+        others = extensions.releases_without(self._catalog, self._package, soname)
+        return note(Code.MISSING_LIBRARY, "of-package", others=others, major=majors[0], **about)
+
+    def _majors(self, found: Availability) -> list[int]:
+        wheels = (each.package for each in found.holders if each.has and each.ecosystem == "pypi")
+        return sorted(set(filter(None, map(self._catalog.wheel_major, wheels))))
 
     def _listed(self, found: Availability) -> dict[str, object]:
         """Record a look-up, and return the values that its finding is worded from."""
@@ -104,24 +129,35 @@ class _Explainer:
         first = f"{component.title} {found.first_version}".strip()
         first = f"CUDA {found.first_release} ({first})" if found.first_release else first
         # The oldest version that has it is the nearest to what is installed.
-        installs = [
-            f"{_INSTALLERS[p.ecosystem]} install {p.package}=={p.has[0]}" for p in packages if p.has
-        ]
-        return {"component": component, "first": first, "packages": packages, "installs": installs}
+        major, installs = blame.stated_major(self._text), []
+        for each in (each for each in packages if each.has):
+            own = self._catalog.wheel_major(each.package) if each.ecosystem == "pypi" else None
+            command = f"{_INSTALLERS[each.ecosystem]} install {each.package}=={each.has[0]}"
+            if major is None or own == major:
+                installs.append(command + (f"  # only with CUDA {own}" if own else ""))
+        fix = "" if installs else phrase("other-major", major=major)
+        about = {"component": component, "first": first, "installs": installs, "fix": fix}
+        return about | {"package": self._package}
+
+    def _other_symbol(self, symbol: str) -> Finding:
+        if re.match("cu[A-Z]|nvml[A-Z]", symbol):
+            library = "libcuda" if symbol.startswith("cu") else "libnvidia-ml"
+            series = exports_of(self._catalog).first_driver_series(library, symbol)
+            rows = (row.linux for row in self._catalog.hardware.paired if row.cuda == series)
+            about = {"component": "driver", "required": symbol, "driver": next(rows, "")}
+            return note(Code.DRIVER_TOO_OLD, "driver-symbol", package=self._package, **about)
+        for finding in known_errors(self._catalog.known_errors.symbols, symbol, self._package):
+            return replace(finding, required=symbol)
+        for host in link_names.conventions().hosts:
+            if re.match(host.symbols, symbol):
+                installed = blame.stated_version(self._text, host.framework)
+                return extensions.framework_symbol(
+                    self._catalog, host.framework, symbol, self._package, installed
+                )
+        return warning(Code.UNCHECKED, "other-symbol", required=symbol)
 
     def _component(self, soname: str) -> Component:
         return self._catalog.components[link_names.component_of(soname) or ""]
-
-
-def _other_symbol(symbol: str) -> Finding:
-    if re.match("cu[A-Z]|nvml[A-Z]", symbol):
-        return note(Code.DRIVER_TOO_OLD, "driver-symbol", component="driver", required=symbol)
-    for host in link_names.conventions().hosts:
-        if re.match(host.symbols, symbol):
-            return note(
-                Code.ABI_MISMATCH, "framework-symbol", package=host.framework, required=symbol
-            )
-    return warning(Code.UNCHECKED, "other-symbol", required=symbol)
 
 
 def _version(version: str) -> Finding:

@@ -1,10 +1,12 @@
 """This module explains the errors that the driver and the frameworks raise after loading."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from cudalock.classify.tags import cuda_from_tag
 from cudalock.findings import Code, Finding, note
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import KnownError
 from cudalock.model import numbers
 
 _OLD_DRIVER = (
@@ -40,6 +42,13 @@ def runtime_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
         )
         first = "" if first == hardware.arches[0].cuda else first
         yield note(Code.GPU_UNSUPPORTED, "in-log", component="gpu", found=gpu, required=first)
-    for row in catalog.known_errors.logged:
-        if re.search(row.pattern, text, re.IGNORECASE):
-            yield note(row.code, row.message)
+
+
+def known_errors(rows: Iterable[KnownError], text: str, package: str) -> Iterator[Finding]:
+    for row in rows:
+        if found := re.search(row.pattern, text, re.IGNORECASE):
+            values = found.groupdict("") | {"text": found[0], "package": package or "the package"}
+            # A tag such as 131 stands for a CUDA series.
+            values |= {"series": cuda_from_tag(values["tag"])} if values.get("tag") else {}
+            cause, fix = row.cause.format(**values), row.fix.format(**values)
+            yield Finding(row.code, "note", cause, fix, package)

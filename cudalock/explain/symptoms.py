@@ -1,7 +1,6 @@
 """This module picks loader errors out of a pasted log."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 _SYMBOL = r"(?P<symbol>[A-Za-z_]\w{0,2000})"
@@ -23,6 +22,7 @@ _PATTERNS = [
         r"(?![\w.]*'?[.;]? (?:Error|dlerror): \S{0,1000} ?undefined)",
         rf"Unable to load any of {{{_SONAME}",
         rf"Library {_SONAME} is not found",
+        rf"(?:Failed to load library|dlopen failed for) '?{_SONAME}'?(?! with error: \S)",
         rf"{_SONAME}\.\*(?:\[0-9\])? not found in the system path",
     )
 ]
@@ -42,7 +42,10 @@ def flattened(log: str) -> str:
     return " ".join(text.split())
 
 
-def symptoms(text: str) -> Iterator[Symptom]:
-    """Yield the loader errors of a flattened log, in its order and each once."""
+def symptoms(text: str) -> dict[Symptom, int]:
+    """Return the loader errors of a flattened log, in its order, with where each first begins."""
     matches = sorted((m for p in _PATTERNS for m in p.finditer(text)), key=lambda m: m.start())
-    yield from dict.fromkeys(Symptom(**match.groupdict("")) for match in matches)
+    found: dict[Symptom, int] = {}
+    for match in matches:
+        found.setdefault(Symptom(**match.groupdict("")), match.start())
+    return found

@@ -155,7 +155,8 @@ class _Conversion:
         if own not in (None, major):
             return ""
         if draft.source == "conda":
-            return f"{component.conda[0]} {entry.specifier}"
+            # The last name is the one that every version has.
+            return f"{component.conda[-1]} {entry.specifier}"
         is_pep_440 = re.fullmatch(r"([<>!]=?\d[\d.]*,?)+", entry.specifier)
         return component.wheel_name(major) + entry.specifier if major and is_pep_440 else ""
 

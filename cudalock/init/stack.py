@@ -164,7 +164,7 @@ def choose_cuda(
     if in_range and not pinned:
         return in_range
     majors = [build.major for build in pinned]
-    majors += [major_in_name(re.sub(r"\W", "-", entry.version)) for entry in chosen]
+    majors += [major_in_name(re.sub(r"\W", "-", entry.version)) for entry in builder.written]
     majors += [major_in_name(f"-{word}") for e in chosen for word in (e.name, *sorted(e.extras))]
     majors += numbers(toolkit)[:1]
     majors += [inventory.system.release.major] if inventory.system.release else []

@@ -13,10 +13,10 @@ from cudalock.files import taking_turns, write_atomically
 from cudalock.findings import Code, error
 from cudalock.formats.write import build_script
 from cudalock.indexes.cache import cache_folder
+from cudalock.indexes.uv import Uv
 from cudalock.install import conda
 from cudalock.install.state import Layout
 from cudalock.install.store import Store, sha256_of
-from cudalock.install.uv import Uv
 from cudalock.install.wheels import install_wheels
 from cudalock.lockfile import TOOLCHAIN_FOLDER, Environment, PypiPackage
 from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds

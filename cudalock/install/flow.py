@@ -16,13 +16,13 @@ from cudalock.formats.write import selection
 from cudalock.host import Host, read_host
 from cudalock.indexes.cache import cache_folder, own_manifests
 from cudalock.indexes.pypi.repository import open_repository, user_index
+from cudalock.indexes.uv import Uv
 from cudalock.install import checks, choice, conda
 from cudalock.install import prefix as prefixes
 from cudalock.install.activation import write_activation
 from cudalock.install.builds import Builder
 from cudalock.install.state import Layout, State, damaged, read_state, write_state, written_at
 from cudalock.install.store import Store
-from cudalock.install.uv import Uv
 from cudalock.install.wheels import install_wheels
 from cudalock.inventory.lock import environments, register_logins
 from cudalock.lockfile import TOOLCHAIN_FOLDER, Environment, PypiPackage

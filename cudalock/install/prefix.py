@@ -12,10 +12,10 @@ from cudalock.files import write_atomically
 from cudalock.findings import Code, error
 from cudalock.formats.write.conda_files import python_specs
 from cudalock.indexes.cache import cache_folder
+from cudalock.indexes.uv import Uv
 from cudalock.install import conda
 from cudalock.install.state import OWN_FOLDER, Layout, State, is_managed, write_state
 from cudalock.install.store import Store, sha256_of
-from cudalock.install.uv import Uv
 from cudalock.lockfile import CondaPackage, Environment
 
 # A Python that had to be fetched lives in this folder of the venv, and so outlasts any cache.

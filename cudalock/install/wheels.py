@@ -8,8 +8,8 @@ from typing import Any
 import tomli_w
 from packaging.utils import parse_wheel_filename
 
+from cudalock.indexes.uv import Uv
 from cudalock.install.store import Store, sha256_of
-from cudalock.install.uv import Uv
 from cudalock.lockfile import PypiPackage
 
 

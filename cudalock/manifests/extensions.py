@@ -104,6 +104,7 @@ class ExtensionConventions(Row, frozen=True):
     schema: int
     packages: tuple[str, ...]
     conda_packages: tuple[str, ...]
+    dependants: tuple[str, ...]
     plain: frozenset[str]
     signs: str
     never_loaded: str

@@ -42,6 +42,7 @@ class Component(Row, frozen=True):
     library: str = ""
     majors: tuple[int, ...] = ()
     in_cudatoolkit: bool = False
+    wheel_requires: tuple[str, ...] = ()
 
     def wheel_name(self, major: int) -> str:
         bare = major >= 13 and self.kind != "independent"
@@ -185,6 +186,8 @@ class VariantIndex(Row, frozen=True):
     without_local_version: tuple[str, ...]
     all_variants: str
     declared_since: str
+    arm_declared_since: str
+    other_projects: str
     declares: tuple[str, ...]
 
 
@@ -194,6 +197,7 @@ class FrameworkChannel(Row, frozen=True):
     build_prefix: str
     selector: str
     selector_since: str
+    loose_builds: tuple[str, ...]
     rivals: tuple[str, ...]
 
     @property
@@ -238,6 +242,7 @@ class Framework(Row, frozen=True):
     conda_cpu: str = ""
     conda_cuda: str = ""
     cpu_selector: str = ""
+    one_conda_build: bool = False
     conda_adds: tuple[str, ...] = ()
     module: str = ""
     is_cuda_build: str = ""
@@ -310,15 +315,21 @@ class Frameworks(Row, frozen=True):
 
 
 class KnownError(Row, frozen=True):
+    """The comments in curated/errors.toml explain these keys."""
+
     code: Code
-    message: str
     pattern: str
+    cause: str
+    fix: str
+    is_vague: bool = False
 
 
 class KnownErrors(Row, frozen=True):
     schema: int
+    modules: dict[str, str]
     logged: tuple[KnownError, ...]
     libraries: tuple[KnownError, ...]
+    symbols: tuple[KnownError, ...]
 
 
 class Driver(Row, frozen=True):

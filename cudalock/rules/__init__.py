@@ -42,6 +42,7 @@ def audit(
         *libraries.collisions(inventory),
         *libraries.mixed_majors(inventory, policy),
         *libraries.release_skew(inventory, policy),
+        *libraries.nvcc_against_headers(inventory, policy),
         *builds.unfit(inventory, policy),
         *builds.unmet_needs(inventory, policy),
         *pairings.across_ecosystems(inventory),

@@ -59,6 +59,8 @@ def _against_the_rest(
 
 
 def _fix(inventory: Inventory, package: Package, framework: Framework) -> str:
+    if package.build and package.build.variant == CPU and _against_its_family(inventory, framework):
+        return phrase("match-the-cpu-build", package=package)
     if package.ecosystem == "conda":
         return phrase("ask-conda-for-cuda", name=package.name)
     index, platform = inventory.catalog.variant_index_of(package.name), inventory.target.platform

@@ -149,3 +149,23 @@ def beside_own_copies(inventory: Inventory) -> Iterator[Finding]:
         for package in inventory.self_contained:
             about = {"package": package, "component": provider.component, "found": provider}
             yield warning(Code.DUPLICATE_LIBRARY, "beside-own-copies", **about)
+
+
+def nvcc_against_headers(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
+    """XLA runs only ptxas from these wheels, and a lock has chosen its nvcc on purpose."""
+    catalog, providers = inventory.catalog, inventory.providers
+    frameworks = [catalog.framework_of(build.package) for _, build in inventory.gpu_builds]
+    if policy.is_exact or any(framework and framework.xla for framework in frameworks):
+        return
+    for nvcc, headers in zip(providers.get("nvcc", ()), providers.get("cudart", ()), strict=False):
+        own, wanted = numbers(nvcc.version)[:2], numbers(headers.version)[:2]
+        is_whole = nvcc.package.name == nvcc.component.wheel
+        if is_whole and len(own + wanted) == 4 and own[0] == wanted[0] and own > wanted:
+            about = {"required": series_of(headers.version), "found": series_of(nvcc.version)}
+            yield warning(
+                Code.COMPILER_MISMATCH,
+                "other-headers",
+                package=nvcc.package,
+                other=headers,
+                **about,
+            )

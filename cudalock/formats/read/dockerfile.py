@@ -38,6 +38,8 @@ class _Reader:
     def __init__(self, document: Document, read_file: Callable[[Document], list[Listing]]) -> None:
         self._document = document
         self._stages: dict[str, Stage] = {}
+        # Each is a COPY that takes no packages, the stage that it is in, and the one that it names.
+        self._copies: list[tuple[Instruction, Stage, str]] = []
         self._stage = self._globals = Stage(Listing(document.name), document.path.parent, read_file)
 
     def last_stage(self) -> Listing:
@@ -55,6 +57,11 @@ class _Reader:
                     )
         if self._stage is self._globals:
             raise bad_file(self._document.at(), "a Dockerfile needs a FROM line", "Add one.")
+        counted = {entry.name for entry in self._stage.listing.entries}
+        for step, stage, origin in self._copies:
+            names = {entry.name for entry in self._stages[origin.lower()].listing.entries}
+            if stage is self._stage and not names <= counted:
+                self._skip(step, warning(Code.UNCHECKED, "other-stage", name=origin))
         return self._stage.listing
 
     def _skip(self, step: Instruction, finding: Finding) -> None:
@@ -68,7 +75,10 @@ class _Reader:
             python = re.search(r"(?:^|/)python:(3\.\d+)", name)
             image = Image(name, self._document.at(step.line))
             listing = Listing(self._document.name, image=image, python=python[1] if python else "")
-            self._stage = replace(self._globals, listing=listing, variables={}, copied={})
+            # NVIDIA's images set this themselves.
+            cuda = re.search(r"nvidia/cuda:(\d+\.\d+\.\d+)", name)
+            variables = {"CUDA_VERSION": cuda[1]} if cuda else {}
+            self._stage = replace(self._globals, listing=listing, variables=variables, copied={})
         if "--platform=linux/arm64" in step.text:
             self._stage.listing.platform = "linux-aarch64"
         self._stages[rest[-1].lower() if rest else str(len(self._stages))] = self._stage
@@ -95,7 +105,7 @@ class _Reader:
                 self._stage.listing.unread += stage.listing.unread
                 self._stage.listing.channels = stage.listing.channels
             elif stage.listing.entries:
-                self._skip(step, warning(Code.UNCHECKED, "other-stage", name=origin[1]))
+                self._copies.append((step, self._stage, origin[1]))
 
     def _alter_image(self) -> None:
         listing = self._stage.listing

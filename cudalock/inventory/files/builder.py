@@ -4,12 +4,14 @@ from dataclasses import replace
 from typing import get_args
 
 from cudalock import inventory
+from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Finding, error, warning
 from cudalock.formats.read.listing import Completeness, Entry
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.extensions import Extension, extensions_of
 from cudalock.manifests.schema import Build, Framework
 from cudalock.model import Ecosystem, starts_with
 
@@ -86,8 +88,19 @@ class InventoryBuilder:
             *(entry.ecosystem, entry.name, entry.version, build, is_open, via),
             *(entry.specifier, entry.place, is_open, entry.is_installed),
             is_rebuilt=is_wheel and (is_from_source or self.excludes_wheels),
+            extension=self._extension(entry) if is_wheel else None,
         )
         return package
+
+    def _extension(self, entry: Entry) -> Extension | None:
+        """Another index can hold another build under the version that PyPI has."""
+        sources, known = entry.sources or self.environment.sources, extensions_of(self.catalog)
+        if self._locked and (locked := self._locked.by_name.get(("pypi", entry.name))):
+            return locked.extension if locked.version == entry.version else None
+        is_elsewhere = self.catalog.variant_index_of(entry.name) and variants_in(sources.urls)
+        if not entry.version or entry.url or is_elsewhere or self.excludes_wheels:
+            return None
+        return known.of_release(entry.name, entry.version, self.platform)
 
     def add_from_lock(self, entry: Entry) -> bool:
         """Add a framework as cudalock.lock has it, and tell whether the lock has that version."""

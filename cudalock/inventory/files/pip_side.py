@@ -8,6 +8,7 @@ from cudalock.findings import Code, Severity, error, note, phrase, worded
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files import indexes, versions, wheels
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
+from cudalock.inventory.files.dependants import add_required_frameworks
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import major_in_name
 from cudalock.manifests.schema import Build, Framework
@@ -16,6 +17,7 @@ from cudalock.model import CPU, numbers
 
 def add_wheels(builder: InventoryBuilder, system: System) -> None:
     catalog = builder.catalog
+    add_required_frameworks(builder)
     for entry in builder.of("pypi"):
         _add_implied_frameworks(builder, entry)
     binary_packages = []

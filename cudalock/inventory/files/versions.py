@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from cudalock.classify import pins
 from cudalock.classify.tags import variants_in
-from cudalock.findings import Code, warning
+from cudalock.findings import Code, note
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.inventory.files.indexes import sources_of
@@ -34,7 +34,7 @@ def settle(builder: InventoryBuilder, entry: Entry, framework: Framework) -> Ent
     if not (len(fitting) == 1 and any(text.startswith("==") for text in ranges)):
         # A companion follows its framework, which has its own finding if it is open.
         if not framework.companion_of:
-            builder.report(entry, warning(Code.UNCHECKED, "unpinned-framework", package=entry))
+            builder.report(entry, note(Code.UNCHECKED, "unpinned-framework", package=entry))
         if not (newest and builder.assume(f"{entry.name} {newest}", is_release=True)):
             return entry
     return builder.require(replace(entry, version=newest, specifier=f"=={newest}"))

@@ -39,7 +39,7 @@ def add_required(
         if build.index == "pypi":
             builder.report(
                 entry,
-                warning(Code.UNCHECKED, "floating-wheels", package=package, required=floating),
+                note(Code.UNCHECKED, "floating-wheels", package=package, required=floating),
             )
         else:
             builder.report(entry, note(Code.UNCHECKED, "unknown-pins", build=build))
@@ -64,7 +64,10 @@ def _add(
 ) -> list[str]:
     """Add the wheels for these ranges, and return the titles of those whose version stays open."""
     floating = []
-    for name, specifier in ranges.items():
+    implied = (
+        other for name in ranges for other in builder.catalog.components[name].wheel_requires
+    )
+    for name, specifier in {**dict.fromkeys(implied, SpecifierSet()), **ranges}.items():
         component = builder.catalog.components[name]
         wheel, pin = component.wheel_name(major), demands.exact_pin(specifier) or ""
         present = builder.packages.get(("pypi", wheel))

@@ -30,6 +30,8 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
         return phrase("add-ptxas")
     if finding.fix:
         return finding.fix
+    if finding.code == Code.DRIVER_TOO_OLD:
+        return phrase("newer-driver", **about)
     if code == Code.MISSING_LIBRARY:
         return phrase("use-needed-version" if finding.found else "add-libraries", **about)
     if release and framework and code in OTHER_CUDA:

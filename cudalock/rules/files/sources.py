@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cudalock.classify.conda import channel_builds
 from cudalock.classify.tags import local_variant, variants_in
-from cudalock.findings import Code, Finding, Severity, error, phrase, warning, worded
+from cudalock.findings import Code, Finding, Severity, error, note, phrase, warning, worded
 from cudalock.formats.read.listing import Entry
 from cudalock.indexes.pypi.pages import default_index
 from cudalock.inventory.files import channels, indexes
@@ -19,6 +19,10 @@ def misdirected(builder: InventoryBuilder) -> Iterator[Finding]:
     for framework, entry in () if builder.platform.startswith("osx") else builder.open_builds:
         if finding := _open_build(builder, framework, entry):
             yield entry.mark(finding)
+    for channel in builder.catalog.indexes.channel:
+        selector = builder.entries.get(("conda", channel.selector))
+        if selector and selector.build in channel.loose_builds:
+            yield selector.mark(warning(Code.RELEASE_SKEW, "loose-selector", package=selector))
     for entry in () if builder.has_only_constraints else builder.written:
         is_wheel = entry.ecosystem == "pypi" and ("pypi", entry.name) in builder.entries
         if is_wheel and entry.version and not (entry.is_installed or entry.url):
@@ -66,10 +70,11 @@ def _open_build(builder: InventoryBuilder, framework: Framework, entry: Entry) -
         "channel": channel,
         "version": entry.version or "*",
     }
-    if toolkit is None and framework.optional:
+    if framework.one_conda_build or (toolkit is None and framework.optional):
         return None
     if toolkit is None or not framework.conda_cpu:
-        return warning(Code.UNCHECKED, "open-build", **about)
+        # Nothing here shows that a GPU is meant.
+        return note(Code.UNCHECKED, "open-build", **about)
     if channel and first == channel.name:
         rows = channel_builds(builder.catalog, framework, "")
         if not toolkit.version or () < numbers(entry.version) < numbers(rows[0].version)[:2]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cudalock.findings import Code, Finding, note, warning, worded
+from cudalock.findings import Code, Finding, note, warning
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.model import numbers
@@ -19,20 +19,13 @@ def libraries(builder: InventoryBuilder) -> Iterator[Finding]:
             entry.name
         )
         if is_cuda and not entry.version:
-            yield entry.mark(warning(Code.UNCHECKED, "unpinned-conda", package=entry))
+            yield entry.mark(note(Code.UNCHECKED, "unpinned-conda", package=entry))
     for entry in (e for e in builder.of("pypi") if e.completeness == "open" and e.name in named):
         if catalog.wheel_component(entry.name):
             if not entry.version:
-                yield entry.mark(warning(Code.UNCHECKED, "unpinned-wheel", package=entry))
+                yield entry.mark(note(Code.UNCHECKED, "unpinned-wheel", package=entry))
         elif catalog.wheel_major(entry.name) and not catalog.framework_with_part(entry.name):
-            yield entry.mark(
-                worded(
-                    "note" if entry.version else "warning",
-                    Code.UNCHECKED,
-                    "unknown-cuda-wheel",
-                    package=entry,
-                )
-            )
+            yield entry.mark(note(Code.UNCHECKED, "unknown-cuda-wheel", package=entry))
 
 
 def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
@@ -56,5 +49,5 @@ def nothing_to_check(builder: InventoryBuilder, inventory: Inventory) -> Iterato
     has_framework = any(catalog.framework_by_any_name(e.ecosystem, e.name) for e in entries)
     if not (builder.environment.image or builder.environment.entries):
         yield warning(Code.UNCHECKED, "empty", required=ANY_CUDA_PACKAGE)
-    elif is_open and not (has_framework or inventory.providers):
+    elif is_open and not (has_framework or inventory.providers or inventory.extensions):
         yield note(Code.UNCHECKED, "no-cuda", required=ANY_CUDA_PACKAGE)

@@ -1,0 +1,33 @@
+"""This module follows a known package, such as vLLM, to the framework that it requires."""
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from cudalock.formats.read import entries
+from cudalock.formats.read.listing import Entry
+from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.manifests.dependants import dependants
+
+
+def add_required_frameworks(builder: InventoryBuilder) -> None:
+    known, is_linux = dependants(builder.catalog), builder.platform == "linux-64"
+    for entry in builder.of("pypi") if is_linux and not builder.has_only_constraints else ():
+        if entry.name in known and not entry.url and "+" not in entry.version:
+            for text in known[entry.name].get(_version(builder, entry, known[entry.name]), ()):
+                wanted = entries.requirement(text, entry.place)
+                # A list of what is installed is not added to, and can still break the pin.
+                is_there = ("pypi", wanted.name) in builder.entries
+                if is_there or (entry.completeness == "open" and not builder.entry_of(wanted.name)):
+                    builder.require(wanted)
+
+
+def _version(builder: InventoryBuilder, entry: Entry, releases: dict[str, tuple[str, ...]]) -> str:
+    """With a range, pip would step back to a release that suits any framework that is named."""
+    fitting = list(SpecifierSet(entry.specifier).filter(releases))
+    newest = max(fitting, key=Version, default="")
+    if entry.version or not newest:
+        return newest
+    is_free = not any(
+        builder.entry_of(entries.requirement(t, entry.place).name) for t in releases[newest]
+    )
+    return newest if is_free and builder.assume(f"{entry.name} {newest}", is_release=True) else ""
