@@ -8,9 +8,10 @@ Where two packages conflict, either may step back. So uv is asked a second time,
 pins allowed below cudalock's. A pin that is older than uv's even then is a fault; the others are
 the price of a newer pin elsewhere, and are counted apart.
 
-    python -m benchmarks.against_uv FOLDER [NAME ...]
+    python -m benchmarks.against_uv [--no-read-binaries] FOLDER [NAME ...]
 """
 
+import argparse
 import json
 import re
 import subprocess
@@ -40,13 +41,13 @@ def run(folder, *command):
     return subprocess.run(command, cwd=folder, env=VARIABLES, capture_output=True, text=True)
 
 
-def cudalock(folder, python, requirements, excluded):
+def cudalock(folder, python, requirements, excluded, options):
     """Return the locked environment or None, the findings, and the packages that have no wheel."""
     spec = {"python": python, "exclude-newer": CUTOFF, "machine": {"glibc": GLIBC}}
     spec |= {"packages": requirements, "exclude": sorted(excluded)}
     (folder / "spec.toml").write_text(tomli_w.dumps(spec))
     (folder / "lock" / "cudalock.lock").unlink(missing_ok=True)
-    done = run(folder, TOOLS / "cudalock", "resolve", "--json")
+    done = run(folder, TOOLS / "cudalock", "resolve", "--json", *options)
     if done.returncode not in (0, 1) or not done.stdout:
         sys.exit(f"cudalock failed in {folder}: {done.stdout}{done.stderr}")
     findings = json.loads(done.stdout)["findings"]
@@ -111,7 +112,7 @@ def older_pins(locked, theirs):
     ]
 
 
-def compare(path):
+def compare(path, options):
     """Return what went wrong or was traded, by kind, and a remark."""
     text, folder = path.read_text(), WORK / "against-uv" / path.stem
     folder.mkdir(parents=True, exist_ok=True)
@@ -124,7 +125,7 @@ def compare(path):
     while True:
         requirements = [str(r) for r in listed if canonicalize_name(r.name) not in excluded]
         started = time.perf_counter()
-        locked, findings, sources = cudalock(folder, python, requirements, excluded)
+        locked, findings, sources = cudalock(folder, python, requirements, excluded, options)
         seconds = f"{time.perf_counter() - started:.0f} s"
         if sources <= excluded:
             break
@@ -155,11 +156,17 @@ def compare(path):
     return counts, "; ".join([remark, *dict.fromkeys(older + faults), *gains])
 
 
-def main(folder, *names):
-    paths = [p for p in sorted(Path(folder).glob("*.txt")) if not names or p.stem in names]
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*")
+    flag = "--no-read-binaries"
+    parser.add_argument(flag, dest="options", action="append_const", const=flag, default=[])
+    given = parser.parse_args()
+    paths = [p for p in sorted(given.folder.glob("*.txt")) if p.stem in (given.names or [p.stem])]
     totals = Counter()
     for path in paths:
-        counts, remark = compare(path)
+        counts, remark = compare(path, given.options)
         totals.update(counts)
         kinds = [kind for kind in counts if counts[kind]]
         print(f"{', '.join(kinds) or 'ok':8} {path.stem}: {remark}", flush=True)
@@ -172,4 +179,4 @@ def main(folder, *names):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())
