@@ -8,6 +8,7 @@ import click
 
 from cudalock.cli.output import json_option, progress
 from cudalock.cli.summary import report_resolution
+from cudalock.model import DEFAULT_BUDGET_SECONDS
 
 _PATH = click.Path(path_type=Path)
 
@@ -21,6 +22,8 @@ def editing_options(function: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "-o", "--output", "folder", metavar="DIR", type=_PATH, help="The lock's folder."
         ),
+        click.option("--offline", is_flag=True, help="Use only the cache."),
+        click.option("--no-read-binaries", is_flag=True, help="As for `resolve`."),
         json_option,
     )
     for option in reversed(options):
@@ -30,12 +33,26 @@ def editing_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
     from cudalock.resolve.editing import edit_spec
+    from cudalock.resolve.resolution import Options
+    from cudalock.resolve.staleness import default_folder
+    from cudalock.spec import find_spec
     from cudalock.spec.editing import Scope
 
     scope = Scope(options["conda"], options["group"], options["environment"])
+    spec = find_spec(options["spec"])
     with progress() as show:
-        places = options["spec"], options["folder"], scope
-        done = edit_spec(*places, added=added, removed=removed, progress=show)
+        settings = Options(
+            spec,
+            options["folder"] or default_folder(spec),
+            upgrade=False,
+            upgraded=[],
+            offline=options["offline"],
+            strict=False,
+            budget=DEFAULT_BUDGET_SECONDS,
+            progress=show,
+            reads_binaries=not options["no_read_binaries"],
+        )
+        done = edit_spec(settings, scope, added=added, removed=removed)
     report_resolution(done, options["spec"], as_json=options["as_json"])
 
 
@@ -45,4 +62,6 @@ def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
 @editing_options
 def command(requirements: tuple[str, ...], editable: bool, **options: Any) -> None:
     """Add REQUIREMENTS to the spec and lock it again. A refusal changes nothing."""
+    if editable and options["conda"]:
+        raise click.UsageError("a conda package cannot be editable")
     edit(options, [f"{'-e ' * editable}{text}" for text in requirements], [])

@@ -36,14 +36,25 @@ def command(old: str, new: Path, markdown: bool, as_json: bool) -> None:
 
 def _at(revision: str, lock: Path) -> Lock:
     path = lock / LOCK_NAME if lock.is_dir() else lock
-    show = ["git", "-C", str(path.parent), "show", "--end-of-options", f"{revision}:./{path.name}"]
-    done = subprocess.run(show, capture_output=True)
+    show = ["git", "-C", str(path.parent), "cat-file", "blob", "--end-of-options"]
+    show.append(f"{revision}:./{path.name}")
+    try:
+        done = subprocess.run(show, capture_output=True)
+    except OSError:
+        message = f"{revision} is not a lock, and git is needed to read a revision"
+        raise BadInput(message, "Install git, or give a lock's folder.", Code.NO_LOCK) from None
     if done.returncode:
         message = f"{revision} is neither a lock nor a git revision that has {path}"
         raise BadInput(message, "Give a lock's folder, a branch or a commit.", Code.NO_LOCK)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, LOCK_NAME).write_bytes(done.stdout)
-        return read_lock(Path(folder))
+        try:
+            return read_lock(Path(folder))
+        except BadInput as problem:
+            found = problem.findings[0]
+            message = found.message.replace(str(Path(folder, LOCK_NAME)), f"{revision}:{path}")
+            fix = "Compare with another revision." if found.code == Code.DAMAGED_LOCK else found.fix
+            raise BadInput(message, fix, found.code) from None
 
 
 def _table(changes: list[queries.Change]) -> list[str]:

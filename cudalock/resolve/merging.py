@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
+from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
@@ -23,7 +24,10 @@ _CONFLICT = re.compile(
 
 
 def conflicted_sides(folder: Path) -> list[Lock]:
-    """Return our side and theirs, or nothing if the lock has no conflict markers."""
+    """Return nothing if the lock has no conflict markers.
+
+    Otherwise return our side and theirs, and then their common ancestor if git has it.
+    """
     path = folder / LOCK_NAME
     text = path.read_text("utf-8-sig", errors="replace") if path.is_file() else ""
     if "\n<<<<<<< " not in text:
@@ -37,14 +41,14 @@ def conflicted_sides(folder: Path) -> list[Lock]:
         message = f"{path} has git's conflict markers, and its two sides cannot be told apart"
         fix = f"Take one side with `git checkout --ours {path}`, and run `cudalock resolve`."
         raise BadInput(message, fix, Code.DAMAGED_LOCK)
-    return [side for side in sides if side]
+    return [side for side in (*sides, _parsed(_staged(folder, 1))) if side]
 
 
 def _staged(folder: Path, stage: int) -> str:
     command = ["git", "-C", str(folder), "show", f":{stage}:./{LOCK_NAME}"]
     try:
         return subprocess.run(command, capture_output=True, encoding="utf-8-sig").stdout
-    except OSError:
+    except (OSError, ValueError):
         return ""
 
 
@@ -56,18 +60,29 @@ def _parsed(text: str) -> Lock | None:
 
 
 def merged(sides: list[Lock]) -> Lock:
-    """Join the sides' pins. Where they differ, one side has upgraded, so the newer is kept."""
-    by_name: dict[str, Environment] = {}
-    for environment in (each for side in sides for each in side.environments):
-        other = by_name.get(environment.name, environment)
-        by_name[environment.name] = replace(
-            max(other, environment, key=lambda each: numbers(each.cuda)),
-            conda=_newest((*other.conda, *environment.conda)),
-            pypi=_newest((*other.pypi, *environment.pypi)),
+    """Join the sides' pins. One that a side has moved wins, and of two such the newer."""
+    ours, theirs, *base = ({each.name: each for each in side.environments} for side in sides)
+    environments = theirs | ours
+    for name in ours.keys() & theirs.keys():
+        both, old = (ours[name], theirs[name]), base[0].get(name) if base else None
+        leader = max(both, key=lambda e: (not old or e.cuda != old.cuda, numbers(e.cuda)))
+        environments[name] = replace(
+            leader,
+            conda=_winners((*both[0].conda, *both[1].conda), old.conda if old else ()),
+            pypi=_winners((*both[0].pypi, *both[1].pypi), old.pypi if old else ()),
         )
-    return replace(sides[0], environments=tuple(by_name.values()))
+    return replace(sides[0], environments=tuple(environments.values()))
 
 
-def _newest(packages: Iterable[P]) -> tuple[P, ...]:
-    ordered = sorted(packages, key=lambda package: numbers(package.version))
+def _winners(packages: Iterable[P], base: Iterable[P]) -> tuple[P, ...]:
+    unmoved = {package.url for package in base}
+    ordered = sorted(packages, key=lambda each: (each.url not in unmoved, _newness(each.version)))
     return tuple({package.name: package for package in ordered}.values())
+
+
+def _newness(version: str) -> Version:
+    try:
+        return Version(version)
+    except InvalidVersion:
+        # conda's versions are freer than Python's.
+        return Version(".".join(map(str, numbers(version))) or "0")

@@ -41,6 +41,15 @@ def is_package(path: Path) -> bool:
     return any((path / name).is_file() for name in _BUILD_FILES)
 
 
+def stated_name(path: Path) -> str:
+    """Return the name of the package at the path, or "" if there is none or only its code tells."""
+    if not is_package(path):
+        return ""
+    if path.is_file():
+        return canonicalize_name(_ARCHIVE.sub(r"\1", path.name))
+    return declaration(ProjectFile(path / PYPROJECT)).name
+
+
 def declaration(file: ProjectFile) -> Declaration:
     project, extras = file.project, file.extras()
     dependencies = None if extras is None else file.dependencies()
@@ -63,7 +72,7 @@ def archive_declaration(path: Path) -> Declaration:
     from cudalock.indexes.pypi.metadata import archive_metadata
     from cudalock.indexes.pypi.source_trees import archived_metadata
 
-    name = canonicalize_name(_ARCHIVE.sub(r"\1", path.name))
+    name = stated_name(path)
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         file.seek(0)

@@ -177,7 +177,7 @@ def _with_frameworks(spec: Spec, catalog: Catalog, found: dict[str, list[Require
             if spec.cuda == CPU and not row.cpu:
                 continue
             entry = replace(values.framework(catalog, str(each)), groups=(group,) * bool(group))
-            listed[entry.name] = _joined(listed.get(entry.name, entry), entry)
+            listed[entry.name] = joined(listed.get(entry.name, entry), entry)
             requirements.remove(each)
     # A companion follows its framework, wherever an alphabetical list has put it.
     ranked = sorted(
@@ -187,7 +187,7 @@ def _with_frameworks(spec: Spec, catalog: Catalog, found: dict[str, list[Require
     return replace(spec, framework=(*first, *(entry for entry in ranked if entry not in first)))
 
 
-def _joined(one: Listed, other: Listed) -> Listed:
+def joined(one: Listed, other: Listed) -> Listed:
     return Listed(
         one.name,
         str(SpecifierSet(one.specifier) & other.specifier),

@@ -1,6 +1,7 @@
 """This module reads what a pyproject.toml says of its dependencies, and finds its workspace."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -201,12 +202,18 @@ class ProjectFile:
         if files is None:
             return None
         names = [files.file] if isinstance(files.file, str) else files.file
+        if absent := [name for name in names if not (self.folder / name).is_file()]:
+            raise self.error(f"{absent[0]} does not exist", "Correct tool.setuptools.dynamic.")
         text = "\n".join(read_text(self.folder / name).removeprefix("\ufeff") for name in names)
-        lines = (line.partition(" #")[0].strip() for line in text.splitlines())
+        lines = (re.split(r"\s#", line)[0].strip() for line in text.splitlines())
         return tuple(line for line in lines if line and not line.startswith("#"))
 
     def groups(self) -> dict[str, list[tuple[str, str]]]:
         """Return each group's requirements, and with each the group that it is written in."""
+        for name in self._document.dependency_groups:
+            # It becomes part of a file's name.
+            if not re.fullmatch(r"[^\W_]([\w.-]*[^\W_])?", name, re.ASCII):
+                raise self.error(f"{name!r} cannot name a group", "Use letters, digits and dashes.")
         written: dict[str, list[str | _Included]] = {
             canonicalize_name(name): entries
             for name, entries in self._document.dependency_groups.items()
@@ -228,6 +235,11 @@ class ProjectFile:
 
     @cached_property
     def sources(self) -> dict[str, list[Source]]:
+        for name, own in self.uv.sources.items():
+            # A mistyped key must not send the name to the index.
+            if not all(map(_leads, own if isinstance(own, list) else [own])):
+                fix = "Give it one of path, workspace = true, git, url and index."
+                raise self.error(f"the source of {name} leads nowhere", fix)
         poetry, found = self.tool.poetry, dict[str, list[Source]]()
         tables = [self.tool.pixi.pypi_dependencies, poetry.dependencies]
         tables += [group.dependencies for group in poetry.group.values()]
@@ -256,7 +268,10 @@ class ProjectFile:
             if any(Path(pattern).is_absolute() for pattern in patterns):
                 raise self.error("tool.uv.workspace has an absolute path", "Make it relative.")
             globs = (self.folder.glob(f"{pattern.rstrip('/')}/{PYPROJECT}") for pattern in patterns)
-            return {absolute(path.parent) for found in globs for path in found}
+            try:
+                return {absolute(path.parent) for found in globs for path in found}
+            except ValueError as error:
+                raise self.error(f"tool.uv.workspace has {', '.join(patterns)}: {error}") from None
 
         workspace = self.uv.workspace or _Workspace()
         return sorted(matches(workspace.members) - matches(workspace.exclude) - {self.folder})
@@ -264,7 +279,9 @@ class ProjectFile:
     @cached_property
     def workspace(self) -> "Workspace":
         above = (folder / PYPROJECT for folder in self.folder.parents)
-        if not self.uv.workspace and (path := next(filter(os.path.isfile, above), None)):
+        path = None if self.uv.workspace else next(filter(os.path.isfile, above), None)
+        # The file of an unrelated project need not be sound.
+        if path and os.access(path, os.R_OK) and b"workspace" in path.read_bytes():
             parent = ProjectFile(path)
             if self.folder in parent.member_folders():
                 return Workspace(parent)

@@ -19,7 +19,7 @@ from cudalock.spec import uv_settings, values
 from cudalock.spec.builds import read_build
 from cudalock.spec.location import PYPROJECT, parse_toml, read_text
 from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
-from cudalock.spec.project import ProjectPackages, default_python
+from cudalock.spec.project import ProjectPackages, default_python, joined
 from cudalock.spec.pyproject import ProjectFile, UvSettings, absolute
 from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS
 from cudalock.spec.sources import SourceTracker
@@ -47,9 +47,7 @@ def parse_spec(
     project, prefix = None, ""
     if is_project(path, document):
         project, prefix = ProjectFile(path, document), "tool.cudalock."
-        if not isinstance(document := document.get("tool", {}).get("cudalock"), dict):
-            fix = "Add that table, which may be empty, or run `cudalock init`."
-            raise BadInput(f"{file} has no [tool.cudalock]", fix, Code.BAD_SPEC)
+        document = own_table(document, file)
     top = Table(file, [(prefix, document)]).allow((*KEYS, "environments"), _HOMES)
     environments, tables = top.table("environments"), {}
     for name in environments.names(values.environment_name):
@@ -71,6 +69,14 @@ def parse_spec(
 def is_project(path: Path, document: Mapping[str, Any]) -> bool:
     tools = document.get("tool")
     return path.name == PYPROJECT or (isinstance(tools, dict) and "cudalock" in tools)
+
+
+def own_table(document: Mapping[str, Any], file: str) -> dict[str, Any]:
+    table = document.get("tool", {}).get("cudalock")
+    if not isinstance(table, dict):
+        fix = "Add that table, which may be empty, or run `cudalock init`."
+        raise BadInput(f"{file} has no [tool.cudalock]", fix, Code.BAD_SPEC)
+    return table
 
 
 def _extended(table: Table, key: str, convert: Callable[[Any], T]) -> tuple[T, ...]:
@@ -173,11 +179,15 @@ def _target(table: Table, catalog: Catalog, project: ProjectFile | None) -> Targ
 
 
 def _frameworks(table: Table, catalog: Catalog) -> tuple[Listed, ...]:
-    entries = _extended(table, "framework", partial(values.framework, catalog))
-    names = [entry.name for entry in entries]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise table.error("framework", f"{twice[0]} is listed twice", "Keep one entry.")
-    return entries
+    """As under `add-packages`, an added entry narrows one that is already there."""
+    found: dict[str, Listed] = {}
+    for key in ("framework", "add-framework"):
+        entries = table.each(key, partial(values.framework, catalog))
+        names = [entry.name for entry in entries]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise table.error(key, f"{twice[0]} is listed twice", "Keep one entry.")
+        found |= {e.name: joined(found[e.name], e) if e.name in found else e for e in entries}
+    return tuple(found.values())
 
 
 def _variant_index(row: VariantIndex, value: Any) -> str | None:
