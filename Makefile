@@ -1,15 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNS := .venv/.runs
 READY := .venv/.ready
 
-.PHONY: demo test test-live test-heavy lint snapshots findings manifests sweep bench
+.PHONY: demo test test-live test-heavy lint snapshots findings manifests bounds
+.PHONY: census against-uv sweep bench
 
-$(READY): pyproject.toml
+$(RUNS): pyproject.toml
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(READY): $(RUNS)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-demo: $(READY)
+demo: $(RUNS)
 	$(BIN)/cudalock resolve examples/torch/spec.toml
 
 test: $(READY)
@@ -40,6 +46,17 @@ findings: $(READY)
 manifests: $(READY)
 	$(BIN)/cudalock manifests update --rescan -o data/manifests $(if $(REDIST),--redist '$(REDIST)')
 	$(BIN)/cudalock manifests links -o data/manifests
+	$(BIN)/cudalock manifests extensions -o data/manifests
+
+bounds: $(READY)
+	$(BIN)/python -m tools.measure_bounds
+
+census: $(READY)
+	$(BIN)/python -m benchmarks.census build/census
+
+# PROJECTS names a folder of requirements files.
+against-uv: $(READY)
+	$(BIN)/python -m benchmarks.against_uv '$(PROJECTS)'
 
 sweep: $(READY)
 	$(BIN)/python -m benchmarks.sweep

@@ -79,11 +79,7 @@ def load(work: Path, folder: Path, requirements: str, statement: str, machine: s
     done = run(folder, BIN / "uv", "pip", "install", *options, "-r", requirements)
     if not done.returncode:
         (folder / "load.py").write_text(statement + EPILOGUE)
-        script = (
-            "python load.py"
-            if "/" not in requirements
-            else ". lock/env.sh 2>/dev/null; python load.py"
-        )
+        script = ". lock/env.sh 2>/dev/null; " * ("/" in requirements) + "python load.py"
         done = run(folder, "bash", "-c", script, **variables(work, machine))
     errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", done.stderr) or [done.stderr[-200:]]
     return (errors[-1][:200] or f"exit status {done.returncode}") if done.returncode else ""
@@ -94,7 +90,7 @@ def variables(work: Path, machine: str) -> dict[str, str]:
         "PATH": f"{work}/env/bin:{os.environ['PATH']}",
         "LD_LIBRARY_PATH": str(stub_driver(work, MACHINES[machine][1])),
         # Compiling torch's modules is most of a first import.
-        "PYTHONPYCACHEPREFIX": str(work / "bytecode"),
+        "PYTHONPYCACHEPREFIX": str(work / "bytecode" / machine),
         "PYTHONDONTWRITEBYTECODE": "",
     }
 
@@ -119,7 +115,8 @@ def ours(work: Path, folder: Path, name: str, machine: str) -> dict[str, object]
         is_warned = any(name in each["message"] for each in errors_of(done, "warning"))
         return result | {"verdict": "warned" if is_warned else "broken", "why": why}
     doctor = f". lock/env.sh 2>/dev/null; {BIN}/cudalock doctor {work}/env --json"
-    alarms = errors_of(run(folder, "bash", "-c", doctor, **variables(work, machine)))
+    # doctor rightly objects to a stub of the driver.
+    alarms = errors_of(run(folder, "bash", "-c", doctor, LD_LIBRARY_PATH=""))
     alarms += errors_of(run(folder, BIN / "cudalock", "verify", "--json"))
     return result | {"verdict": "loads", "alarms": [each["message"] for each in alarms]}
 

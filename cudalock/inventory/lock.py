@@ -1,6 +1,7 @@
 """This module takes an inventory of a lock."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from cudalock.classify.conda import conda_build
 from cudalock.classify.images import image_system
 from cudalock.errors import BadInput
 from cudalock.indexes import settings
+from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
 from cudalock.lockfile.queries import LockedPackage
@@ -16,6 +18,7 @@ from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import Build
 from cudalock.model import Ecosystem, numbers
+from cudalock.spec import find_spec, read_spec
 
 if TYPE_CHECKING:
     from cudalock.indexes.http import Http
@@ -91,10 +94,11 @@ def lock_inventory(
 
 
 def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> None:
-    """A lock holds no credentials; the user's own settings may."""
+    """A lock holds no credentials. The user's own settings may, and so may the spec beside it."""
     from cudalock.indexes.pypi.repository import user_index
 
-    http.register(user_index(lock.absolute().parent))
+    home = (lock if lock.is_dir() else lock.parent).absolute().parent
+    http.register(user_index(home))
     for environment in chosen:
         if environment.index_url:
             http.register(environment.index_url)
@@ -102,3 +106,11 @@ def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> 
             from cudalock.indexes.conda.channels import channel_url
 
             http.register(channel_url(name, settings.conda_settings()))
+    # The lock may have been copied away from its spec.
+    with suppress(BadInput):
+        for spec in read_spec(find_spec(home), Catalog()):
+            indexes = *spec.package_indexes.values(), *spec.variant_indexes.values()
+            others = *spec.extra_indexes, *spec.find_links, *spec.channels, spec.index_url or ""
+            for address in (*indexes, *others):
+                if "://" in address and without_credentials(address) != address:
+                    http.register(address)

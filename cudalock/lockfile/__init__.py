@@ -166,4 +166,7 @@ def _read(path: Path) -> tuple[Lock, dict[str, Any]]:
         raise BadInput(f"{path} does not exist", "Run `cudalock resolve`.", Code.NO_LOCK) from None
     except (ValueError, msgspec.ValidationError) as error:
         fix = "Restore it from version control, or run `cudalock resolve --upgrade`."
+        if b"\n<<<<<<< " in path.read_bytes():
+            fix = "Run `cudalock resolve`, which keeps the pins of both sides."
+            raise BadInput(f"{path} has git's conflict markers", fix, Code.DAMAGED_LOCK) from None
         raise BadInput(f"{path} is damaged: {error}", fix, Code.DAMAGED_LOCK) from None

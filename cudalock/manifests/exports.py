@@ -102,6 +102,8 @@ class KnownExports:
         self.manifest = manifest
         self._tables: dict[str, list[ExportTable]] = {}
         self._since: dict[str, dict[str, str]] = {}
+        # These are the versions that `learn` has added.
+        self.learned: set[str] = set()
 
     def tables(self, framework: str) -> list[ExportTable]:
         if framework not in self._tables:
@@ -124,6 +126,7 @@ class KnownExports:
     def learn(self, framework: str, stored: FrameworkExports) -> None:
         """Add, for this run, a release that the manifests lack."""
         self.tables(framework).append(ExportTable(stored))
+        self.learned.update(release.version for release in stored.releases)
 
     def first_driver_series(self, library: str, symbol: str) -> str:
         """Return the CUDA series whose driver added the symbol, or "" if no late one did."""

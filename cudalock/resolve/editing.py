@@ -45,7 +45,12 @@ def edit_spec(
         ) from None
     if absent:
         fix = "--conda, --group and --environment say which list to look in."
-        message = without_credentials(f"{path} does not list {absent[0]} there")
+        place = (
+            f"in {scope.group or scope.environment}"
+            if scope.group or scope.environment
+            else "there"
+        )
+        message = without_credentials(f"{path} does not list {absent[0]} {place}")
         raise BadInput(message, fix, Code.USAGE)
     specs, group = parse_spec(editor.text(), catalog, str(path)), canonicalize_name(scope.group)
     if added and group and not any(group in spec.groups for spec in specs):

@@ -13,7 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
-from cudalock.lockfile import LOCK_NAME, CondaPackage, Environment, Lock, PypiPackage
+from cudalock.lockfile import LOCK_NAME, CondaPackage, Lock, PypiPackage
 from cudalock.model import numbers
 
 P = TypeVar("P", CondaPackage, PypiPackage)

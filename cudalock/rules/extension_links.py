@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -48,13 +48,18 @@ def is_foreign(soname: str) -> bool:
     )
 
 
-def as_range(verdicts: Mapping[str, bool]) -> SpecifierSet:
-    """Turn verdicts on known versions into a range. Beyond a bad end, all are taken to be bad."""
+def as_range(verdicts: Mapping[str, bool], isolated: Collection[str] = ()) -> SpecifierSet:
+    """Turn verdicts on known versions into a range. Beyond a bad end, all are taken to be bad.
+
+    An `isolated` version was read on its own, and says nothing of the unread ones before it.
+    """
     good = sorted(Version(version) for version, works in verdicts.items() if works)
     bad = sorted(Version(version) for version, works in verdicts.items() if not works)
     if not good:
-        clauses = [f">{bad[-1]}"] if len(bad) > _MOST_EXCLUDED else [f"!={each}" for each in bad]
-        return SpecifierSet(",".join(clauses))
+        run = [each for each in bad if str(each) not in isolated]
+        floor = run[-1:] if len(run) > _MOST_EXCLUDED else []
+        clauses = [f"!={each}" for each in bad if not floor or each > floor[0]]
+        return SpecifierSet(",".join((*(f">{each}" for each in floor), *clauses)))
     clauses = [f"!={each}" for each in bad if good[0] < each < good[-1]]
     clauses += [f">={good[0]}"] if bad and bad[0] < good[0] else []
     clauses += [f"<{each}" for each in bad if each > good[-1]][:1]

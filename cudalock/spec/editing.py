@@ -62,9 +62,14 @@ class SpecEditor:
                 raise BadInput(f"the spec has no environment {scope.environment}", fix, Code.USAGE)
             self._own = self._table(self._environments, scope.environment)
         self.findings: list[Finding] = []
+        self._new_keys: list[str] = []
 
     def text(self) -> str:
-        return self._mark + tomlkit.dumps(self._document).replace("\n", self._line_end)
+        text = tomlkit.dumps(self._document)
+        # tomlkit puts a new key between the next table and the comment that introduces it.
+        for key in map(re.escape, self._new_keys):
+            text = re.sub(rf"(?m)^(\n(?:#.*\n)+)({key} = .*\n)\n?(?=\[)", r"\2\1", text)
+        return self._mark + text.replace("\n", self._line_end)
 
     def add(self, entry: str) -> None:
         """Add the entry, or let it take the place of one for the same package and marker."""
@@ -89,6 +94,7 @@ class SpecEditor:
         if isinstance(table.get(key), list):
             table[key].append(entry)
         else:
+            self._new_keys += [key] * (key not in table)
             table[key] = [*self._entries(table, key), entry]
         if table is self._own and not self._scope.environment:
             self.findings += (

@@ -18,7 +18,7 @@ REAL_SPECS = [
 
 
 def assert_no_errors(project, folder):
-    files = [path for path in folder.iterdir() if path.is_file()]
+    files = [path for path in folder.glob("[!.]*") if path.is_file()]
     assert files
     for group in (files, *([path] for path in files)):
         result = project.run("check", *group)

@@ -102,7 +102,7 @@ def test_a_writer_leaves_anothers_staged_file_alone(project):
         second.join(0.3)
         staged.replace(folder / "a")
     second.join()
-    assert sorted(path.name for path in folder.iterdir()) == ["a", "b"]
+    assert sorted(path.name for path in folder.iterdir()) == [".gitattributes", "a", "b"]
 
 
 def test_where_a_folder_cannot_be_locked_only_old_leftovers_go(tmp_path):

@@ -141,7 +141,7 @@ def test_drift_from_a_lock(project, empty_world, prefix):
     assert (
         "Python is 3.12" in finding.message and "einops is 0.7.0 (locked: 0.8.0)" in finding.message
     )
-    assert "requirements.txt" in finding.fix
+    assert finding.fix.startswith("cudalock install ")
 
 
 def test_the_command(project, prefix, cuda, monkeypatch, tmp_path):

@@ -146,7 +146,11 @@ def test_add_keeps_the_layout_and_remove_undoes_it(world, project, edit, saved):
         ('["numpy[a]<2"]', "numpy>=2", ["numpy[a]>=2"]),
         ('["numpy<2"]', "numpy[a]", ["numpy[a]<2"]),
         ('["numpy<2", "numpy!=2.1.3"]', "numpy>=2", ["numpy>=2"]),
-        ("[\"tqdm<9; os_name == 'posix'\"]", 'tqdm;os_name=="posix"', ['tqdm;os_name=="posix"']),
+        (
+            "[\"tqdm<9; os_name == 'posix'\"]",
+            'tqdm<8;os_name=="posix"',
+            ['tqdm<8;os_name=="posix"'],
+        ),
         ("[\"tqdm<4; os_name == 'nt'\"]", "tqdm>4", ["tqdm<4; os_name == 'nt'", "tqdm>4"]),
     ],
 )

@@ -170,7 +170,7 @@ def test_a_kill_while_writing_is_repaired(world, project, files_replaced):
     assert project.resolve(None, "--check").status == 1
     project.lock()
     assert project.resolve(None, "--check").status == 0
-    assert not list(Path("lock").glob(".*"))
+    assert [path.name for path in Path("lock").glob(".*")] == [".gitattributes"]
 
 
 def test_a_hopeless_search_ends_with_its_budget(world, project):

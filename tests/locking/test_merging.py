@@ -183,10 +183,10 @@ def test_diff_prints_markdown(reviewed):
 
 
 def test_markdown_names_the_environment(project):
-    project.lock('packages = ["tqdm"]\n[environments._old_]')
+    project.lock('packages = ["tqdm"]\n[environments.old]')
     commit()
     assert project.run("add", "left").status == 0
-    assert r"| \_old\_ | left | none | 1.0 |" in project.run("diff", "--markdown").out
+    assert "| old | left | none | 1.0 |" in project.run("diff", "--markdown").out
 
 
 @pytest.mark.parametrize("revision", ["absent", "HEAD~5", "--output=x", "v1..main", "v1:lock"])

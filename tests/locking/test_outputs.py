@@ -133,6 +133,8 @@ def test_format_1_is_current_and_its_pins_are_kept(world, project):
     assert versions(kept.pypi) == versions(lockfile.read_lock(FORMAT_1).environments[0].pypi)
 
 
-def test_format_1_renders_the_same_bytes():
+def test_format_1_gives_installers_the_same_bytes():
     stored = lockfile.read_lock(FORMAT_1)
-    assert outputs.render(stored.environments)[0].rendered == stored.rendered
+    rendered = outputs.render(stored.environments)[0].rendered
+    changed = {name for name, digest in stored.rendered.items() if rendered[name] != digest}
+    assert changed == {"pip/Dockerfile", "conda/Dockerfile"}

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 from cudalock.formats.write import image_steps, selection
-from cudalock.formats.write.image_steps import ACTIVATOR, Step
+from cudalock.formats.write.image_steps import ACTIVATOR, ImageStep
 from cudalock.lockfile import LOCK_NAME, Environment
 
 _SCRATCH = "/opt/wheels"
@@ -19,7 +19,7 @@ def definition(environment: Environment) -> str | None:
     steps += [image_steps.micromamba(installer)] if installer else []
     steps += [*image_steps.empty_environment(environment), *image_steps.installs(environment)]
     steps += filter(None, [image_steps.source_builds(environment, _SCRATCH)])
-    steps += [Step((f"rm -rf {_SCRATCH} /src",)), *[image_steps.activator()] * uses_conda]
+    steps += [ImageStep((f"rm -rf {_SCRATCH} /src",)), *[image_steps.activator()] * uses_conda]
     files = {name: f"/lock/{name}" for step in steps for name in (*step.files, "constraints.txt")}
     files[image_steps.lock_file(environment)] = f"/lock/{LOCK_NAME}"
     for package in (package for step in steps for package in step.sources):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from posixpath import dirname
 
 from cudalock.formats.write import image_steps, selection
-from cudalock.formats.write.image_steps import ACTIVATOR, Step
+from cudalock.formats.write.image_steps import ACTIVATOR, ImageStep
 from cudalock.lockfile import LOCK_NAME, Environment
 
 _MICROMAMBA_IMAGE = "mambaorg/micromamba:2"
@@ -20,11 +20,11 @@ def dockerfile(environment: Environment) -> str | None:
         return None
     parts = [*_base(environment), *image_steps.installs(environment), *_builds(environment)]
     parts += _finish(environment)
-    head = _head(environment, [part for part in parts if isinstance(part, Step)])
-    return "\n\n".join([head, *(_run(p) if isinstance(p, Step) else p for p in parts)]) + "\n"
+    head = _head(environment, [part for part in parts if isinstance(part, ImageStep)])
+    return "\n\n".join([head, *(_run(p) if isinstance(p, ImageStep) else p for p in parts)]) + "\n"
 
 
-def _run(step: Step, *mounts: str) -> str:
+def _run(step: ImageStep, *mounts: str) -> str:
     """Variables come as build secrets, which no layer keeps."""
     secrets = (f"--mount=type=secret,id={name},required=true" for name in step.variables)
     reads = (f'{name}="$(cat /run/secrets/{name})" && export {name}' for name in step.variables)
@@ -43,7 +43,7 @@ def _pairs(instruction: str, values: Mapping[str, str]) -> str:
     return f"{instruction} " + " \\\n    ".join(f'{k}="{value}"' for k, value in values.items())
 
 
-def _head(environment: Environment, steps: list[Step]) -> str:
+def _head(environment: Environment, steps: list[ImageStep]) -> str:
     architecture = "arm64" if environment.target.platform == "linux-aarch64" else "amd64"
     variables = sorted({name for step in steps for name in step.variables})
     options = [f"--secret id={name},env={name}" for name in variables]
@@ -63,7 +63,7 @@ def _head(environment: Environment, steps: list[Step]) -> str:
     )
 
 
-def _base(environment: Environment) -> Iterator[Step | str]:
+def _base(environment: Environment) -> Iterator[ImageStep | str]:
     yield image_steps.system_tools(environment)
     if environment.installer:
         yield image_steps.micromamba(environment.installer)
@@ -79,28 +79,28 @@ def _has_build_stage(environment: Environment) -> bool:
     return has_wheels and not (builds and builds.keeps_toolchain)
 
 
-def _builds(environment: Environment) -> Iterator[Step | str]:
+def _builds(environment: Environment) -> Iterator[ImageStep | str]:
     step = image_steps.source_builds(environment, _WHEELS)
     if step and _has_build_stage(environment):
         yield "# Only the wheels leave this stage.\nFROM packages AS build"
         yield step
         yield "FROM packages"
-        install = Step((f"python -m pip install --no-cache-dir --no-deps {_WHEELS}/*.whl",))
+        install = ImageStep((f"python -m pip install --no-cache-dir --no-deps {_WHEELS}/*.whl",))
         yield _run(install, f"--mount=type=bind,from=build,source={_WHEELS},target={_WHEELS}")
     elif step:
         yield step
 
 
-def _finish(environment: Environment) -> Iterator[Step | str]:
+def _finish(environment: Environment) -> Iterator[ImageStep | str]:
     yield "COPY constraints.txt /lock/\n" + _pairs("ENV", image_steps.variables(environment))
     if environment.conda:
         yield image_steps.activator()
-        yield f'ENTRYPOINT ["{ACTIVATOR}"]\nSHELL ["{ACTIVATOR}", "/bin/sh", "-c"]'
+        yield f'ENTRYPOINT ["{ACTIVATOR}"]\nSHELL ["/bin/bash", "{ACTIVATOR}", "/bin/sh", "-c"]'
     # Some bases already have a user 1000.
-    user = Step(("useradd --create-home --non-unique --uid 1000 app",))
+    user = ImageStep(("useradd --create-home --non-unique --uid 1000 app",))
     yield _run(user) + "\nUSER 1000\nWORKDIR /home/app"
     if checks := image_steps.import_checks(environment):
-        yield Step(checks)
+        yield ImageStep(checks)
     lock = f"COPY {image_steps.lock_file(environment)} /lock/{LOCK_NAME}"
     yield f"{lock}\n{_pairs('LABEL', image_steps.labels(environment))}"
     yield 'CMD ["python"]'

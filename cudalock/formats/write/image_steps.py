@@ -31,7 +31,7 @@ _PIP = "python -m pip install --no-cache-dir --no-deps"
 
 
 @dataclass(frozen=True)
-class Step:
+class ImageStep:
     commands: tuple[str, ...]
     # These files of the lock's folder are in /lock while it runs.
     files: tuple[str, ...] = ()
@@ -105,7 +105,7 @@ def _variables(packages: list[CondaPackage | PypiPackage | None]) -> tuple[str, 
     return tuple(pip_files.variables_in(package.url for package in packages if package))
 
 
-def system_tools(environment: Environment) -> Step:
+def system_tools(environment: Environment) -> ImageStep:
     python = f"python{series_of(environment.target.python)}"
     # Each test has the Debian packages that make it pass.
     tools = {f"ls {_CA_BUNDLE}": "ca-certificates"}
@@ -125,10 +125,10 @@ def system_tools(environment: Environment) -> Step:
         'if [ "$#" -gt 0 ]; then apt-get update && DEBIAN_FRONTEND=noninteractive'
         ' apt-get install -y --no-install-recommends "$@" && rm -rf /var/lib/apt/lists/*; fi'
     )
-    return Step((*checks, install), comment="System packages that the base lacks.")
+    return ImageStep((*checks, install), comment="System packages that the base lacks.")
 
 
-def micromamba(installer: CondaPackage) -> Step:
+def micromamba(installer: CondaPackage) -> ImageStep:
     archive, variables = "/tmp/micromamba.tar.bz2", _variables([installer])
     # A URL in a lock holds no quote, backtick or $ besides those of its variables.
     url = f'"{installer.url}"' if variables else shlex.quote(installer.url)
@@ -139,19 +139,19 @@ def micromamba(installer: CondaPackage) -> Step:
         f"tar -xjf {archive} -C /usr/local bin/micromamba",
         f"rm {archive} {archive}.sha256",
     )
-    return Step(commands, fetches="conda", variables=variables)
+    return ImageStep(commands, fetches="conda", variables=variables)
 
 
-def empty_environment(environment: Environment) -> Iterator[Step]:
+def empty_environment(environment: Environment) -> Iterator[ImageStep]:
     """A lock with conda packages makes its own prefix."""
     python = environment.target.python
     if not uses_conda(environment):
-        yield Step((f"python{series_of(python)} -m venv {PREFIX}",))
+        yield ImageStep((f"python{series_of(python)} -m venv {PREFIX}",))
     elif not environment.conda:
         channels = (f"-c {shlex.quote(name)}" for name in environment.channels if "$" not in name)
         specs = " ".join((*channels, *conda_files.python_specs(python), "pip"))
         create = f"micromamba create -y -r /tmp/mamba -p {PREFIX} {specs}"
-        yield Step((create, "rm -rf /tmp/mamba"), fetches="conda")
+        yield ImageStep((create, "rm -rf /tmp/mamba"), fetches="conda")
 
 
 def early_variables(environment: Environment) -> dict[str, str]:
@@ -160,20 +160,20 @@ def early_variables(environment: Environment) -> dict[str, str]:
     return {"PATH": f"{PREFIX}/bin:$PATH", **trust}
 
 
-def installs(environment: Environment) -> Iterator[Step]:
-    def conda(verb: str, name: str) -> Step:
+def installs(environment: Environment) -> Iterator[ImageStep]:
+    def conda(verb: str, name: str) -> ImageStep:
         variables = _variables([*environment.conda])
         listing = "/tmp/mamba/explicit.txt" if variables else f"/lock/{name}"
         commands = [f"micromamba {verb} -y -r /tmp/mamba -p {PREFIX} -f {listing}"]
         if variables:
             expand = f"{_EXPAND} /lock/{name} > {listing}"
             commands = ["mkdir -p /tmp/mamba/pkgs", expand, *commands, _FORGET_ADDRESSES]
-        return Step((*commands, "rm -rf /tmp/mamba"), (name,), "conda", variables)
+        return ImageStep((*commands, "rm -rf /tmp/mamba"), (name,), "conda", variables)
 
-    def pip(name: str, options: str = "--require-hashes ") -> Step:
+    def pip(name: str, options: str = "--require-hashes ") -> ImageStep:
         variables = tuple(pip_files.pip_variables(environment))
         commands = f"{_PIP} {options}-r /lock/{name}", *[_FORGET_ADDRESSES] * bool(variables)
-        return Step(commands, (name,), "pip", variables)
+        return ImageStep(commands, (name,), "pip", variables)
 
     packages = selection.of_group(environment)
     if environment.conda:
@@ -189,10 +189,12 @@ def installs(environment: Environment) -> Iterator[Step]:
     built = selection.builds(environment)
     # The project's own code changes too often for a layer that others build on.
     if local := tuple(p for p in packages if p.path and not (p.is_project or p.name in built)):
-        yield Step((f"{_PIP} {' '.join(map(source_path, local))}",), fetches="pip", sources=local)
+        yield ImageStep(
+            (f"{_PIP} {' '.join(map(source_path, local))}",), fetches="pip", sources=local
+        )
 
 
-def source_builds(environment: Environment, wheels: str) -> Step | None:
+def source_builds(environment: Environment, wheels: str) -> ImageStep | None:
     """This step installs what it builds, and also leaves the wheels in a folder."""
     if not selection.needs_build_script(environment):
         return None
@@ -204,15 +206,15 @@ def source_builds(environment: Environment, wheels: str) -> Step | None:
         sorted({*_variables([*environment.files]), *pip_files.pip_variables(environment)})
     )
     commands = f"mkdir -p {wheels}", command, *[_FORGET_ADDRESSES] * bool(variables)
-    return Step(commands, (pip_files.BUILD_SCRIPT,), "pip", variables, local)
+    return ImageStep(commands, (pip_files.BUILD_SCRIPT,), "pip", variables, local)
 
 
-def activator() -> Step:
+def activator() -> ImageStep:
     scripts = f"{PREFIX}/etc/conda/activate.d/*.sh"
     script = f'for script in {scripts}; do [ ! -f "$script" ] || . "$script"; done'
     lines = " ".join(map(shlex.quote, ("#!/bin/bash", script, 'exec "$@"')))
     commands = rf"printf '%s\n' {lines} > {ACTIVATOR}", f"chmod +x {ACTIVATOR}"
-    return Step(commands, comment="conda's compilers, among others, work only once activated.")
+    return ImageStep(commands, comment="conda's compilers, among others, work only once activated.")
 
 
 def variables(environment: Environment) -> dict[str, str]:

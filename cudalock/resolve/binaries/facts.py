@@ -48,8 +48,11 @@ class BinaryFacts:
     def settle(self, file: "File | Record", extension: Extension | None) -> None:
         self._seen[file.url] = extension
 
+    def note_build_tag(self, name: str) -> None:
+        self._names.add(name)
+
     def is_extension(self, name: str) -> bool:
-        """Tell whether what is known of binaries has had a say in the package's candidates."""
+        """Tell whether a binary or a build tag has had a say in the package's candidates."""
         return name in self._names
 
     def is_in_manifests(self, name: str) -> bool:

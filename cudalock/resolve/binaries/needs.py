@@ -12,6 +12,7 @@ from cudalock.classify.tags import BuildTag
 from cudalock.findings import phrase
 from cudalock.inventory import Package
 from cudalock.manifests import link_names
+from cudalock.manifests.exports import exports_of
 from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
@@ -36,7 +37,7 @@ def of_extension(
         verdicts = extension_links.framework_verdicts(
             catalog, required, name, platform, any_abi=any_abi
         )
-        versions = extension_links.as_range(verdicts)
+        versions = extension_links.as_range(verdicts, exports_of(catalog).learned)
         reason = phrase("links-with" if versions else "links-framework")
         # Several distributions can hold such a framework, so none is brought in.
         is_constraint = catalog.frameworks[name].optional

@@ -143,6 +143,7 @@ class CandidateFilter:
     def _extension_findings(self, name: str, version: Version, file: File) -> Iterator[Finding]:
         context, facts = self.context, self.context.binaries
         if tag := self.tag(name, version, file):
+            facts.note_build_tag(name)
             package = Package("pypi", name, str(version))
             yield from build_tags.other_cuda(package, tag, self.release)
             yield from self._other_abi(package, tag)

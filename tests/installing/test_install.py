@@ -1,0 +1,190 @@
+"""`install` makes a real venv or conda prefix equal to a lock."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cudalock import api
+from cudalock.host import Gpu
+from tests.support.project import versions
+
+CUDA_12 = 'framework = "torch"\ncuda = "12.4"'
+CUDA_13 = 'framework = "torch"\ncuda = "13.0"'
+TQDM = 'packages = ["tqdm"]'
+
+
+def test_it_installs_the_lock_and_imports_the_framework(world, project, venv):
+    report = venv.install(CUDA_12)
+    assert venv.versions == versions(project.environments[0].pypi)
+    assert report["imported"] == ["torch"]
+    assert ("note", "driver") in {(f["severity"], f.get("component")) for f in report["findings"]}
+
+
+def test_a_second_run_asks_for_nothing_and_changes_nothing(world, venv):
+    venv.install(CUDA_12)
+    world.server.requests.clear()
+    report = venv.install()
+    assert (report["installed"], report["removed"], world.server.requests) == ([], [], [])
+
+
+def test_a_move_to_cuda_13_leaves_nothing_behind(world, project, venv):
+    shared = "nvidia/cudnn/version.txt"
+    world.pypi("nvidia-cudnn-cu12", "9.1.0.70", files={shared: "twelve"})
+    world.pypi("nvidia-cudnn-cu13", "9.13.0.50", files={shared: "thirteen"})
+    venv.install(CUDA_12)
+    report = venv.install(CUDA_13)
+    assert "nvidia-cublas-cu12" in report["removed"]
+    assert venv.versions == versions(project.environments[0].pypi)
+    assert (venv.site / shared).read_text() == "thirteen"
+
+
+def test_a_file_that_a_removed_package_shared_comes_back(world, venv):
+    for name in ("left", "right"):
+        world.pypi(name, "1.0", files={"both/__init__.py": ""})
+    venv.install('packages = ["left", "right"]')
+    assert venv.install('packages = ["left"]')["removed"] == ["right"]
+    assert (venv.site / "both/__init__.py").exists()
+
+
+def test_other_bytes_under_the_locked_version_are_replaced(world, venv):
+    world.pypi("app", "1.0", files={"app.py": "locked"})
+    other = world.pypi("app", "1.0", files={"app.py": "stolen"}, index="other")
+    venv.install('packages = ["app"]')
+    venv.shell(f"pip install --force-reinstall {other}")
+    assert (venv.site / "app.py").read_text() == "stolen"
+    assert venv.install()["installed"] == ["app"]
+    assert (venv.site / "app.py").read_text() == "locked"
+
+
+def test_a_changed_file_is_not_installed(world, venv):
+    venv.lock(TQDM)
+    world.pypi("tqdm", "4.66.0", files={"tqdm.py": "changed"})
+    assert venv.refusal()["code"] == "hash-mismatch"
+    assert venv.versions == {}
+
+
+def test_a_run_that_was_cut_short_is_taken_up(world, project, venv):
+    venv.lock(CUDA_12)
+    world.server.fail("cublas.*whl", 404)
+    assert venv.refusal()["code"] == "file-gone"
+    assert "file-gone" in project.run("verify", "--json").codes
+    world.server.faults.clear()
+    venv.install()
+    assert venv.versions == versions(project.environments[0].pypi)
+
+
+def test_a_stale_lock_is_refused(world, project, venv):
+    venv.lock(TQDM)
+    project.write_spec('packages = ["numpy"]')
+    assert (venv.refusal()["code"], venv.prefix.exists()) == ("stale-lock", False)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "condabin/conda"])
+def test_a_folder_of_the_users_is_left_alone(world, venv, name):
+    venv.lock(TQDM)
+    (venv.prefix / name).parent.mkdir(parents=True)
+    (venv.prefix / name).write_text("mine")
+    assert venv.refusal()["code"] == "file-in-the-way"
+    assert [path for path in venv.prefix.rglob("*") if path.is_file()] == [venv.prefix / name]
+
+
+@pytest.mark.parametrize(
+    ("details", "code"),
+    [
+        ({"glibc": "2.17"}, "abi-mismatch"),
+        ({"driver": "535.161.08"}, "driver-too-old"),
+        ({"driver": "580.65.06", "gpus": (Gpu("Tesla V100", "7.0"),)}, "gpu-unsupported"),
+    ],
+)
+def test_a_host_that_cannot_run_it_is_refused(world, venv, host, details, code):
+    venv.lock(CUDA_13)
+    host(**details)
+    assert (venv.refusal()["code"], venv.prefix.exists()) == (code, False)
+    assert "torch" in venv.install(None, "--any-host")["installed"]
+
+
+def test_the_environment_that_fits_is_taken(world, venv, host):
+    venv.lock('framework = "torch"\n[environments.old]\ncuda = "12.4"\n[environments.new]')
+    assert "old, new" in venv.refusal()["fix"]
+    host(driver="535.161.08")
+    assert venv.install()["environment"] == "old"
+
+
+def test_a_package_that_does_not_import_is_an_error(world, venv):
+    files = {"broken/__init__.py": "raise ImportError('no good')", "broken/_C.so": ""}
+    world.pypi("broken", "1.0", files=files)
+    venv.lock('packages = ["broken"]')
+    for _ in range(2):
+        finding = venv.refusal()
+        assert (finding["code"], "no good" in finding["message"]) == ("import-failed", True)
+
+
+def test_later_installs_see_the_constraints(world, venv):
+    venv.install(CUDA_12)
+    world.pypi("intruder", "1.0", ["nvidia-cublas-cu11"])
+    uv = f"{Path(sys.executable).parent}/uv pip install --default-index {world.url}/simple"
+    for installer in ("pip install", uv):
+        assert "nvidia-cublas-cu11<0" in venv.shell(f"{installer} intruder")
+    assert "intruder" not in venv.versions
+
+
+def test_deactivating_restores_the_variables(world, project, venv):
+    venv.prefix = project.folder / "it's my $env"
+    venv.install(TQDM, "--prefix", venv.prefix)
+    script = 'echo "$UV_CONSTRAINT"; deactivate; echo "${UV_CONSTRAINT-unset}"'
+    during, after = venv.shell(script).splitlines()
+    assert (during, after) == ((venv.prefix / "etc/cudalock/constraints.txt").as_uri(), "unset")
+
+
+def test_run_finds_the_projects_environment(world, venv):
+    venv.install(TQDM)
+    Path("deep/down").mkdir(parents=True)
+    code = "import os, sys; print(sys.prefix, 'PIP_CONSTRAINT' in os.environ)"
+    command = [sys.executable, "-m", "cudalock", "run", "--", "python", "-c", code]
+    done = subprocess.run(command, cwd="deep/down", capture_output=True, text=True)
+    assert done.stdout == f"{venv.prefix} True\n", done.stderr
+
+
+def test_a_download_installs_with_no_network(world, project, venv):
+    venv.lock(CUDA_12)
+    assert len(api.download("lock", "saved")) == len(project.environments[0].pypi)
+    world.server.requests.clear()
+    assert api.install(from_folder="saved").imported == ["torch"]
+    assert world.server.requests == []
+
+
+def test_a_damaged_download_is_named_and_mended(world, project, venv):
+    venv.lock(TQDM)
+    (path,) = api.download("lock", "saved")
+    path.write_bytes(b"cut")
+    assert f"{path.name} is damaged" in venv.refusal("--from", "saved")["message"]
+    assert project.run("download", "-o", "saved").status == 0
+    assert venv.install(None, "--from", "saved")["installed"] == ["tqdm"]
+
+
+def test_a_login_in_the_spec_serves_install_too(world, venv):
+    world.pypi("app", "1.0", index="private")
+    address = world.url.replace("://", "://me:secret@")
+    world.server.authorization = "Basic bWU6c2VjcmV0"
+    assert venv.install(f'packages = ["app"]\nindex.url = "{address}/private"')["installed"]
+
+
+def test_conda_packages_are_linked_pinned_and_activated(world, project, venv):
+    script = {"etc/conda/activate.d/tool.sh": "export TOOL_HOME=$CONDA_PREFIX\n"}
+    world.conda("tool", "1.0", files=script)
+    project.lock('conda-packages = ["tool", "ffmpeg"]')
+    assert "conda tool" in venv.install()["installed"]
+    assert venv.shell('echo "$TOOL_HOME"') == str(venv.prefix)
+    assert "tool ==1.0 0" in (venv.prefix / "conda-meta/pinned").read_text()
+    project.lock('conda-packages = ["ffmpeg"]')
+    assert venv.install()["removed"] == ["conda tool"]
+    assert venv.shell('echo "${TOOL_HOME-unset}"') == "unset"
+
+
+def test_a_lock_that_was_copied_away_from_its_spec_installs(world, venv):
+    venv.lock(TQDM)
+    shutil.copytree("lock", "elsewhere/lock")
+    assert api.install("elsewhere/lock").prefix == Path("elsewhere/.venv").resolve()

@@ -1,0 +1,152 @@
+"""No manifest has these packages, so `resolve` reads their binaries, which are real ones."""
+
+import struct
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+
+from tests.linking.toolchain import real_dlopen
+from tests.support.project import versions
+from tests.support.world import LINUX
+
+OLD, NEW = "_ZN3c103oldEv", "_ZN3c103newEv"
+TORCH = 'framework = "torch"\npackages = ["fast-ops"]\n'
+ALONE = 'packages = ["fast-ops"]\n'
+
+
+@pytest.fixture
+def publish(world):
+    def wheel(version, requires=(), name="fast-ops", **libraries):
+        files = {f"fast_ops/{stem}.so": path.read_bytes() for stem, path in libraries.items()}
+        world.pypi(name, version, requires, files=files, tags=[LINUX])
+
+    return wheel
+
+
+@pytest.fixture
+def on_torch(world, gcc):
+    """Publish two torches that export different symbols, and return a maker of extensions."""
+    for version, symbol in (("9.1.0", OLD), ("9.2.0", NEW)):
+        files = {"torch/lib/libc10.so": gcc.library("libc10.so", [symbol]).read_bytes()}
+        files["torch/lib/libtorch_python.so"] = gcc.library(
+            "libtorch_python.so", source='char flags[] = "sm_70 sm_75 sm_80 sm_86 sm_90";'
+        ).read_bytes()
+        world.pypi("torch", version, cuda="12.8", pins="12.8.1", files=files)
+    return lambda symbol: gcc.library(
+        "", ["PyInit__C"], [symbol], needs=[gcc.library("libc10.so", [symbol])]
+    )
+
+
+def on_cuda(gcc, soname, symbol):
+    return gcc.library("", ["PyInit__C"], [symbol], needs=[gcc.cuda(soname, [symbol])])
+
+
+def with_kernels(gcc, cubins=(), ptx=()):
+    """`ptx` holds pairs of a compute capability and a PTX version."""
+    entries = [(2, arch, (0, 0)) for arch in cubins] + [(1, *each) for each in ptx]
+    body = b"".join(
+        struct.pack("<H2xIQI4xHHI8xQ8xQ", kind, 64, 0, 0, minor, major, arch, 0, 0)
+        for kind, arch, (major, minor) in entries
+    )
+    section = ",".join(map(str, struct.pack("<I2xHQ", 0xBA55ED50, 16, len(body)) + body))
+    source = f'__attribute__((section(".nv_fatbin"))) char kernels[] = {{{section}}};'
+    runtime = gcc.cuda("libcudart.so.12", ["cudaMalloc"])
+    return gcc.library("", ["PyInit__C"], ["cudaMalloc"], needs=[runtime], source=source)
+
+
+def assert_loads(world, environment):
+    for package in environment.pypi:
+        body, _ = world.server.files[package.url.removeprefix(world.url)]
+        zipfile.ZipFile(BytesIO(body)).extractall("site")
+    paths = (Path("site", name).resolve() for name in ("torch/lib/libc10.so", "fast_ops/_C.so"))
+    assert real_dlopen(*paths) == ""
+
+
+def test_the_framework_is_held_back(world, project, publish, on_torch):
+    publish("1.0", _C=on_torch(OLD))
+    result = project.resolve(TORCH)
+    assert "held-back" in result.text and "fast-ops" in result.err
+    assert project.environments[0].frameworks == {"torch": "9.1.0"}
+    assert_loads(world, project.environments[0])
+
+
+def test_the_package_steps_back(world, project, publish, on_torch):
+    publish("1.0", _C=on_torch(OLD))
+    publish("2.0", _C=on_torch(NEW))
+    environment = project.lock('framework = "torch==9.1.0"\npackages = ["fast-ops"]')
+    assert versions(environment.pypi)["fast-ops"] == "1.0"
+    assert_loads(world, environment)
+
+
+def test_a_pair_that_cannot_link_is_refused(project, publish, on_torch):
+    publish("1.0", _C=on_torch(OLD))
+    result = project.resolve('framework = "torch==9.2.0"\npackages = ["fast-ops"]')
+    assert (result.status, "fast-ops" in result.err, project.contents()) == (1, True, {})
+
+
+def test_an_undeclared_library_is_added_and_sets_the_major(project, publish, gcc):
+    publish("1.0", _C=on_cuda(gcc, "libcublas.so.12", "cublasCreate_v2"))
+    environment = project.lock(ALONE)
+    assert environment.cuda.startswith("12.")
+    assert "nvidia-cublas-cu12" in versions(environment.pypi)
+    assert "LD_LIBRARY_PATH" in project.read("env.sh")
+
+
+def test_a_release_for_another_major_loses(project, publish, gcc):
+    publish("1.0", _C=on_cuda(gcc, "libcudart.so.12", "cudaMalloc"))
+    publish("2.0", _C=on_cuda(gcc, "libcudart.so.13", "cudaMalloc"))
+    assert versions(project.lock(ALONE + "machine.driver = 535").pypi)["fast-ops"] == "1.0"
+
+
+def test_a_symbol_that_the_driver_lacks(project, publish, gcc):
+    for version, symbol in (("1.0", "cuInit"), ("2.0", "cuGreenCtxDestroy")):
+        driver = gcc.library("libcuda.so.1", [symbol])
+        publish(version, _C=gcc.library("", ["PyInit__C"], [symbol], needs=[driver]))
+    assert versions(project.lock(ALONE + "machine.driver = 535").pypi)["fast-ops"] == "1.0"
+    newer = project.lock(ALONE + "machine.driver = 560", "--upgrade")
+    assert versions(newer.pypi)["fast-ops"] == "2.0"
+
+
+def test_a_release_with_no_code_for_the_gpu_loses(project, publish, gcc):
+    publish("1.0", _C=with_kernels(gcc, [70, 80]))
+    publish("2.0", _C=with_kernels(gcc, [80, 90]))
+    assert versions(project.lock(ALONE + 'machine.gpus = "V100"').pypi)["fast-ops"] == "1.0"
+
+
+def test_the_locks_gpus_are_those_of_all_its_binaries(project, publish, gcc):
+    publish("1.0", _C=with_kernels(gcc, [80], ptx=[(90, (8, 4))]))
+    support = project.lock(TORCH).support
+    assert "8.0" in support.gpus and not {"7.0", "7.5"} & set(support.gpus)
+
+
+def test_a_system_library_is_a_note_and_goes_in_the_image(project, publish, gcc):
+    needs = [gcc.cuda("libcudart.so.12"), gcc.library("libnuma.so.1")]
+    publish("1.0", _C=gcc.library("", ["PyInit__C"], needs=needs))
+    result = project.resolve(ALONE, "--strict")
+    assert (result.status, "libnuma.so.1" in result.text) == (0, True), result.text
+    assert "libnuma1" in project.read("Dockerfile")
+
+
+def test_unread_binaries_are_named_and_read_by_the_next_run(project, publish, on_torch):
+    publish("1.0", ["torch"], _C=on_torch(OLD))
+    assert project.resolve(TORCH, "--no-read-binaries", "--strict").status == 1
+    assert "Not checked: " in (out := project.resolve(None, "--no-read-binaries").out)
+    assert "fast-ops" in out.partition("Not checked: ")[2].partition("\n")[0]
+    assert project.environments[0].frameworks == {"torch": "9.2.0"}
+    assert "torch: 9.2.0 -> 9.1.0" in project.resolve().out
+
+
+def test_a_binary_is_read_once(world, project, publish, on_torch):
+    publish("1.0", _C=on_torch(OLD))
+    project.lock(TORCH)
+    world.server.requests.clear()
+    project.lock(None, "--upgrade")
+    assert world.server.asked_for("whl$") == []
+
+
+def test_a_plain_compiled_wheel_is_no_cuda(project, publish, gcc):
+    publish("1.0", _C=gcc.library("", ["PyInit__C"]))
+    result = project.resolve(ALONE, "--strict")
+    assert (result.status, result.out.startswith("No CUDA,")) == (0, True)
