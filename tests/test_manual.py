@@ -37,8 +37,12 @@ LINES = re.findall(
 
 
 @pytest.mark.parametrize("text", SPECS, ids=range(len(SPECS)))
-def test_specs_are_read_and_meet_the_schema(text):
+def test_specs_are_read_and_meet_the_schema(project, text):
     given = tomllib.loads(text)
+    if "tool" in given:
+        assert parse_spec(text, CATALOG, "pyproject.toml")[0].framework
+        jsonschema.validate(given["tool"]["cudalock"], json_schema())
+        return
     least = {"python": '"3.11"', "framework": '"torch"'}
     whole = "".join(f"{k} = {v}\n" for k, v in least.items() if k not in given) + text
     assert parse_spec(whole, CATALOG)

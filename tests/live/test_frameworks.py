@@ -74,7 +74,7 @@ def test_the_compiler_compiles(project, installers, spec, version):
 
 
 @pytest.mark.skipif(
-    "CUDALOCK_TEST_BASE_IMAGE" not in os.environ, reason="needs buildah and a local Debian 12 image"
+    "CUDALOCK_TEST_BASE_IMAGE" not in os.environ, reason="needs buildah and a local Debian image"
 )
 @pytest.mark.parametrize("spec", [TORCH, CONDA_TORCH], ids=["pip", "conda"])
 def test_the_image_builds_and_imports(project, installers, spec):
