@@ -71,6 +71,9 @@ def groups(
     }
     is_named_for_cuda = re.search(conventions().signs, " ".join([name, *requires]))
     essential |= {"cuda"} if is_named_for_cuda else set()
+    for entries, own in zip(alike.values(), needed, strict=True):
+        if re.search(conventions().main_modules, entries[0].path):
+            essential |= own if own - {"cuda"} else set()
     optional = re.compile("|".join(f"(?:{pattern})" for pattern in conventions().optional))
     return [
         Group(entries, not own <= essential or bool(optional.search(entries[0].path)))

@@ -107,6 +107,7 @@ class ExtensionConventions(Row, frozen=True):
     dependants: tuple[str, ...]
     plain: frozenset[str]
     signs: str
+    main_modules: str
     never_loaded: str
     other_vendors: str
     runtime: str

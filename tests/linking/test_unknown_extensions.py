@@ -150,3 +150,17 @@ def test_a_plain_compiled_wheel_is_no_cuda(project, publish, gcc):
     publish("1.0", _C=gcc.library("", ["PyInit__C"]))
     result = project.resolve(ALONE, "--strict")
     assert (result.status, result.out.startswith("No CUDA,")) == (0, True)
+
+
+def test_the_main_module_counts_among_many_other_binaries(project, publish, on_torch, gcc):
+    others = {f"libtool_{letter}": gcc.library("", [letter]) for letter in "abc"}
+    publish("1.0", common_ops=on_torch(OLD), **others)
+    assert project.lock(TORCH).frameworks == {"torch": "9.1.0"}
+
+
+@pytest.mark.parametrize("key", ["framework", "packages"])
+def test_a_placeholder_does_not_meet_a_need(world, project, key):
+    world.pypi("kernel-library", "0.0.0")
+    world.pypi("torchvision", "0.23.1", ["torch==2.8.0", "kernel-library"], cuda="12.8")
+    environment = project.lock(f'cuda = "12.8"\n{key} = ["torch", "torchvision"]')
+    assert versions(environment.pypi)["torchvision"] == "0.23.0"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _MOST_RELEASES_READ = 4
 _MOST_BYTES_READ = 3 << 30
 # Raise this when the same binaries would be classified differently.
-_EDITION = 1
+_EDITION = 2
 
 
 class BinaryFacts:

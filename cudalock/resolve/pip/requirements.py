@@ -100,7 +100,8 @@ class DependencyReader:
             found += self._preferences(candidate, metadata)
         if build and self._release:
             found += self._undeclared(build, {each.name for each in found})
-        if build and self._context.listed(name):
+        asked_for = (parse_requirement(text).name for text in self._spec.requirements)
+        if build and (self._context.listed(name) or name in asked_for):
             found = [replace(each, needs_code=True) for each in found]
         return [self._overridden(each) for each in found if each.name not in self._spec.exclude]
 
