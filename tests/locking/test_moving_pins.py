@@ -136,3 +136,11 @@ def test_a_silent_index_ends_with_the_budget(world, project):
     world.server.fail("/simple/tqdm/", "stall")
     result = project.resolve('packages = ["tqdm"]', "--budget", "2", "--json")
     assert (result.status, result.codes, Path("lock").exists()) == (3, {"network"}, False)
+
+
+def test_a_dash_in_an_old_sdists_version_does_not_hide_a_pin(world, project):
+    world.pypi("odd", "1.0.2-2", source={})
+    world.pypi("odd", "2.0.0")
+    assert project.lock('packages = ["odd"]').pypi[0].version == "2.0.0"
+    world.pypi("odd", "2.1.0")
+    assert project.lock('packages = ["odd", "tqdm"]').pypi[0].version == "2.0.0"

@@ -158,8 +158,10 @@ def _version_text(project: str, file_name: str) -> str:
     for suffix in SDIST_SUFFIXES:
         if file_name.endswith(suffix):
             stem = file_name.removesuffix(suffix)
-            last = stem.rpartition("-")[2]
-            return last if parse_version(last) else stem[len(project) + 1 :]
+            # A version can hold a dash too, as in cffi-1.0.2-2.
+            rest = stem[len(project) + 1 :]
+            is_named = stem[len(project) :].startswith("-") and parse_version(rest)
+            return rest if is_named else stem.rpartition("-")[2]
     return ""
 
 

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from cudalock.findings import Code, Finding, error
 from cudalock.indexes.pypi.metadata import Metadata
+from cudalock.indexes.pypi.pages import parse_version
 from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.schema import Build
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
@@ -69,7 +70,8 @@ class WheelProvider:
         return Priority.LOCKED if name in self.context.preferences.pypi else Priority.ORDINARY, 0
 
     def is_locked(self, candidate: Candidate) -> bool:
-        return self.context.preferences.pypi.get(candidate.name) == str(candidate.version)
+        kept = self.context.preferences.pypi.get(candidate.name, "")
+        return parse_version(kept) == candidate.version
 
     def trying(self, candidate: Candidate) -> None:
         self.context.progress(str(candidate))
@@ -120,7 +122,8 @@ class WheelProvider:
         kept = self.context.preferences.pypi.get(name)
         self.finder.expect(name, self.release, requirements[-1].specifier, kept)
         releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
-        earlier = next((r for r in releases if str(r.version) == kept), None) if kept else None
+        pin = parse_version(kept or "")
+        earlier = next((r for r in releases if r.version == pin), None) if pin else None
         if earlier and not self.rejection(name, earlier, requirements):
             yield self._candidate(name, earlier)
         bounds, read, trusts_sdists = InheritedBounds(self), 0, True
