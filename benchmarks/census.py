@@ -1,7 +1,8 @@
 """Lock each GPU package on three machines, install the lock, and let the real loader judge it.
 
 uv resolves the same requirements, and gets the same test. NVIDIA's stubs stand in for the driver.
-Results are kept in the work folder, so a run that is stopped goes on from there.
+The host needs FFmpeg and libnuma, which locks name as system libraries. Results are kept in the
+work folder, so a run that is stopped goes on from there.
 
     python -m benchmarks.census WORK_FOLDER [PACKAGE...]
 """

@@ -2,7 +2,9 @@
 
 Cold is an empty cache. Warm is a full cache, offline where the tool can be, with no lock present.
 
-    python -m benchmarks.speed [pip|latency|conda|conda_lock|refusal|doctor|backtracking|scale ...]
+    python -m benchmarks.speed [GROUP ...]
+
+The groups are pip, latency, conda, conda_lock, refusal, doctor, install, backtracking and scale.
 """
 
 import os
@@ -185,6 +187,19 @@ def doctor() -> Iterator[Comparison]:
     )
 
 
+def install() -> Iterator[Comparison]:
+    job = resolve("install", TORCH)
+    job.run()
+    ours = Job(job.folder, [TOOLS / "cudalock", "install", "--no-check"], ("cache", ".venv"))
+    sync = '"$0" venv -q -p "$1" env && "$0" pip sync -q -p env lock/requirements.txt'
+    uv = Job(job.folder, ["sh", "-c", sync, TOOLS / "uv", PYTHON], ("cache", "env"))
+    yield "install of torch, cold", ours, "uv pip sync", uv
+    ours.warm().run()
+    yield "install of torch, warm", ours.warm(), "uv pip sync", uv.warm()
+    yield "install of torch, unchanged", replace(ours, cleared=()), "uv pip sync, warm", uv.warm()
+    shutil.rmtree(job.folder)
+
+
 def backtracking() -> Iterator[Comparison]:
     """This is the shape of boto3 beside s3fs: the answer lies 1,494 releases back."""
     with Server() as server:
@@ -217,7 +232,7 @@ def scale() -> Iterator[Comparison]:
 
 
 def main(names: list[str]) -> None:
-    all_groups = pip, latency, conda, conda_lock, refusal, doctor, backtracking, scale
+    all_groups = pip, latency, conda, conda_lock, refusal, doctor, install, backtracking, scale
     groups = {group.__name__: group for group in all_groups}
     print("| Work | cudalock | Peak memory | Beside | Its time | Its memory | Ratio |")
     print("|---|--:|--:|---|--:|--:|--:|")
