@@ -115,9 +115,14 @@ def test_output_for_people(project):
 
 
 def test_strict_makes_warnings_errors(project):
-    assert check(project, "r.txt", "torch\n").status == 0
-    result = check(project, "r.txt", "torch\n", "--strict", "--json")
+    risky = "torch==2.2.2\nnumpy\n"
+    assert check(project, "r.txt", risky).status == 0
+    result = check(project, "r.txt", risky, "--strict", "--json")
     assert (result.status, result.json["ok"]) == (1, False)
+
+
+def test_an_ordinary_range_passes_even_if_strict(project):
+    assert check(project, "r.txt", "torch>=2\n", "--strict").status == 0
 
 
 def test_standard_input(project, monkeypatch):

@@ -52,7 +52,14 @@ def test_every_wording_of_a_missing_library(log):
     found = explain(log)
     assert [finding.code for finding in found.findings] == ["missing-library"]
     assert found.lookups[0].first_release.startswith("11.1")
-    assert "conda cudatoolkit: not in 10.2.89 to 11.0.3; in 11.1.1" in found.findings[0].message
+    assert "conda install cudatoolkit==11.1.1" in found.findings[0].fix
+
+
+def test_the_table_of_versions_is_only_for_verbose(project):
+    (project.folder / "log").write_text("libcusolver.so.11: cannot open shared object file")
+    row = "conda cudatoolkit: not in 10.2.89 to 11.0.3; in 11.1.1"
+    assert row not in project.run("explain", "log").out
+    assert row in project.run("explain", "log", "-v").out
 
 
 @pytest.mark.parametrize(
@@ -106,7 +113,7 @@ def test_other_errors(log, code, says):
     "log",
     [
         *("", "ZeroDivisionError", "libGL.so.1: cannot open shared object file"),
-        *("undefined symbol: iJIT_NotifyEvent", "undefined symbol: cublasMadeUp"),
+        *("undefined symbol: png_set_longjmp_fn", "undefined symbol: cublasMadeUp"),
     ],
 )
 def test_what_it_does_not_know_it_does_not_guess(log):
