@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from cudalock.findings import Code, Finding, Place, warning
+from cudalock.findings import Code, Finding, Place, note, warning
 from cudalock.formats.read import entries
 from cudalock.formats.read.listing import Entry
 from cudalock.indexes.uv import Uv
@@ -29,11 +29,14 @@ def resolved(uv: Uv, environment: FileEnvironment, python: str) -> FileEnvironme
         if not (entry.url or recipe_for(entry.name))
     }
     has_conda = any(entry.ecosystem == "conda" for entry in environment.entries)
-    if has_conda or not own or environment.target.platform not in _UV_PLATFORMS:
-        return environment
-    python = python if python in environment.pythons else environment.pythons[-1]
     sources, place = environment.sources, Place(environment.listings[0].file)
-    options = [f"--index={url}" for url in (*sources.extra_indexes, sources.index) if "://" in url]
+    if not own or environment.target.platform not in _UV_PLATFORMS:
+        return environment
+    if has_conda:
+        return place.mark(note(Code.UNCHECKED, "conda-not-resolved"))
+    python = python if python in environment.pythons else environment.pythons[-1]
+    options = [f"--index={url}" for url in sources.extra_indexes if "://" in url]
+    options += [f"--default-index={sources.index}"] if "://" in sources.index else []
     options += [f"--find-links={url}" for url in sources.links if "://" in url]
     options += [f"--python-version={python}", f"--python={sys.executable}"]
     options += [f"--python-platform={_UV_PLATFORMS[environment.target.platform]}"]

@@ -9,18 +9,28 @@ from cudalock.manifests.catalog import Catalog
 _MODULE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
 # These only load what others ask for.
 _LOADERS = ("nvidia", "importlib", "pkg_resources", "setuptools", "pip", "IPython", "tvm_ffi")
+# In these frames torch opens, compiles or looks up something for the package that called it.
+_FOR_ITS_CALLER = re.compile(
+    r"torch[/\\]+_ops\.py[^/\\]*(ctypes[^/\\]*[/\\][^/\\]*)?$|load_library|cpp_extension\.py"
+    r"|in __getattr__[^/\\]*$"
+)
+_LONGEST_TRACEBACK = 20_000
 
 
-def failing_package(catalog: Catalog, before: str) -> str:
-    """Name the last package in the text before an error, or "" if it shows none."""
-    modules = [name for name in _MODULE.findall(before[-20_000:]) if name not in _LOADERS]
-    # torch opens its extensions' libraries for them.
-    if modules[-1:] == ["torch"] and re.search(
-        r"torch[/\\]+_ops\.py[^/\\]*(ctypes[^/\\]*[/\\][^/\\]*)?$|load_library", before[-600:]
-    ):
-        modules = [name for name in modules if name != "torch"]
-    module = next(reversed(modules), "")
-    return catalog.known_errors.modules.get(module, canonicalize_name(module))
+def failing_package(catalog: Catalog, text: str, position: int) -> str:
+    """Name the package that an error at that position is about, or "" if no path shows one."""
+    names = packages_before(catalog, text, position)
+    if names[:1] == ["torch"] and _FOR_ITS_CALLER.search(text[max(position - 600, 0) : position]):
+        names = names[1:]
+    return next(iter(names), "")
+
+
+def packages_before(catalog: Catalog, text: str, position: int) -> list[str]:
+    """Name the packages in the traceback before an error, the innermost first."""
+    modules = _MODULE.findall(text[max(position - _LONGEST_TRACEBACK, 0) : position])
+    known = catalog.known_errors.modules
+    names = (known.get(m, canonicalize_name(m)) for m in reversed(modules) if m not in _LOADERS)
+    return list(dict.fromkeys(names))
 
 
 def stated_version(text: str, name: str) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from cudalock.explain import blame
+from cudalock.explain.symptoms import flattened
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
@@ -66,14 +68,13 @@ def releases_without(catalog: Catalog, package: str, soname: str) -> list[str]:
     return [phrase("release-needs", name=package, version=v, soname=s) for s, v in found.items()]
 
 
-def measured_errors(catalog: Catalog, text: str, package: str) -> Iterator[Finding]:
+def measured_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
     """Several packages can fail with one line, so the traceback has to name the one."""
-    rows = [
-        row
-        for row in measured_bounds(catalog).get(package, ())
-        if row.error.partition(": ")[2][:_TELLING_LENGTH].replace('"', "'") in text
-        and ": " in row.error
-    ]
-    if rows:
-        row = max(rows, key=lambda each: numbers(each.framework_version))
-        yield note(Code.IMPORT_FAILED, "in-log", package=package, row=row, required=row.newest)
+    for package, rows in measured_bounds(catalog).items():
+        for row in sorted(rows, key=lambda each: numbers(each.framework_version), reverse=True):
+            position = text.find(flattened(row.error)[:_TELLING_LENGTH])
+            callers = blame.packages_before(catalog, text, position) if position >= 0 else []
+            if package == next((name for name in callers if name != row.framework), ""):
+                about = {"package": package, "row": row, "required": row.newest}
+                yield note(Code.IMPORT_FAILED, "in-log", **about)
+                break

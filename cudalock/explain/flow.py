@@ -1,7 +1,9 @@
 """This flow names the cause of a pasted error."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.exports import exports_of
 from cudalock.manifests.links import links_of
-from cudalock.manifests.schema import Component
+from cudalock.manifests.schema import Component, KnownError
 
 MOST_SYMPTOMS = 20
 _INSTALLERS = {"pypi": "pip", "conda": "conda"}
@@ -42,11 +44,8 @@ def explain(log: str) -> Explanation:
     # A log full of other libraries' errors must not crowd out CUDA's.
     seen = sorted(places, key=is_cudas, reverse=True)
     findings = [explainer.cause(each, places[each]) for each in seen[:MOST_SYMPTOMS]]
-    package, rows = blame.failing_package(catalog, text), catalog.known_errors.logged
-    findings += [
-        *runtime_errors(catalog, text),
-        *extensions.measured_errors(catalog, text, package),
-    ]
+    findings += [*runtime_errors(catalog, text), *extensions.measured_errors(catalog, text)]
+    rows, package = catalog.known_errors.logged, partial(blame.failing_package, catalog, text)
     # One fault often shows in several lines, so a row speaks only of what is not yet explained.
     for finding in known_errors((row for row in rows if not row.is_vague), text, package):
         if all(other.code != finding.code for other in findings):
@@ -69,7 +68,7 @@ class _Explainer:
         self.lookups: list[Availability] = []
 
     def cause(self, symptom: Symptom, position: int) -> Finding:
-        self._package = blame.failing_package(self._catalog, self._text[:position])
+        self._package = blame.failing_package(self._catalog, self._text, position)
         if symptom.symbol:
             return self._symbol(symptom.symbol, symptom.soname or symptom.version)
         return self._library(symptom.soname) if symptom.soname else _version(symptom.version)
@@ -99,7 +98,7 @@ class _Explainer:
             return note(
                 Code.ABI_MISMATCH, "framework-library", package=host.framework, required=soname
             )
-        for finding in known_errors(self._catalog.known_errors.libraries, soname, self._package):
+        for finding in self._known(self._catalog.known_errors.libraries, soname):
             return replace(finding, required=soname)
         if not link_names.component_of(soname):
             return warning(Code.UNCHECKED, "other-library", required=soname)
@@ -146,7 +145,7 @@ class _Explainer:
             rows = (row.linux for row in self._catalog.hardware.paired if row.cuda == series)
             about = {"component": "driver", "required": symbol, "driver": next(rows, "")}
             return note(Code.DRIVER_TOO_OLD, "driver-symbol", package=self._package, **about)
-        for finding in known_errors(self._catalog.known_errors.symbols, symbol, self._package):
+        for finding in self._known(self._catalog.known_errors.symbols, symbol):
             return replace(finding, required=symbol)
         for host in link_names.conventions().hosts:
             if re.match(host.symbols, symbol):
@@ -155,6 +154,9 @@ class _Explainer:
                     self._catalog, host.framework, symbol, self._package, installed
                 )
         return warning(Code.UNCHECKED, "other-symbol", required=symbol)
+
+    def _known(self, rows: Iterable[KnownError], name: str) -> Iterator[Finding]:
+        return known_errors(rows, name, lambda _: self._package)
 
     def _component(self, soname: str) -> Component:
         return self._catalog.components[link_names.component_of(soname) or ""]

@@ -1,7 +1,7 @@
 """This module explains the errors that the driver and the frameworks raise after loading."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cudalock.classify.tags import cuda_from_tag
 from cudalock.findings import Code, Finding, note
@@ -44,9 +44,13 @@ def runtime_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
         yield note(Code.GPU_UNSUPPORTED, "in-log", component="gpu", found=gpu, required=first)
 
 
-def known_errors(rows: Iterable[KnownError], text: str, package: str) -> Iterator[Finding]:
+def known_errors(
+    rows: Iterable[KnownError], text: str, package_at: Callable[[int], str]
+) -> Iterator[Finding]:
+    """`package_at` names the package that raised the error at a position in the text."""
     for row in rows:
         if found := re.search(row.pattern, text, re.IGNORECASE):
+            package = package_at(found.start())
             values = found.groupdict("") | {"text": found[0], "package": package or "the package"}
             # A tag such as 131 stands for a CUDA series.
             values |= {"series": cuda_from_tag(values["tag"])} if values.get("tag") else {}

@@ -37,7 +37,10 @@ class Symptom(NamedTuple):
 
 def flattened(log: str) -> str:
     """Return the log as one line, without what terminals, mail and JSON logs add."""
-    text = re.sub(r"\x1b\[[\d;]*[A-Za-z]|\\[nrt]|(?m:^(?:> ?)+)|[\u200b\ufeff]", " ", log)
+    # In a Windows path, \t and \n begin names such as torch and numba.
+    if not re.search(r"\b[A-Za-z]:\\(?!\\)|(-packages|\btorch)\\(?!\\)", log):
+        log = re.sub(r"(?<!\\)\\[nrt]", " ", log)
+    text = re.sub(r"\x1b\[[\d;]*[A-Za-z]|(?m:^(?:> ?)+)|[\u200b\ufeff\u2500-\u257f]", " ", log)
     text = re.sub("\\\\?[`'\"\u2018\u2019\u201c\u201d]", "'", text)
     return " ".join(text.split())
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 _HEREDOC = re.compile(r"""<<-?["']?([A-Za-z_]\w*)["']?""")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?([-+])([^{}]*))?\})")
+# These two are how a CUDA version is made into a series or a tag: ${V%.*} and ${V//./}.
+_EDITED = re.compile(r"\$\{(\w+)(?:(%%?)\.\*|//\\?\.(?:/([\w-]*))?)\}")
 _VALUE_LIMIT = 1 << 16
 
 
@@ -54,7 +56,15 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
             return match[4] if known else ""
         return match[0] if known is None or len(known) > _VALUE_LIMIT else known
 
-    return _VARIABLE.sub(value, text)
+    def edited(match: re.Match[str]) -> str:
+        known = variables.get(match[1])
+        if known is None or len(known) > _VALUE_LIMIT:
+            return match[0]
+        if match[2]:
+            return known.rsplit(".", 1 if match[2] == "%" else -1)[0]
+        return known.replace(".", match[3] or "")
+
+    return _VARIABLE.sub(value, _EDITED.sub(edited, text))
 
 
 def words(text: str) -> list[str]:

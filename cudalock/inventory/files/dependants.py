@@ -3,9 +3,10 @@
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from cudalock.findings import Code, error
 from cudalock.formats.read import entries
 from cudalock.formats.read.listing import Entry
-from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.manifests.dependants import dependants
 
 
@@ -13,12 +14,24 @@ def add_required_frameworks(builder: InventoryBuilder) -> None:
     known, is_linux = dependants(builder.catalog), builder.platform == "linux-64"
     for entry in builder.of("pypi") if is_linux and not builder.has_only_constraints else ():
         if entry.name in known and not entry.url and "+" not in entry.version:
-            for text in known[entry.name].get(_version(builder, entry, known[entry.name]), ()):
-                wanted = entries.requirement(text, entry.place)
-                # A list of what is installed is not added to, and can still break the pin.
-                is_there = ("pypi", wanted.name) in builder.entries
-                if is_there or (entry.completeness == "open" and not builder.entry_of(wanted.name)):
-                    builder.require(wanted)
+            version = _version(builder, entry, known[entry.name])
+            texts = known[entry.name].get(version, ())
+            _require(builder, entry, [entries.requirement(text, entry.place) for text in texts])
+
+
+def _require(builder: InventoryBuilder, entry: Entry, required: list[Entry]) -> None:
+    for wanted in required:
+        there = builder.entries.get(("pypi", wanted.name))
+        if there and not may_be(there, wanted.specifier):
+            # Its other requirements would only repeat this fault, under names not in the file.
+            about = {"package": entry, "required": wanted, "found": there}
+            builder.report(entry, error(Code.UNSATISFIABLE, "dependant", **about))
+            return
+    for wanted in required:
+        # A list of what is installed is not added to.
+        is_there = ("pypi", wanted.name) in builder.entries
+        if is_there or (entry.completeness == "open" and not builder.entry_of(wanted.name)):
+            builder.require(wanted)
 
 
 def _version(builder: InventoryBuilder, entry: Entry, releases: dict[str, tuple[str, ...]]) -> str:

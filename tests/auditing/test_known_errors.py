@@ -1,0 +1,109 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from cudalock.explain.flow import explain
+from cudalock.manifests.bounds import measured_bounds
+from tests.support.world import CATALOG
+
+LINES = Path(__file__).with_name("messages.txt").read_text("utf-8").splitlines()[1:]
+MESSAGES = [line.split(" | ", 2) for line in LINES]
+BOUNDS = [row for rows in measured_bounds(CATALOG).values() for row in rows]
+SITE = "/env/lib/python3.11/site-packages"
+
+
+def traceback(*frames):
+    """Each frame is a path under site-packages, and perhaps a function; the last is the error."""
+    parts = (frame.partition(" ") for frame in frames[:-1])
+    lines = (f'  File "{SITE}/{path}", line 1, in {name or "<module>"}' for path, _, name in parts)
+    return "\n".join(("Traceback (most recent call last):", *lines, frames[-1]))
+
+
+def answer(log):
+    (finding,) = explain(log).findings
+    return finding
+
+
+@pytest.mark.parametrize(("code", "says", "line"), MESSAGES, ids=lambda text: text[:30])
+def test_each_message_has_one_answer(code, says, line):
+    finding = answer(line)
+    assert finding.code == code
+    assert says in f"{finding.message} {finding.fix}"
+
+
+def test_each_row_answers_some_message():
+    known, causes = CATALOG.known_errors, [answer(line).message for _, _, line in MESSAGES]
+    for row in (*known.logged, *known.libraries, *known.symbols):
+        shape = ".*".join(map(re.escape, re.split(r"\{\w+\}", row.cause)))
+        assert any(re.fullmatch(shape, cause) for cause in causes), row.pattern
+
+
+def test_a_mismatch_that_deepspeed_accepts_is_no_cause():
+    log = (
+        "Installed CUDA version 12.6 does not match the version torch was compiled with 12.4 "
+        "but since the APIs are compatible, accepting this combination"
+    )
+    assert answer(log).code == "unchecked"
+
+
+def test_a_harmless_line_does_not_hide_the_error():
+    log = "Skipping import of cpp extensions due to incompatible torch version\nCUDA unknown error"
+    assert answer(log).code == "no-driver"
+
+
+TORCH_SYMBOL = "undefined symbol: _ZN3c105ErrorC2ENS_14SourceLocationESs"
+
+
+@pytest.mark.parametrize(
+    ("package", "frames"),
+    [
+        ("flash-attn", ["transformers/a.py", f"{SITE}/flash_attn_2_cuda.so: {TORCH_SYMBOL}"]),
+        ("torchtext", ["torchtext/a.py", "torch/_ops.py load_library", f"OSError: {TORCH_SYMBOL}"]),
+        (
+            "timm",
+            ["timm/a.py", "torch/__init__.py __getattr__", "module 'torch' has no attribute 'a'"],
+        ),
+        ("timm", ["timm/a.py", f"cannot import name 'a' from 'torch' ({SITE}/torch/__init__.py)"]),
+        (
+            "deepspeed",
+            ["deepspeed/a.py", "torch/utils/cpp_extension.py", "CUDA_HOME does not exist"],
+        ),
+    ],
+)
+def test_the_traceback_names_the_package(package, frames):
+    finding = answer(traceback(*frames))
+    assert finding.package == package
+    assert package in finding.message
+
+
+def test_a_windows_traceback_names_the_package():
+    log = 'File "C:\\env\\Lib\\site-packages\\triton\\runtime.py"\nImportError: DLL load failed'
+    assert answer(log).package == "triton"
+
+
+@pytest.mark.parametrize("row", BOUNDS, ids=lambda row: f"{row.package}-{row.framework_version}")
+def test_a_measured_bound_explains_its_own_line(row):
+    frames = "caller/a.py", f"{row.package}/a.py", "torch/__init__.py __getattr__"
+    finding = answer(traceback(*frames, row.error))
+    assert finding.code == "import-failed"
+    assert f"{row.package}=={row.newest}" in finding.fix
+
+
+def test_a_measured_line_is_not_held_against_a_package_further_out():
+    (row, *_) = measured_bounds(CATALOG)["transformers"]
+    assert "==" not in answer(traceback("transformers/a.py", "other/a.py", row.error)).fix
+
+
+@pytest.mark.parametrize("soname", ["libcudart.so.11.0", "libcublas.so.11", "libcudart.so.13"])
+@pytest.mark.parametrize("frame", ["torch/__init__.py", "vllm/_C.py", "tensorflow/a.py"])
+def test_a_library_of_another_major_is_never_advised(frame, soname):
+    log = "torch 2.5.1+cu124\n" + traceback(frame, f"{soname}: cannot open shared object file")
+    fix = answer(log).fix
+    assert " install " not in fix
+    assert "build" in fix
+
+
+def test_a_library_of_the_same_major_is_advised():
+    log = "torch 2.5.1+cu124\nlibcusparse.so.12: cannot open shared object file"
+    assert re.findall(r"install ([\w-]+)", answer(log).fix) == ["nvidia-cusparse-cu12"]
