@@ -83,10 +83,17 @@ def _judge_all(catalog: Catalog, found: Sequence[FileEnvironment]) -> Iterator[F
             if finding.severity == "error" or not environment.is_incidental:
                 holds_in.setdefault(finding, []).append(environment)
     asked_for = [environment for environment in judged if not environment.is_incidental]
+    said: dict[tuple[object, ...], list[str]] = {}
     for finding, some in holds_in.items():
         some = [environment for environment in some if not environment.is_incidental] or some
         # That there is nothing to check is worth saying only if it holds for every variant.
         if finding.required == ANY_CUDA_PACKAGE and len(some) < len(asked_for):
+            continue
+        # Each Python can lead pip to another release, and so to the same warning in other words.
+        where = (_distinct(some, _ASPECTS[title]) for title in ("", "on "))
+        key = finding.code, finding.package, finding.file, finding.line, *map(tuple, where)
+        pythons = _distinct(some, _ASPECTS["Python "])
+        if finding.severity == "warning" and said.setdefault(key, pythons) != pythons:
             continue
         parts = [
             f"{title}{', '.join(own)}"

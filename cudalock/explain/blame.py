@@ -1,10 +1,12 @@
 """This module tells from a log's paths which package failed, and what is installed beside it."""
 
 import re
+from itertools import chain
 
 from packaging.utils import canonicalize_name
 
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.extensions import extensions_of
 
 _MODULE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
 # These only load what others ask for.
@@ -12,7 +14,7 @@ _LOADERS = ("nvidia", "importlib", "pkg_resources", "setuptools", "pip", "IPytho
 # In these frames torch opens, compiles or looks up something for the package that called it.
 _FOR_ITS_CALLER = re.compile(
     r"torch[/\\]+_ops\.py[^/\\]*(ctypes[^/\\]*[/\\][^/\\]*)?$|load_library|cpp_extension\.py"
-    r"|in __getattr__[^/\\]*$"
+    r"|in __getattr__[^/\\]*$|(?<!/lib)/(?!_C\.)[\w.-]+\.so: $"
 )
 _LONGEST_TRACEBACK = 20_000
 
@@ -20,9 +22,13 @@ _LONGEST_TRACEBACK = 20_000
 def failing_package(catalog: Catalog, text: str, position: int) -> str:
     """Name the package that an error at that position is about, or "" if no path shows one."""
     names = packages_before(catalog, text, position)
-    if names[:1] == ["torch"] and _FOR_ITS_CALLER.search(text[max(position - 600, 0) : position]):
+    near = text[max(position - 600, 0) : position]
+    if names[:1] == ["torch"] and _FOR_ITS_CALLER.search(near):
         names = names[1:]
-    return next(iter(names), "")
+    # People often paste only the line that failed.
+    imported = map(canonicalize_name, reversed(re.findall(r"\b(?:from|import) (\w+)", near)))
+    known = (name for name in imported if name in extensions_of(catalog).wheel_names)
+    return next(chain(names, known), "")
 
 
 def packages_before(catalog: Catalog, text: str, position: int) -> list[str]:

@@ -32,7 +32,6 @@ def framework_symbol(
         span = (
             f"{having[0]} and later" if having[-1] == known[-1] else f"{having[0]} to {having[-1]}"
         )
-    package = "" if package == framework else package
     fix = ""
     if package and installed and (version := _fitting(catalog, package, framework, installed)):
         fix = phrase("use-version", name=package, version=version)

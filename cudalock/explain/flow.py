@@ -103,19 +103,27 @@ class _Explainer:
         if not link_names.component_of(soname):
             return warning(Code.UNCHECKED, "other-library", required=soname)
         found = availability(self._catalog, self._platform, soname)
+        who = self._package or phrase("what-needs-it")
         if not any(package.has for package in found.holders):
             return note(
                 Code.MISSING_LIBRARY,
                 "in-no-package",
                 component=self._component(soname),
                 required=soname,
+                who=who,
             )
-        about = self._listed(found) | {"required": soname}
+        about = self._listed(found) | {"required": soname, "who": who}
         majors = self._majors(found)
+        if not about["fix"] and self._declares_its_wheels(majors):
+            return note(Code.MISSING_LIBRARY, "not-installed", **about)
         if not self._package or len(majors) != 1 or self._catalog.framework_of(self._package):
             return note(Code.MISSING_LIBRARY, "in-log", **about)
         others = extensions.releases_without(self._catalog, self._package, soname)
         return note(Code.MISSING_LIBRARY, "of-package", others=others, major=majors[0], **about)
+
+    def _declares_its_wheels(self, majors: list[int]) -> bool:
+        builds = self._catalog.builds_named(self._package)
+        return any(build.requires and build.major in majors for build in builds)
 
     def _majors(self, found: Availability) -> list[int]:
         wheels = (each.package for each in found.holders if each.has and each.ecosystem == "pypi")
@@ -149,6 +157,9 @@ class _Explainer:
             return replace(finding, required=symbol)
         for host in link_names.conventions().hosts:
             if re.match(host.symbols, symbol):
+                if self._package == host.framework:
+                    about = {"package": host.framework, "required": symbol}
+                    return note(Code.ABI_MISMATCH, "mixed-framework", **about)
                 installed = blame.stated_version(self._text, host.framework)
                 return extensions.framework_symbol(
                     self._catalog, host.framework, symbol, self._package, installed

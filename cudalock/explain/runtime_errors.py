@@ -21,7 +21,8 @@ def runtime_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
     if re.search(_OLD_DRIVER, text, re.IGNORECASE):
         floors = [f"{row.linux} for CUDA {row.cuda}" for row in hardware.floors]
         if found := re.search(r"found version (\d{1,2})(\d\d)\d\b", text):
-            about = {"major": found[1], "found": f"CUDA {found[1]}.{int(found[2])}"}
+            major = found[1] if any(row.cuda == found[1] for row in hardware.floors) else ""
+            about = {"major": major, "found": f"CUDA {found[1]}.{int(found[2])}"}
             yield note(
                 Code.DRIVER_TOO_OLD, "older-cuda", component="driver", required=floors, **about
             )

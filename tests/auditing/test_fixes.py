@@ -46,6 +46,12 @@ def test_the_advised_conda_build(project):
     assert faults(project, "e.yml", text.format(finding["fix"].split('"')[1])) == []
 
 
+def test_the_advised_bound_on_a_package_that_is_not_listed(project):
+    text = "channels: [pytorch, nvidia]\ndependencies:\n- pytorch=2.0.1\n- pytorch-cuda=11.8\n"
+    (finding,) = faults(project, "e.yml", text)
+    assert faults(project, "e.yml", f"{text}- {finding['fix'].split()[1].rstrip('.')}\n") == []
+
+
 def test_the_advised_toolkit(project):
     text = "channels: [pytorch, nvidia]\ndependencies:\n- pytorch=2.4.1\n- {}\n"
     (finding,) = faults(project, "e.yml", text.format("cudatoolkit=11.3"))

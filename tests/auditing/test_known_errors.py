@@ -107,3 +107,28 @@ def test_a_library_of_another_major_is_never_advised(frame, soname):
 def test_a_library_of_the_same_major_is_advised():
     log = "torch 2.5.1+cu124\nlibcusparse.so.12: cannot open shared object file"
     assert re.findall(r"install ([\w-]+)", answer(log).fix) == ["nvidia-cusparse-cu12"]
+
+
+def test_a_symbol_that_torch_itself_lacks():
+    finding = answer(traceback("torch/a.py", f"{SITE}/torch/lib/libshm.so: {TORCH_SYMBOL}"))
+    assert "two builds of torch" in finding.message
+
+
+def test_an_extension_outside_site_packages_is_not_taken_for_torch():
+    finding = answer(traceback("torch/a.py", f"/src/build/kernels.so: {TORCH_SYMBOL}"))
+    assert finding.message.startswith("the extension was built")
+
+
+def test_torch_gets_its_own_pins_and_not_the_oldest_library():
+    fix = answer(traceback("torch/a.py", "libcufft.so.11: cannot open shared object file")).fix
+    assert ("again with its dependencies" in fix, "==" in fix) == (True, False)
+
+
+def test_a_pasted_import_line_names_the_package():
+    finding = answer("from vllm import a\nlibcudart.so.12: cannot open shared object file")
+    assert finding.message.startswith("vllm is built for CUDA 12")
+
+
+def test_no_cuda_is_advised_that_cannot_be_locked():
+    log = "The NVIDIA driver on your system is too old (found version 9020)."
+    assert answer(log).fix == "Upgrade the driver."

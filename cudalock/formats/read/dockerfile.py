@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
 
-from cudalock.findings import Code, Finding, Place, warning
+from cudalock.findings import Code, Finding, Place, note, warning
 from cudalock.formats.read import docker_syntax
 from cudalock.formats.read.docker_stage import Stage, names_an_installer
 from cudalock.formats.read.docker_syntax import Instruction, expand
@@ -121,7 +121,7 @@ class _Reader:
             elif words[0] == "export":
                 self._set(replace(step, text=shlex.join(words[1:])))
             elif other := _OTHER_INSTALLS.search(text):
-                self._skip(step, warning(Code.UNCHECKED, "other-installer", found=other[0]))
+                self._skip(step, note(Code.UNCHECKED, "other-installer", found=other[0]))
             elif words[0] in _CONTROL_WORDS and names_an_installer(words):
                 self._skip(step, warning(Code.UNCHECKED, "conditional-install"))
             else:

@@ -3,6 +3,7 @@
 import re
 import sys
 import tomllib
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -53,7 +54,10 @@ class _Loader(Composer, yaml.CBaseLoader):
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key is repeated", problem_mark=node.start_mark)
+            counts = Counter(key.value for key, _ in node.value)
+            key = next(key for key, _ in reversed(node.value) if counts[key.value] > 1)
+            problem = f"the key {key.value[:40]!r} is repeated"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         # msgspec takes only plain keys.
         return {str(key): value for key, value in mapping.items()}
 

@@ -70,7 +70,8 @@ def conda_spec(text: str, place: Place) -> Entry:
     """Read a match spec, or raise ValueError."""
     from cudalock.indexes.conda.match_specs import parse_match_spec
 
-    spec = parse_match_spec(text)
+    # conda passes over pip's extras, as in black[jupyter].
+    spec = parse_match_spec(re.sub(r"(?<=\w)\[[\w, -]+\]", "", text))
     pin = re.fullmatch(r"(?:==)?(\d[\w.+]*?)(?:\.\*)?", spec.version)
     version = pin[1] if pin else ""
     return Entry(

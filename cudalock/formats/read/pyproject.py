@@ -8,7 +8,7 @@ from typing import Any
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from cudalock.findings import Code, warning
+from cudalock.findings import Code, note, warning
 from cudalock.formats.read import entries, origins, pixi_toml
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources, all_of
@@ -182,7 +182,7 @@ class _Reader:
         place = self._document.find(r"^\s*dynamic\s*=")
         files = self._file.tool.setuptools.dynamic.dependencies.file
         if not files:
-            self._base.skip(place, warning(Code.UNCHECKED, "dynamic"))
+            self._base.skip(place, note(Code.UNCHECKED, "dynamic"))
         install = PipInstall(self._base, self._document.path.parent.joinpath)
         for name in [files] if isinstance(files, str) else files:
             install.read_arguments(["-r", name], lambda _: place)

@@ -32,6 +32,8 @@ class InventoryBuilder:
         self.findings: list[Finding] = []
         # These are the choices that were open, each with whether it is pip's choice of a release.
         self.assumptions: dict[str, bool] = {}
+        # These frameworks are guessed to use the GPU, though nothing in the files says so.
+        self.likely_for_the_cpu: set[str] = set()
         # These are the conda frameworks whose build the solver will choose.
         self.open_builds: list[tuple[Framework, Entry]] = []
         self.packages: dict[tuple[Ecosystem, str], Package] = {}

@@ -1,5 +1,6 @@
 """This module makes packages of PyPI entries: it finds their builds and what they bring."""
 
+import re
 from dataclasses import replace
 
 from cudalock.classify import pins
@@ -8,6 +9,7 @@ from cudalock.findings import Code, Severity, error, note, phrase, worded
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files import indexes, versions, wheels
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
+from cudalock.inventory.files.channels import toolkit_entry
 from cudalock.inventory.files.dependants import add_required_frameworks
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import major_in_name
@@ -108,7 +110,13 @@ def _build(builder: InventoryBuilder, entry: Entry, framework: Framework) -> Bui
         name = framework.pip if _is_gpu_alias(entry, framework) else entry.name
         build = pins.pypi_build(catalog, name, entry.version, platform)
         why = phrase("unknown-release", platform=platform)
-        if build and feed:
+        if build and (major := re.search(r"cu(?:da)?-?(1\d)", feed)):
+            # Someone who names the feed of one CUDA has chosen its build over PyPI's.
+            if int(major[1]) != build.major:
+                why = phrase("unknown-feed", feed=feed)
+                builder.report(entry, note(Code.UNCHECKED, "unknown-build", package=entry, why=why))
+                return None
+        elif build and feed:
             why = phrase("unknown-feed", feed=feed)
             build = build if builder.assume(f"PyPI's {entry}", is_release=True) else None
     if build is None and not platform.startswith("osx"):
@@ -128,6 +136,9 @@ def _uses_gpu(
     if entry.extras & set(framework.extras) or _is_gpu_alias(entry, framework):
         return True
     if any(package.build and package.build.uses_cuda for package in builder.packages.values()):
+        # Beside torch, TensorFlow mostly reads data. A toolkit is a sign that it does more.
+        if framework.optional and not (toolkit_entry(builder) or system.components):
+            builder.likely_for_the_cpu.add(entry.name)
         return not framework.optional or builder.assume(phrase("if-for-the-gpu", name=entry.name))
     target, present = (
         builder.environment.target,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from cudalock.findings import Code, Finding, phrase
+from cudalock.findings import Code, Finding, Severity, phrase
 from cudalock.inventory import Inventory
 from cudalock.manifests.catalog import Catalog
 from cudalock.rules.builds import OTHER_CUDA, PTXAS
@@ -23,7 +23,8 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
     code, release = finding.code, inventory.release
     framework = inventory.catalog.framework_of(finding.package)
     about = {"finding": finding, "release": release, "platform": inventory.target.platform}
-    about |= {"framework": framework.name if framework else "FRAMEWORK"}
+    main = _deciding_framework(inventory)
+    about |= {"framework": framework.name if framework else main, "main": main}
     if code == Code.FILE_COLLISION:
         return phrase("reinstall-one")
     if code == Code.MISSING_LIBRARY and finding.required == PTXAS:
@@ -35,7 +36,13 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
     if code == Code.MISSING_LIBRARY:
         return phrase("use-needed-version" if finding.found else "add-libraries", **about)
     if release and framework and code in OTHER_CUDA:
-        return phrase("use-build-for-release", **about)
+        builds = inventory.catalog.builds_of(framework, inventory.target.platform)
+        exists = framework.companion_of or any(b.major == release.major for b in builds)
+        is_possible = exists or framework.name == main
+        return phrase("use-build-for-release" if is_possible else "use-other-framework", **about)
+    package = inventory.by_name.get(("pypi", finding.package))
+    if release and code in OTHER_CUDA and package and package.extension:
+        return phrase("use-extension-for-release", **about)
     if release and code in (*OTHER_CUDA, Code.COMPILER_MISMATCH):
         return phrase("use-release-version", **about)
     if code in (Code.GPU_UNSUPPORTED, Code.PTX_ONLY):
@@ -43,12 +50,38 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
     return phrase("ask-doctor")
 
 
-def _without_repeats(findings: Iterable[Finding]) -> list[Finding]:
+def _deciding_framework(inventory: Inventory) -> str:
+    catalog = inventory.catalog
+    builds = sorted((build for _, build in inventory.gpu_builds), key=lambda b: not b.requires)
+    frameworks = filter(None, (catalog.framework_of(build.package) for build in builds))
+    first = next(frameworks, catalog.default_framework)
+    return first.companion_of or first.name
+
+
+def severity_for(finding: Finding, inventory: Inventory) -> Severity:
+    """An image is no risk merely for being unknown, or for having the packages' own CUDA."""
+    system, release = inventory.system, inventory.release
+    if finding.code == Code.UNCHECKED and system.image and finding.found == system.image:
+        return "note"
+    if finding.code == Code.DUPLICATE_LIBRARY and system.release and release:
+        is_same = system.release.series == release.series and "cudnn" not in system.components
+        if is_same and finding.found == system.release.version:
+            return "note"
+    return finding.severity
+
+
+def _without_repeats(catalog: Catalog, findings: Iterable[Finding]) -> list[Finding]:
     def repeats(one: Finding, other: Finding) -> bool:
         is_on_its_line = (one.file, one.line) == (other.file, other.line)
         is_about_it = one.code != other.code or one.package in ("", other.package)
         is_as_grave = other.severity in (one.severity, "error")
-        return (one.code, other.code) in _REPEATS and is_on_its_line and is_about_it and is_as_grave
+        is_repeat = (one.code, other.code) in _REPEATS and is_about_it
+        # A build for another major also wants that major's version of each toolkit library.
+        if (one.code, other.code) == (Code.MISSING_LIBRARY, Code.MIXED_CUDA_MAJORS):
+            component = catalog.components.get(one.component)
+            is_toolkits = component is not None and component.kind != "independent"
+            is_repeat = is_toolkits and bool(one.found) and one.package == other.package
+        return is_repeat and is_on_its_line and is_as_grave
 
     kept = list(findings)
     for finding in list(kept):
@@ -60,7 +93,7 @@ def _without_repeats(findings: Iterable[Finding]) -> list[Finding]:
 def condensed(catalog: Catalog, findings: Iterable[Finding]) -> Iterator[Finding]:
     """Fold findings that are alike, since a dozen wheels of the wrong CUDA are one fault."""
     groups: dict[object, list[Finding]] = {}
-    for finding in _without_repeats(findings):
+    for finding in _without_repeats(catalog, findings):
         is_alike = finding.package and finding.code != Code.UNCHECKED
         key = (finding.code, finding.severity, finding.fix) if is_alike else finding
         groups.setdefault(key, []).append(finding)

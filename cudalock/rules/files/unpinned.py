@@ -1,8 +1,9 @@
 """These rules name what the files leave open, so that it is not taken for checked."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatch
 
-from cudalock.findings import Code, Finding, note, warning
+from cudalock.findings import Code, Finding, Severity, note, warning, worded
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.model import numbers
@@ -43,11 +44,27 @@ def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Fin
             )
 
 
+def unlisted_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
+    """Warn where conda will add, unbounded, a package that the build cannot take the newest of."""
+    for package, build in inventory.builds:
+        if package.ecosystem != "conda" or not (package.is_open and package.version):
+            continue
+        for limit in builder.catalog.limits(build.package, package.version, builder.platform):
+            if limit.conda_build and fnmatch(build.source, limit.conda_build):
+                name, wanted = limit.bound
+                if not inventory.find(name):
+                    about = {"package": package, "name": name, "required": wanted}
+                    yield package.mark(warning(Code.ABI_MISMATCH, "unlisted-bound", **about))
+
+
 def nothing_to_check(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
     catalog, entries = builder.catalog, builder.entries.values()
     is_open = not entries or any(entry.completeness == "open" for entry in entries)
     has_framework = any(catalog.framework_by_any_name(e.ecosystem, e.name) for e in entries)
     if not (builder.environment.image or builder.environment.entries):
-        yield warning(Code.UNCHECKED, "empty", required=ANY_CUDA_PACKAGE)
+        # An empty export is a slip, while many a pyproject.toml only has its tools' settings.
+        is_project = builder.environment.listings[0].file.endswith("pyproject.toml")
+        severity: Severity = "note" if is_project else "warning"
+        yield worded(severity, Code.UNCHECKED, "empty", required=ANY_CUDA_PACKAGE)
     elif is_open and not (has_framework or inventory.providers or inventory.extensions):
         yield note(Code.UNCHECKED, "no-cuda", required=ANY_CUDA_PACKAGE)

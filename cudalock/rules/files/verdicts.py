@@ -26,7 +26,7 @@ def judge(catalog: Catalog, environment: FileEnvironment) -> list[Finding]:
     findings = list(_findings(sure, policy))
     if sure.assumptions:
         guess = InventoryBuilder(catalog, environment, is_guessing=True)
-        findings = _with_guesses(findings, list(_findings(guess, policy)), guess.assumptions)
+        findings = _with_guesses(findings, list(_findings(guess, policy)), guess)
     return list(advice.condensed(catalog, policy.applied(dict.fromkeys(findings))))
 
 
@@ -44,18 +44,21 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
         *unpinned.libraries(builder),
         *rules.audit(inventory, policy),
         *unpinned.open_bounds(builder, inventory),
+        *unpinned.unlisted_bounds(builder, inventory),
         *unpinned.nothing_to_check(builder, inventory),
     ):
         placed = finding if finding.file else (places.get(finding.package) or main).mark(finding)
-        yield replace(placed, fix=advice.fix_for(finding, inventory))
+        severity = advice.severity_for(finding, inventory)
+        yield replace(placed, severity=severity, fix=advice.fix_for(finding, inventory))
 
 
 def _with_guesses(
-    sure: list[Finding], guessed: list[Finding], assumptions: dict[str, bool]
+    sure: list[Finding], guessed: list[Finding], guess: InventoryBuilder
 ) -> list[Finding]:
     def key(finding: Finding) -> tuple[str, ...]:
         return finding.code, finding.severity, finding.package
 
+    assumptions = guess.assumptions
     survives = set(map(key, guessed))
     kept = [f for f in sure if f.code not in _ABSENCES or key(f) in survives]
     known = set(map(key, kept))
@@ -66,7 +69,11 @@ def _with_guesses(
         for text in ([phrase("if-pip-takes", releases=run)] if assumptions[run[0]] else run)
     ]
     return kept + [
-        replace(f, severity="warning", message=phrase("guessed", conditions=conditions, finding=f))
+        replace(
+            f,
+            severity="note" if f.package in guess.likely_for_the_cpu else "warning",
+            message=phrase("guessed", conditions=conditions, finding=f),
+        )
         for f in guessed
         if key(f) not in known and f.severity != "note" and f.code != Code.UNCHECKED
     ]
