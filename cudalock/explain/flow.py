@@ -104,6 +104,9 @@ class _Explainer:
             return warning(Code.UNCHECKED, "other-library", required=soname)
         found = availability(self._catalog, self._platform, soname)
         who = self._package or phrase("what-needs-it")
+        if soname.endswith(".so") and f"{soname}: cannot open" in self._text:
+            named = {"component": self._component(soname), "package": self._package, "who": who}
+            return note(Code.MISSING_LIBRARY, "bare-name", required=soname, **named)
         if not any(package.has for package in found.holders):
             return note(
                 Code.MISSING_LIBRARY,

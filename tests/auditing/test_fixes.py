@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 
-def faults(project, name, text):
+def faults(project, name, text, *options):
     Path(name).write_text(text, "utf-8")
-    findings = project.run("check", name, "--json").json["findings"]
+    findings = project.run("check", name, "--json", *options).json["findings"]
     return [finding for finding in findings if finding["severity"] != "note"]
 
 
@@ -57,3 +57,10 @@ def test_the_advised_toolkit(project):
     (finding,) = faults(project, "e.yml", text.format("cudatoolkit=11.3"))
     advised = re.search(r"pytorch-cuda=[\d.]*\d", finding["fix"])[0]
     assert faults(project, "e.yml", text.format(advised)) == []
+
+
+def test_the_advised_nvrtc(project):
+    text, driver = "openmm[cuda12]==8.2.0\n", "--driver=535.104.05"
+    (finding,) = faults(project, "r.txt", text, driver)
+    assert finding["fix"] == "Add nvidia-cuda-nvrtc-cu12==12.2.*."
+    assert faults(project, "r.txt", f"{text}nvidia-cuda-nvrtc-cu12==12.2.*\n", driver) == []

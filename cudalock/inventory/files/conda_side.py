@@ -57,6 +57,9 @@ def _add_framework(
         pattern = "*cpu*"
     elif not pattern and name == framework.conda_cuda and channels.first_channel(builder, entry):
         pattern = "*cuda*"
+    elif not pattern and framework.one_conda_build and channels.toolkit_entry(builder):
+        # Its only builds are for CUDA, though their names do not say so.
+        pattern = "*cuda*"
     toolkits = (builder.entries.get(("conda", n)) for n in builder.catalog.naming.conda_toolkits)
     major = next((n for other in toolkits if other for n in numbers(other.version)), None)
     build = conda_build(

@@ -120,7 +120,10 @@ def _build(builder: InventoryBuilder, entry: Entry, framework: Framework) -> Bui
             why = phrase("unknown-feed", feed=feed)
             build = build if builder.assume(f"PyPI's {entry}", is_release=True) else None
     if build is None and not platform.startswith("osx"):
-        severity: Severity = "note" if variant and not variant.startswith("cu") else "warning"
+        # Newer manifests would help with neither another vendor's build nor so old a release.
+        is_too_old = () < numbers(entry.version) < numbers(framework.since)
+        is_out_of_scope = is_too_old or (variant and not variant.startswith("cu"))
+        severity: Severity = "note" if is_out_of_scope else "warning"
         builder.report(
             entry, worded(severity, Code.UNCHECKED, "unknown-build", package=entry, why=why)
         )

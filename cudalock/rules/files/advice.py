@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from cudalock.findings import Code, Finding, Severity, phrase
+from cudalock.findings import Code, Finding, phrase
 from cudalock.inventory import Inventory
 from cudalock.manifests.catalog import Catalog
 from cudalock.rules.builds import OTHER_CUDA, PTXAS
@@ -29,6 +29,8 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
         return phrase("reinstall-one")
     if code == Code.MISSING_LIBRARY and finding.required == PTXAS:
         return phrase("add-ptxas")
+    if finding.component == "glibc":
+        return phrase("compare-glibc")
     if finding.fix:
         return finding.fix
     if finding.code == Code.DRIVER_TOO_OLD:
@@ -41,7 +43,8 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
         is_possible = exists or framework.name == main
         return phrase("use-build-for-release" if is_possible else "use-other-framework", **about)
     package = inventory.by_name.get(("pypi", finding.package))
-    if release and code in OTHER_CUDA and package and package.extension:
+    is_library = inventory.catalog.wheel_component(finding.package)
+    if release and code in OTHER_CUDA and package and not is_library:
         return phrase("use-extension-for-release", **about)
     if release and code in (*OTHER_CUDA, Code.COMPILER_MISMATCH):
         return phrase("use-release-version", **about)
@@ -56,18 +59,6 @@ def _deciding_framework(inventory: Inventory) -> str:
     frameworks = filter(None, (catalog.framework_of(build.package) for build in builds))
     first = next(frameworks, catalog.default_framework)
     return first.companion_of or first.name
-
-
-def severity_for(finding: Finding, inventory: Inventory) -> Severity:
-    """An image is no risk merely for being unknown, or for having the packages' own CUDA."""
-    system, release = inventory.system, inventory.release
-    if finding.code == Code.UNCHECKED and system.image and finding.found == system.image:
-        return "note"
-    if finding.code == Code.DUPLICATE_LIBRARY and system.release and release:
-        is_same = system.release.series == release.series and "cudnn" not in system.components
-        if is_same and finding.found == system.release.version:
-            return "note"
-    return finding.severity
 
 
 def _without_repeats(catalog: Catalog, findings: Iterable[Finding]) -> list[Finding]:

@@ -6,8 +6,9 @@ from fnmatch import fnmatch
 from cudalock.findings import Code, Finding, Severity, note, warning, worded
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import pairings
+from cudalock.rules import machine, pairings
 
 # The findings that say there is nothing to check require this.
 ANY_CUDA_PACKAGE = "a CUDA package"
@@ -55,6 +56,27 @@ def unlisted_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator
                 if not inventory.find(name):
                     about = {"package": package, "name": name, "required": wanted}
                     yield package.mark(warning(Code.ABI_MISMATCH, "unlisted-bound", **about))
+
+
+def open_compilers(inventory: Inventory) -> Iterator[Finding]:
+    """Warn where pip's newest NVRTC would give the driver PTX that it cannot read."""
+    catalog = inventory.catalog
+    wheels = [p.package for p in inventory.providers.get("nvrtc", ()) if not p.version]
+    for package, build in inventory.gpu_builds if wheels and inventory.target.driver else ():
+        framework = catalog.framework_of(build.package)
+        if not (framework and framework.ptx_to_driver and package.ecosystem == "pypi"):
+            continue
+        releases = catalog.releases_within(str(build.major)) if build.major else []
+        allowed = [r for r in releases if wheels[0].may_be(f"=={r.components.get('nvrtc', '0')}")]
+        fitting = [r for r in allowed if _is_read_by_driver(inventory, r, build)]
+        if fitting and fitting[0] != allowed[0]:
+            about = {"package": package, "name": wheels[0].name, "required": fitting[0].series}
+            yield package.mark(warning(Code.DRIVER_TOO_OLD, "open-nvrtc", **about))
+
+
+def _is_read_by_driver(inventory: Inventory, release: ToolkitRelease, build: Build) -> bool:
+    findings = machine.fit(inventory.catalog, release, inventory.target, build, listed=True)
+    return all(finding.code != Code.DRIVER_TOO_OLD for finding in findings)
 
 
 def nothing_to_check(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:

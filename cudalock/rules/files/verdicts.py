@@ -6,12 +6,13 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from cudalock import rules
-from cudalock.findings import Code, Finding, Place, phrase
+from cudalock.findings import Code, Finding, Place, Severity, phrase
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.manifests.catalog import Catalog
 from cudalock.rules.files import advice, sources, unpinned
+from cudalock.rules.files.harmless import is_harmless
 from cudalock.rules.policy import Policy
 from cudalock.rules.release import with_likeliest_release
 
@@ -45,10 +46,12 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
         *rules.audit(inventory, policy),
         *unpinned.open_bounds(builder, inventory),
         *unpinned.unlisted_bounds(builder, inventory),
+        *unpinned.open_compilers(inventory),
         *unpinned.nothing_to_check(builder, inventory),
     ):
         placed = finding if finding.file else (places.get(finding.package) or main).mark(finding)
-        severity = advice.severity_for(finding, inventory)
+        is_note = is_harmless(finding, inventory, builder.environment)
+        severity: Severity = "note" if is_note else finding.severity
         yield replace(placed, severity=severity, fix=advice.fix_for(finding, inventory))
 
 
