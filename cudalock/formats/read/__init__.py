@@ -48,7 +48,9 @@ def _by_content(document: Document) -> list[Listing]:
         return dockerfile.read(document, _for_conda)
     if reports.is_collect_env(document):
         return reports.read_collect_env(document)
-    if document.path.suffix == ".sh" and lockfile.MARK in document.lines[0]:
+    # A lock's folder has these too, and a check of all its files must pass over them.
+    is_script = document.path.suffix in (".sh", ".def") and lockfile.MARK in document.lines[0]
+    if is_script or document.path.name == ".gitattributes":
         return []
     if document.path.suffix.lower() == ".toml" or _TOML.search(document.text):
         return _from_toml(document)
