@@ -1,7 +1,9 @@
 """This flow names the cause of a pasted error."""
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.exports import exports_of
 from cudalock.manifests.links import links_of
-from cudalock.manifests.schema import Component
+from cudalock.manifests.schema import Component, KnownError
 
 MOST_SYMPTOMS = 20
 _INSTALLERS = {"pypi": "pip", "conda": "conda"}
@@ -42,11 +44,8 @@ def explain(log: str) -> Explanation:
     # A log full of other libraries' errors must not crowd out CUDA's.
     seen = sorted(places, key=is_cudas, reverse=True)
     findings = [explainer.cause(each, places[each]) for each in seen[:MOST_SYMPTOMS]]
-    package, rows = blame.failing_package(catalog, text), catalog.known_errors.logged
-    findings += [
-        *runtime_errors(catalog, text),
-        *extensions.measured_errors(catalog, text, package),
-    ]
+    findings += [*runtime_errors(catalog, text), *extensions.measured_errors(catalog, text)]
+    rows, package = catalog.known_errors.logged, partial(blame.failing_package, catalog, text)
     # One fault often shows in several lines, so a row speaks only of what is not yet explained.
     for finding in known_errors((row for row in rows if not row.is_vague), text, package):
         if all(other.code != finding.code for other in findings):
@@ -69,7 +68,7 @@ class _Explainer:
         self.lookups: list[Availability] = []
 
     def cause(self, symptom: Symptom, position: int) -> Finding:
-        self._package = blame.failing_package(self._catalog, self._text[:position])
+        self._package = blame.failing_package(self._catalog, self._text, position)
         if symptom.symbol:
             return self._symbol(symptom.symbol, symptom.soname or symptom.version)
         return self._library(symptom.soname) if symptom.soname else _version(symptom.version)
@@ -99,24 +98,35 @@ class _Explainer:
             return note(
                 Code.ABI_MISMATCH, "framework-library", package=host.framework, required=soname
             )
-        for finding in known_errors(self._catalog.known_errors.libraries, soname, self._package):
+        for finding in self._known(self._catalog.known_errors.libraries, soname):
             return replace(finding, required=soname)
         if not link_names.component_of(soname):
             return warning(Code.UNCHECKED, "other-library", required=soname)
         found = availability(self._catalog, self._platform, soname)
+        who = self._package or phrase("what-needs-it")
+        if soname.endswith(".so") and f"{soname}: cannot open" in self._text:
+            named = {"component": self._component(soname), "package": self._package, "who": who}
+            return note(Code.MISSING_LIBRARY, "bare-name", required=soname, **named)
         if not any(package.has for package in found.holders):
             return note(
                 Code.MISSING_LIBRARY,
                 "in-no-package",
                 component=self._component(soname),
                 required=soname,
+                who=who,
             )
-        about = self._listed(found) | {"required": soname}
+        about = self._listed(found) | {"required": soname, "who": who}
         majors = self._majors(found)
+        if not about["fix"] and self._declares_its_wheels(majors):
+            return note(Code.MISSING_LIBRARY, "not-installed", **about)
         if not self._package or len(majors) != 1 or self._catalog.framework_of(self._package):
             return note(Code.MISSING_LIBRARY, "in-log", **about)
         others = extensions.releases_without(self._catalog, self._package, soname)
         return note(Code.MISSING_LIBRARY, "of-package", others=others, major=majors[0], **about)
+
+    def _declares_its_wheels(self, majors: list[int]) -> bool:
+        builds = self._catalog.builds_named(self._package)
+        return any(build.requires and build.major in majors for build in builds)
 
     def _majors(self, found: Availability) -> list[int]:
         wheels = (each.package for each in found.holders if each.has and each.ecosystem == "pypi")
@@ -146,15 +156,21 @@ class _Explainer:
             rows = (row.linux for row in self._catalog.hardware.paired if row.cuda == series)
             about = {"component": "driver", "required": symbol, "driver": next(rows, "")}
             return note(Code.DRIVER_TOO_OLD, "driver-symbol", package=self._package, **about)
-        for finding in known_errors(self._catalog.known_errors.symbols, symbol, self._package):
+        for finding in self._known(self._catalog.known_errors.symbols, symbol):
             return replace(finding, required=symbol)
         for host in link_names.conventions().hosts:
             if re.match(host.symbols, symbol):
+                if self._package == host.framework:
+                    about = {"package": host.framework, "required": symbol}
+                    return note(Code.ABI_MISMATCH, "mixed-framework", **about)
                 installed = blame.stated_version(self._text, host.framework)
                 return extensions.framework_symbol(
                     self._catalog, host.framework, symbol, self._package, installed
                 )
         return warning(Code.UNCHECKED, "other-symbol", required=symbol)
+
+    def _known(self, rows: Iterable[KnownError], name: str) -> Iterator[Finding]:
+        return known_errors(rows, name, lambda _: self._package)
 
     def _component(self, soname: str) -> Component:
         return self._catalog.components[link_names.component_of(soname) or ""]

@@ -1,7 +1,7 @@
 """This module explains the errors that the driver and the frameworks raise after loading."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from cudalock.classify.tags import cuda_from_tag
 from cudalock.findings import Code, Finding, note
@@ -21,7 +21,8 @@ def runtime_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
     if re.search(_OLD_DRIVER, text, re.IGNORECASE):
         floors = [f"{row.linux} for CUDA {row.cuda}" for row in hardware.floors]
         if found := re.search(r"found version (\d{1,2})(\d\d)\d\b", text):
-            about = {"major": found[1], "found": f"CUDA {found[1]}.{int(found[2])}"}
+            major = found[1] if any(row.cuda == found[1] for row in hardware.floors) else ""
+            about = {"major": major, "found": f"CUDA {found[1]}.{int(found[2])}"}
             yield note(
                 Code.DRIVER_TOO_OLD, "older-cuda", component="driver", required=floors, **about
             )
@@ -44,9 +45,13 @@ def runtime_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
         yield note(Code.GPU_UNSUPPORTED, "in-log", component="gpu", found=gpu, required=first)
 
 
-def known_errors(rows: Iterable[KnownError], text: str, package: str) -> Iterator[Finding]:
+def known_errors(
+    rows: Iterable[KnownError], text: str, package_at: Callable[[int], str]
+) -> Iterator[Finding]:
+    """`package_at` names the package that raised the error at a position in the text."""
     for row in rows:
         if found := re.search(row.pattern, text, re.IGNORECASE):
+            package = package_at(found.start())
             values = found.groupdict("") | {"text": found[0], "package": package or "the package"}
             # A tag such as 131 stands for a CUDA series.
             values |= {"series": cuda_from_tag(values["tag"])} if values.get("tag") else {}

@@ -6,12 +6,13 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from cudalock import rules
-from cudalock.findings import Code, Finding, Place, phrase
+from cudalock.findings import Code, Finding, Place, Severity, phrase
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.manifests.catalog import Catalog
 from cudalock.rules.files import advice, sources, unpinned
+from cudalock.rules.files.harmless import is_harmless
 from cudalock.rules.policy import Policy
 from cudalock.rules.release import with_likeliest_release
 
@@ -26,7 +27,7 @@ def judge(catalog: Catalog, environment: FileEnvironment) -> list[Finding]:
     findings = list(_findings(sure, policy))
     if sure.assumptions:
         guess = InventoryBuilder(catalog, environment, is_guessing=True)
-        findings = _with_guesses(findings, list(_findings(guess, policy)), guess.assumptions)
+        findings = _with_guesses(findings, list(_findings(guess, policy)), guess)
     return list(advice.condensed(catalog, policy.applied(dict.fromkeys(findings))))
 
 
@@ -44,18 +45,23 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
         *unpinned.libraries(builder),
         *rules.audit(inventory, policy),
         *unpinned.open_bounds(builder, inventory),
+        *unpinned.unlisted_bounds(builder, inventory),
+        *unpinned.open_compilers(inventory),
         *unpinned.nothing_to_check(builder, inventory),
     ):
         placed = finding if finding.file else (places.get(finding.package) or main).mark(finding)
-        yield replace(placed, fix=advice.fix_for(finding, inventory))
+        is_note = is_harmless(finding, inventory, builder.environment)
+        severity: Severity = "note" if is_note else finding.severity
+        yield replace(placed, severity=severity, fix=advice.fix_for(finding, inventory))
 
 
 def _with_guesses(
-    sure: list[Finding], guessed: list[Finding], assumptions: dict[str, bool]
+    sure: list[Finding], guessed: list[Finding], guess: InventoryBuilder
 ) -> list[Finding]:
     def key(finding: Finding) -> tuple[str, ...]:
         return finding.code, finding.severity, finding.package
 
+    assumptions = guess.assumptions
     survives = set(map(key, guessed))
     kept = [f for f in sure if f.code not in _ABSENCES or key(f) in survives]
     known = set(map(key, kept))
@@ -66,7 +72,11 @@ def _with_guesses(
         for text in ([phrase("if-pip-takes", releases=run)] if assumptions[run[0]] else run)
     ]
     return kept + [
-        replace(f, severity="warning", message=phrase("guessed", conditions=conditions, finding=f))
+        replace(
+            f,
+            severity="note" if f.package in guess.likely_for_the_cpu else "warning",
+            message=phrase("guessed", conditions=conditions, finding=f),
+        )
         for f in guessed
         if key(f) not in known and f.severity != "note" and f.code != Code.UNCHECKED
     ]
