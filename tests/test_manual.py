@@ -32,7 +32,8 @@ def blocks(language, text=MANUAL):
 
 SPECS = [*blocks("toml"), *(p.read_text() for p in sorted(ROOT.glob("examples/*/spec.toml")))]
 LINES = re.findall(
-    r"(?m)^(?:\$ |.*\| )?cudalock ([^[#>\n]+)(?:[#>].*)?$", "\n".join(blocks("(?:sh|console)"))
+    r'(?m)^(?:\$ |.*\| )?cudalock ((?:"[^"]*"|[^"[#>\n])+)(?:[#>].*)?$',
+    "\n".join(blocks("(?:sh|console)")),
 )
 
 

@@ -127,3 +127,11 @@ def test_a_release_from_before_a_cap_loses_to_a_newer_set(roots, oldest_needs):
     releases |= {("capping", version): ["hub<2"] for version in range(1, 9)}
     releases |= {("eager", v): ["hub>=2" if v > 1 else "hub"] for v in range(1, 9)}
     assert Index(releases).solve(*roots) == {"capping": 8, "eager": 1, "hub": 1}
+
+
+def test_a_package_that_made_way_stays_behind_when_it_passes_another():
+    releases = {(name, version): [] for name in ("hub", "images") for version in (1, 2)}
+    releases |= {("models", v): ["hub<2" if v else "hub"] for v in range(9)}
+    releases |= {("demo", v): ["hub>=2"] if v > 8 else ["images<2"] for v in range(1, 12)}
+    solution = Index(releases).solve("demo", "images", "models")
+    assert solution == {"demo": 8, "hub": 1, "images": 1, "models": 8}

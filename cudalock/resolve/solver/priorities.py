@@ -5,7 +5,7 @@ its new releases need something new. Where they cap something, its old releases 
 they were written before there was anything to cap, so the other side should step back instead.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -43,6 +43,8 @@ class Priorities:
         self.ranks: dict[str, tuple[Priority, int, int]] = {}
         self._parents: dict[str, str] = {}
         self._rejections: Counter[str] = Counter()
+        # The packages that each demoted one has made way for.
+        self._yielded_to: defaultdict[str, list[str]] = defaultdict(list)
 
     def add(self, requirement: Requirement) -> None:
         name = requirement.name
@@ -101,16 +103,26 @@ class Priorities:
         passes_framework = any(self.ranks[each][0] <= Priority.FRAMEWORK for each in movable)
         priority = Priority.BEFORE_FRAMEWORKS if passes_framework else Priority.PROMOTED
         for each in chain:
-            if self.ranks[each][0] > priority and not self._is_framework(each):
-                self._set(each, priority)
+            self._promote(each, priority, passing=movable)
         for each in movable:
-            if self.ranks[each][0] in (Priority.LOCKED, Priority.ORDINARY):
+            if Priority.LOCKED <= self.ranks[each][0] <= Priority.DEMOTED:
                 self._set(each, Priority.DEMOTED)
+                self._yielded_to[each].append(name)
         if self.ranks != before:
             raise Reordered(name, movable[0])
+
+    def _promote(self, name: str, priority: Priority, passing: Sequence[str]) -> None:
+        """Move a package up. Those that it made way for stay ahead, unless it is to pass them."""
+        if self.ranks[name][0] <= priority or self._is_framework(name):
+            return
+        ahead = [each for each in self._yielded_to[name] if each not in passing]
+        for each in ahead:
+            self._promote(each, priority, passing)
+        places = (self.ranks[each][1] for each in ahead if self.ranks[each][0] == priority)
+        self._set(name, priority, max(places, default=-1) + 1)
 
     def _is_framework(self, name: str) -> bool:
         return self._provider.priority(name)[0] == Priority.FRAMEWORK
 
-    def _set(self, name: str, priority: Priority) -> None:
-        self.ranks[name] = priority, 0, self.ranks[name][2]
+    def _set(self, name: str, priority: Priority, place: int = 0) -> None:
+        self.ranks[name] = priority, place, self.ranks[name][2]
