@@ -3,6 +3,7 @@
 Each FOLDER/*.txt has one requirement a line, and may begin with `# python 3.X`. Nothing is built: a
 package that has no wheel is left out for both tools. uv is held to cudalock's CUDA packages and to
 the bounds that the manifests add, so that a pin which is still older than uv's has no CUDA cause.
+A bound on a framework under a package's extra is such a cause too, if uv confirms it.
 
 Where two packages conflict, either may step back. So uv is asked a second time, with none of its
 pins allowed below cudalock's. A pin that is older than uv's even then is a fault; the others are
@@ -18,6 +19,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from itertools import product
 from pathlib import Path
 
 import tomli_w
@@ -30,7 +32,9 @@ from benchmarks.tools import PYTHON, TOOLS, VARIABLES, WORK
 from cudalock.indexes.pypi.repository import open_repository, user_index
 from cudalock.indexes.pypi.versions import file_version
 from cudalock.lockfile import read_lock
+from cudalock.manifests.bounds import measured_bounds
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.extensions import extensions_of
 
 CUTOFF = "2026-12-24T00:00:00Z"
 GLIBC = "2.35"
@@ -80,18 +84,36 @@ def uv(folder, python, requirements, excluded, constraints=()):
 
 def cuda_limits(locked):
     asked = " ".join(locked.inputs["packages"])
+    versions = {package.name: Version(package.version) for package in locked.pypi}
     for package in locked.pypi:
         name = package.name
         is_cuda = name == "cuda-toolkit" or name in CATALOG.naming.follow_major
         is_on_gpu = CATALOG.framework_of(name) and (package.in_stack or f"{name}[" in asked)
-        if is_cuda or is_on_gpu or CATALOG.wheel_major(name):
+        if is_cuda or is_on_gpu or CATALOG.wheel_major(name) or extensions_of(CATALOG).rows(name):
             yield f"{name}=={package.version}"
+        for row in measured_bounds(CATALOG).get(name, ()):
+            framework = versions.get(row.framework)
+            if framework and framework <= Version(row.framework_version):
+                yield f"{name}<{row.fails}"
         for limit in CATALOG.limits(name, package.version, locked.target.platform):
             if limit.requires:
                 yield limit.requires
     # These are the wheels of other CUDA majors.
     major = int(locked.cuda.partition(".")[0] or 0)
     yield from (f"{n}<0" for n in locked.bans if CATALOG.wheel_major(n) not in (None, major))
+
+
+def limits_under_extras(folder, python, locked, theirs, excluded):
+    """Yield a cap for each package whose later releases exclude the framework under its extra."""
+    frameworks = [package for package in locked.pypi if package.name in CATALOG.frameworks]
+    for package, framework in product(locked.pypi, frameworks):
+        name, pin = package.name, f"{framework.name}=={framework.version}"
+        if Version(package.version) < Version(theirs.get(name, package.version)):
+            later = f">{package.version},<={theirs[name]}"
+            asked = f"{name}[{framework.name}]{later}", name + later
+            with_extra, without = (uv(folder, python, [each, pin], excluded) for each in asked)
+            if without and not with_extra:
+                yield f"{name}<={package.version}"
 
 
 def installs_on(python, name, version):
@@ -144,6 +166,9 @@ def compare(path, options):
     theirs = uv(folder, python, requirements, excluded, limits)
     if theirs is None:
         return {"not compared": 1}, f"{remark}; uv has no solution on the same CUDA"
+    if caps := list(limits_under_extras(folder, python, locked, theirs, excluded)):
+        limits, remark = limits + caps, f"{remark}; extras hold {', '.join(caps)}"
+        theirs = uv(folder, python, requirements, excluded, limits) or theirs
     if not (older := older_pins(locked, theirs)):
         return {}, remark
     newer = [p for p in locked.pypi if Version(p.version) > Version(theirs.get(p.name, p.version))]
