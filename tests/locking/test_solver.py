@@ -135,3 +135,10 @@ def test_a_package_that_made_way_stays_behind_when_it_passes_another():
     releases |= {("demo", v): ["hub>=2"] if v > 8 else ["images<2"] for v in range(1, 12)}
     solution = Index(releases).solve("demo", "images", "models")
     assert solution == {"demo": 8, "hub": 1, "images": 1, "models": 8}
+
+
+def test_roots_may_belong_to_a_package_outside_the_search():
+    releases = {("setuptools", 1): [], ("setuptools", 2): []}
+    releases |= {("plugin", version): ["setuptools<2"] for version in range(9)}
+    roots = [requirement(name, by="an-sdist") for name in ("setuptools", "plugin")]
+    assert str(solve(roots, Index(releases)).candidates["plugin"]) == "plugin 8"

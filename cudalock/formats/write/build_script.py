@@ -17,6 +17,7 @@ import ctypes
 import hashlib
 import os
 import re
+import ssl
 import subprocess
 import sys
 import tarfile
@@ -115,7 +116,10 @@ def clean_tree(tree: Path, toolchain: Path) -> None:
 def _make_toolchain(folder: Path, scratch: Path) -> None:
     url, sha256 = PLAN["installer"]
     archive = scratch / "micromamba.tar.bz2"
-    urllib.request.urlretrieve(os.path.expandvars(url), archive)
+    # conda's Python does not know the authorities that an image adds, which pip is told of.
+    trust = ssl.create_default_context(cafile=os.environ.get("PIP_CERT"))
+    with urllib.request.urlopen(os.path.expandvars(url), context=trust) as response:
+        archive.write_bytes(response.read())
     if hashlib.sha256(archive.read_bytes()).hexdigest() != sha256:
         sys.exit(f"{url} does not have the hash that is locked for it.")
     program, listing = scratch / "micromamba", scratch / "explicit.txt"

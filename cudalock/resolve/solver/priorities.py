@@ -87,8 +87,9 @@ class Priorities:
     def _reorder(self, name: str, culprits: Iterable[Candidate]) -> None:
         """Each package only ever moves up once it has been promoted, so this comes to an end."""
         chain = [name]
-        while self._parents[chain[-1]] not in ("", *chain):
-            chain.append(self._parents[chain[-1]])
+        # A root's parent, such as the package that a build requirement is for, has no rank.
+        while (parent := self._parents[chain[-1]]) in self.ranks and parent not in chain:
+            chain.append(parent)
         movable = [
             culprit.name
             for culprit in culprits
