@@ -63,4 +63,3 @@ sweep: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
-	$(BIN)/python -m benchmarks.peers

@@ -79,6 +79,7 @@ def uv(folder, python, requirements, excluded, constraints=()):
         f"--python-platform=x86_64-manylinux_{GLIBC.replace('.', '_')}",
     )
     (folder / "uv.txt").write_text(done.stdout)
+    (folder / "uv.log").write_text(done.stderr)
     return None if done.returncode else dict(re.findall(r"(?m)^([\w-]+)==(\S+)", done.stdout))
 
 
@@ -149,6 +150,10 @@ def compare(path, options):
         started = time.perf_counter()
         locked, findings, sources = cudalock(folder, python, requirements, excluded, options)
         seconds = f"{time.perf_counter() - started:.0f} s"
+        # A refusal does not say which packages lack a wheel, and uv must not fail for that alone.
+        if locked is None and uv(folder, python, requirements, excluded) is None:
+            log = (folder / "uv.log").read_text()
+            sources |= set(re.findall(r"Wheels are required for `([\w-]+)`", log))
         if sources <= excluded:
             break
         excluded |= sources
@@ -161,7 +166,7 @@ def compare(path, options):
             f["code"] for f in json.loads(check.stdout)["findings"] if f["severity"] == "error"
         }
         verdict = f"uv's answer has {', '.join(sorted(errors)) or 'no error'}; {cause}"
-        return {"refused": not errors}, verdict
+        return {"refused": int(not errors)}, verdict
     limits, remark = list(cuda_limits(locked)), f"{len(locked.pypi)} packages in {seconds}"
     theirs = uv(folder, python, requirements, excluded, limits)
     if theirs is None:

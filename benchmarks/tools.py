@@ -16,23 +16,13 @@ VARIABLES = {
     "UV_PYTHON_DOWNLOADS": "never",
 }
 PYTHON = "3.11"
-# From 0.71 on, pixi fetches its own name map even when it is given a local one.
-PIXI = "pixi=0.69"
 CONDA_LOCK = "conda-lock==4.0.3"
-# Both peers would otherwise download a map between conda's names and PyPI's.
+# conda-lock would otherwise download a map between conda's names and PyPI's.
 RENAMED = {"pytorch": "torch"}
 
 
 def micromamba() -> str:
     return shutil.which("micromamba") or sys.exit("The benchmarks need micromamba on PATH.")
-
-
-def pixi() -> Path:
-    prefix = WORK / "pixi"
-    if not prefix.exists():
-        create = [micromamba(), "create", "-yq", "-r", WORK / "mamba", "-p", prefix]
-        subprocess.run([*create, "--override-channels", "-c", "conda-forge", PIXI], check=True)
-    return prefix / "bin" / "pixi"
 
 
 def uv_command(folder: Path, requirements: list[str]) -> list[str | Path]:
