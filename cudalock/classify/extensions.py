@@ -70,7 +70,7 @@ def extension_of(
         each.startswith(("nvidia-", "cuda-", "torch")) for each in requires
     )
     kernels = [binaries[path] for path in with_code if path in loaded]
-    if not is_supplied and (opened := _opened(name, version, kernels, binaries)):
+    if opened := _opened(name, version, [] if is_supplied else kernels, binaries):
         cuda = max((binary.device_code.cuda for binary in kernels), key=numbers, default="")
         found.append(Part((Needs(sonames=opened, cuda=cuda),), not shows_signs(name)))
     return Extension(
@@ -85,7 +85,7 @@ def _opened(name: str, version: str, kernels: list[Binary], own: Iterable[str]) 
     """Many binaries name libraries that they can do without, so only those with kernels count."""
     names = {n for binary in kernels for n in binary.opens if re.search(r"\.so\.\d", n)}
     for row in conventions().opened:
-        if row.package == name and SpecifierSet(row.versions).contains(version, prereleases=True):
+        if name in row.packages and SpecifierSet(row.versions).contains(version, prereleases=True):
             names.update(row.sonames)
     linked = {soname for binary in kernels for soname in binary.dynamic.needed}
     held = {link_names.stem(path.rpartition("/")[2]).partition("-")[0] for path in own}

@@ -64,6 +64,8 @@ class Extension(Row, frozen=True):
     has_executable_stack: bool = False
     # It looks in NVIDIA's wheels by itself, and so needs no library path.
     finds_wheels: bool = False
+    # Its Python code always imports these packages, whether it declares them or not.
+    imports: tuple[str, ...] = ()
     # If this says why its binaries were not read, nothing else is known.
     unread: str = ""
 
@@ -92,7 +94,7 @@ class ExtensionManifest(Row, frozen=True):
 
 
 class Opened(Row, frozen=True):
-    package: str
+    packages: tuple[str, ...]
     versions: str
     sonames: tuple[str, ...]
     source: str
@@ -118,6 +120,7 @@ class ExtensionConventions(Row, frozen=True):
     libstdcxx: dict[str, str]
     debian: dict[str, str]
     supplied: dict[str, str]
+    often_imported: dict[str, str]
     opened: tuple[Opened, ...]
 
 

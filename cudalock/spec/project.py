@@ -91,6 +91,8 @@ class ProjectPackages:
         if "project" not in project.table and not project.tool.poetry.dependencies:
             # The root of a workspace that is no project itself stands for all of its members.
             return [(name, "") for name in project.workspace.members]
+        if project.project.dependencies and not project.name:
+            raise project.error("[project] has no name", 'Add one, such as name = "app".')
         found = project.dependencies()
         if found is None and not self._table.names(str).keys() & {"packages", "framework"}:
             fix = "List them under [project], or as `packages` under [tool.cudalock]."

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct, field
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, is_normalized_name
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
@@ -169,6 +169,11 @@ class ProjectFile:
         self.project, self.tool = self._document.project, self._document.tool
         self.uv = self.tool.uv
         self.name: str = canonicalize_name(self.project.name or self.tool.poetry.name)
+        for name in filter(None, (self.name, *self.uv.sources)):
+            if not is_normalized_name(canonicalize_name(name)):
+                raise self.error(
+                    f"{name!r} cannot name a package", "Use letters, digits and dashes."
+                )
 
     def error(self, problem: str, fix: str = "") -> BadInput:
         return BadInput(without_credentials(f"{self.path}: {problem}"), fix, Code.BAD_SPEC)

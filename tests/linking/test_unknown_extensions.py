@@ -94,6 +94,30 @@ def test_an_undeclared_library_is_added_and_sets_the_major(project, publish, gcc
     assert "LD_LIBRARY_PATH" in project.read("env.sh")
 
 
+def test_an_import_that_always_runs_is_added(world, project, gcc):
+    optional = "try:\n    import scipy\nexcept ImportError:\n    pass\ndef f():\n    import tqdm\n"
+    files = {
+        "fast_ops/_C.so": on_cuda(gcc, "libcublas.so.12", "cublasCreate_v2").read_bytes(),
+        "fast_ops/__init__.py": f"from .core import config\n{optional}".encode(),
+        "fast_ops/core/__init__.py": b"from ..unparsed import *\ntry: import psutil\nexcept: raise",
+        "fast_ops/core/config.py": b"def load():\n    from yaml.loader import Loader\nload()",
+        "fast_ops/unparsed.py": b"def (",
+        "fast_ops/unused.py": b"import einops",
+    }
+    world.pypi("fast-ops", "1.0", files=files, tags=[LINUX])
+    offered = {"einops", "psutil", "pyyaml", "scipy", "tqdm"}
+    for name in offered:
+        world.pypi(name, "1.0")
+    assert offered & set(versions(project.lock(ALONE).pypi)) == {"psutil", "pyyaml"}
+
+
+def test_a_library_that_python_code_is_known_to_open_is_added(world, project, publish, gcc):
+    world.pypi("nvidia-helper", "1.0")
+    publish("26.6.0", ["nvidia-helper"], "libcudf-cu12", _C=with_kernels(gcc, [80]))
+    environment = project.lock('packages = ["libcudf-cu12"]')
+    assert "nvidia-nvjitlink-cu12" in versions(environment.pypi)
+
+
 def test_a_release_for_another_major_loses(project, publish, gcc):
     publish("1.0", _C=on_cuda(gcc, "libcudart.so.12", "cudaMalloc"))
     publish("2.0", _C=on_cuda(gcc, "libcudart.so.13", "cudaMalloc"))

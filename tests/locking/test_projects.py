@@ -155,6 +155,7 @@ def test_the_default_python(project, required, file, table, expected):
         ("[dependency-groups]\ndev = ['tqdm=4']", "", 'Did you mean "tqdm==4"'),
         ("[dependency-groups]\ndev = [{ include-group = 'a' }]", "", "includes a"),
         ("[dependency-groups]\n'../up' = ['tqdm']", "", "../up"),
+        ("[tool.uv.sources]\n'my lib' = { path = 'lib' }", "", "'my lib' cannot name a package"),
         ("[tool.uv]\nconstraint-dependencies = 'numpy<2'", "", "constraint-dependencies"),
         ("[tool.uv]\noverride-dependencies = ['numpy<<2']", "", "not a requirement"),
         ("[tool.uv.sources]\nmylib = 'libs/mylib'", "", "tool.uv.sources"),
@@ -194,6 +195,14 @@ def test_a_broken_file_above_the_project_is_no_concern(project, monkeypatch):
 def test_constraints_limit_and_do_not_install(project):
     app("linter", rest="[tool.uv]\nconstraint-dependencies = ['numpy<2', 'tqdm<5']")
     assert pins(project) == {"linter": "1.0", "numpy": "1.26.4"}
+
+
+@pytest.mark.parametrize(("line", "words"), [("", "no name"), ("name = 'my app'", "'my app'")])
+def test_a_project_needs_a_valid_name(project, line, words):
+    table = "[tool.cudalock]\npython = '3.11'\npackages = ['numpy']"
+    Path("pyproject.toml").write_text(f"[project]\n{line}\ndependencies = ['tqdm']\n{table}")
+    result = project.run("resolve")
+    assert (result.status, words in result.err) == (2, True)
 
 
 @pytest.mark.parametrize(("table", "numpy"), [("", "2.1.3"), ("overrides = 'numpy<2'", "1.26.4")])

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from cudalock.classify.binaries import Contents, read_binaries
 from cudalock.classify.extensions import extension_of, framework_exports, host_files
+from cudalock.classify.python_imports import imported_packages
 from cudalock.classify.tags import is_cuda_variant
 from cudalock.errors import CudalockError
 from cudalock.files import write_atomically
@@ -158,6 +159,9 @@ class ExtensionUpdate:
         else:
             requires, build = [each.name for each in file.dependencies], file.build
         extension = extension_of(artifact.name, artifact.version, requires, contents, platform)
+        if isinstance(file, File):
+            imports = imported_packages(self._repository.http, file.url, artifact.name)
+            extension = replace(extension, imports=imports)
         return ExtensionRow(artifact.version, platform, artifact.hashes, extension, build)
 
     def _save_exports(self, only: Collection[str]) -> None:

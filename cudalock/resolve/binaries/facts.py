@@ -3,9 +3,12 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify import extensions as classify
 from cudalock.classify.binaries import read_binaries
+from cudalock.classify.python_imports import imported_packages
 from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.indexes.remote_zip import remote_zip
@@ -20,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_RELEASES_READ = 4
 _MOST_BYTES_READ = 3 << 30
 # Raise this when the same binaries would be classified differently.
-_EDITION = 2
+_EDITION = 3
 
 
 class BinaryFacts:
@@ -89,7 +92,9 @@ class BinaryFacts:
             contents = read_binaries(http, cache, file.url, file.sha256)
             if damaged := [f"{path} {why}" for path, why in contents.damaged.items()]:
                 return Extension(unread=damaged[0])
-            return classify.extension_of(name, version, requires, contents, self._platform)
+            found = classify.extension_of(name, version, requires, contents, self._platform)
+            imports = imported_packages(http, file.url, name) if isinstance(file, File) else ()
+            return replace(found, imports=imports)
 
         key = f"{file.sha256} {self._platform} {_EDITION}"
         return cache.remember("extensions", key, Extension, read) if file.sha256 else read()

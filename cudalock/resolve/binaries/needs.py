@@ -52,6 +52,13 @@ def of_extension(
     yield from context.learned.get(_key(release, package), ())
 
 
+def of_imports(package: Package, declared: set[str]) -> Iterator[Requirement]:
+    for name in package.extension.imports if package.extension else ():
+        if name not in declared:
+            reason = phrase("imports-undeclared")
+            yield Requirement(name, by=package.name, by_version=package.version, reason=reason)
+
+
 def of_tag(context: Context, package: Package, tag: BuildTag) -> Iterator[Requirement]:
     if tag.torch:
         versions = SpecifierSet(f"=={tag.torch}.*")

@@ -144,7 +144,7 @@ def _read(
     except NetworkError as failure:
         found = _unread(context, failure)
     context.binaries.settle(file, found)
-    return bool(found.parts)
+    return bool(found.parts or found.imports)
 
 
 def _conda_downloads(solved: Solved) -> Iterator[_Download]:

@@ -92,10 +92,9 @@ class DependencyReader:
                 if limit.requires and not limit.conda_build:
                     bound = as_requirement(parse_requirement(limit.requires), name, version)
                     found.append(replace(bound, is_constraint=True, reason=phrase("undeclared")))
-            found += self._of_binaries(candidate)
-            found += self._of_recipe(
-                candidate, {each.name for each in found if not each.is_constraint}
-            )
+            declared = {each.name for each in found if not each.is_constraint}
+            found += self._of_binaries(candidate, declared)
+            found += self._of_recipe(candidate, declared)
         if not extras and self._context.inherits_bounds:
             found += self._preferences(candidate, metadata)
         if build and self._release:
@@ -105,13 +104,14 @@ class DependencyReader:
             found = [replace(each, needs_code=True) for each in found]
         return [self._overridden(each) for each in found if each.name not in self._spec.exclude]
 
-    def _of_binaries(self, candidate: Candidate) -> Iterator[Requirement]:
+    def _of_binaries(self, candidate: Candidate, declared: set[str]) -> Iterator[Requirement]:
         assert candidate.file is not None
         about = candidate.name, candidate.version, candidate.file
         if tag := self._filter.tag(*about):
             yield from needs.of_tag(self._context, Package("pypi", about[0], str(about[1])), tag)
         if package := self._filter.extension(*about):
             yield from needs.of_extension(self._context, self._release, package)
+            yield from needs.of_imports(package, declared)
 
     def _of_recipe(self, candidate: Candidate, declared: set[str]) -> Iterator[Requirement]:
         name, version = candidate.name, str(candidate.version)
