@@ -85,7 +85,7 @@ def _opened(name: str, version: str, kernels: list[Binary], own: Iterable[str]) 
     """Many binaries name libraries that they can do without, so only those with kernels count."""
     names = {n for binary in kernels for n in binary.opens if re.search(r"\.so\.\d", n)}
     for row in conventions().opened:
-        if name in row.packages and SpecifierSet(row.versions).contains(version, prereleases=True):
+        if row.package == name and SpecifierSet(row.versions).contains(version, prereleases=True):
             names.update(row.sonames)
     linked = {soname for binary in kernels for soname in binary.dynamic.needed}
     held = {link_names.stem(path.rpartition("/")[2]).partition("-")[0] for path in own}

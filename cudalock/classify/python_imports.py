@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from packaging.utils import canonicalize_name
 
 from cudalock.indexes.http import Http
-from cudalock.indexes.remote_zip import read_member, remote_zip
+from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests.extensions import conventions
 
-# Each module can cost a request.
-_MOST_MODULES = 100
+_MOST_BYTES = 64 << 20
 _SOURCE = "<wheel>"
 # What the parser thinks of another project's string escapes is no news for our users.
 warnings.filterwarnings("ignore", module=_SOURCE)
@@ -29,16 +28,20 @@ def imported_packages(http: Http, url: str, name: str) -> tuple[str, ...]:
             if path.endswith(".py")
         }
         reached = _main_packages(own, name)
-        found = set()
-        for position, module in enumerate(reached):
-            if position == _MOST_MODULES:
-                break
-            package = own[module].split("/")[:-1]
-            for imported in _imports(read_member(archive, own[module]), package):
-                if imported not in own:
-                    found.add(conventions().often_imported.get(imported))
-                elif imported not in reached:
-                    reached.append(imported)
+        # In the archive's own order, neighbouring files come with one request.
+        within = tuple(f"{package.replace('.', '/')}/" for package in reached)
+        sources, size = {}, 0
+        for module, path in own.items():
+            size += archive.getinfo(path).file_size
+            if path.startswith(within) and size < _MOST_BYTES:
+                sources[module] = archive.read(path)
+    found = set()
+    for module in reached:
+        for imported in _imports(sources.get(module, b""), own[module].split("/")[:-1]):
+            if imported not in own:
+                found.add(conventions().often_imported.get(imported))
+            elif imported not in reached:
+                reached.append(imported)
     return tuple(sorted(filter(None, found)))
 
 

@@ -94,7 +94,7 @@ class ExtensionManifest(Row, frozen=True):
 
 
 class Opened(Row, frozen=True):
-    packages: tuple[str, ...]
+    package: str
     versions: str
     sonames: tuple[str, ...]
     source: str

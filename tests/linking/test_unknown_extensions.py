@@ -124,6 +124,13 @@ def test_a_release_for_another_major_loses(project, publish, gcc):
     assert versions(project.lock(ALONE + "machine.driver = 535").pypi)["fast-ops"] == "1.0"
 
 
+def test_a_refusal_names_the_library_of_an_older_major(project, publish, gcc):
+    for version in ("1.0", "2.0"):
+        publish(version, _C=on_cuda(gcc, "libcudart.so.11.0", "cudaMalloc"))
+    result = project.resolve(ALONE + 'cuda = "12.4"')
+    assert (result.status, "libcudart.so.11.0" in result.err) == (1, True)
+
+
 def test_a_symbol_that_the_driver_lacks(project, publish, gcc):
     for version, symbol in (("1.0", "cuInit"), ("2.0", "cuGreenCtxDestroy")):
         driver = gcc.library("libcuda.so.1", [symbol])

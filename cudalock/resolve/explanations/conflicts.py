@@ -52,7 +52,7 @@ def explain(provider: WheelProvider, conflict: Conflict) -> list[Finding]:
     return findings
 
 
-def _is_a_clash(provider: WheelProvider, requirements: list[Requirement]) -> bool:
+def _is_a_clash(provider: WheelProvider, requirements: Sequence[Requirement]) -> bool:
     return next(provider.candidates(requirements[0].name, requirements), None) is None
 
 
@@ -88,9 +88,12 @@ def _why_not(provider: WheelProvider, requirements: Sequence[Requirement]) -> Fi
     name = requirements[0].name
     if rejection := provider.filter.name_rejection(name):
         return rejection
-    rejections = []
+    rejections: list[Finding] = []
     for release in provider.filter.matching(name, requirements):
         if (rejection := provider.rejection(name, release, requirements)) is None:
+            # The search does not go on to releases that are only unrejected because they are old.
+            if rejections and _is_a_clash(provider, requirements):
+                break
             return None
         if rejection.code == Code.UNKNOWN_METADATA:
             return rejection
