@@ -258,6 +258,13 @@ class Catalog:
 
     def sonames(self, component: str, version: str) -> frozenset[str] | None:
         """Return what this version ships, or else what all its nearest relatives do, or None."""
+        key = Catalog.sonames, component, version
+        if key not in self.derived:
+            self.derived[key] = self._nearest_sonames(component, version)
+        found: frozenset[str] | None = self.derived[key]
+        return found
+
+    def _nearest_sonames(self, component: str, version: str) -> frozenset[str] | None:
         rows = self.providers[component]
         for depth in (len(numbers(version)), 2, 1):
             prefix = numbers(version)[:depth]

@@ -73,6 +73,11 @@ def declared_ranges(catalog: Catalog, build: Build) -> dict[str, SpecifierSet]:
 
 
 @per_catalog
+def _ranges_without_extras(catalog: Catalog, build: Build) -> dict[str, SpecifierSet]:
+    return component_ranges(catalog, build.requires)
+
+
+@per_catalog
 def toolkit_pins(catalog: Catalog, build: Build) -> dict[str, str]:
     """Return the build's exact pins on components that belong to a toolkit release."""
     return {
@@ -109,8 +114,8 @@ def accepted_range(
     catalog: Catalog, build: Build, component: str, ecosystem: Ecosystem = "pypi"
 ) -> SpecifierSet:
     """Return the versions that will do. A build's extras only bind the wheels that they name."""
-    declared = (*build.requires, *(build.extra_requires if ecosystem == "pypi" else ()))
-    accepted = component_ranges(catalog, declared).get(component, SpecifierSet())
+    ranges = declared_ranges if ecosystem == "pypi" else _ranges_without_extras
+    accepted = ranges(catalog, build).get(component, SpecifierSet())
     if component == "cudnn" and build.cudnn:
         # cuDNN must have the build's major, and a minor no older than the build's.
         accepted &= f">={build.cudnn},<{numbers(build.cudnn)[0] + 1}"

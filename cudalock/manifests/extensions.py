@@ -135,6 +135,8 @@ class Extensions:
         self._tables = SymbolTables(manifest.symbols)
         self._rows: dict[str, list[ExtensionRow]] = {}
         self._expanded: dict[int, Extension] = {}
+        # By library and spans. Most releases import what the one before them did.
+        self._names: dict[tuple[str, str], str] = {}
 
     def rows(self, package: str) -> list[ExtensionRow]:
         """Return the rows as they are stored. `expanded` gives their symbols' names."""
@@ -168,11 +170,9 @@ class Extensions:
         return self._expanded[id(row)]
 
     def _with_names(self, needs: Needs) -> Needs:
-        imports = {
-            library: " ".join(sorted(self._tables.names(link_names.stem(library), spans)))
-            for library, spans in needs.imports.items()
-        }
-        return replace(needs, imports=imports)
+        for key in needs.imports.items() - self._names.keys():
+            self._names[key] = " ".join(sorted(self._tables.names(link_names.stem(key[0]), key[1])))
+        return replace(needs, imports={key[0]: self._names[key] for key in needs.imports.items()})
 
     @cached_property
     def wheel_names(self) -> list[str]:
