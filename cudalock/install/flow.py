@@ -156,7 +156,9 @@ def _sync(builder: Builder, wanted: list[PypiPackage], result: InstallReport) ->
         wheels = [package for package in due if package.file.endswith(".whl")]
         if files := [*(builder.local_path(p) if p.path else p for p in wheels), *seed]:
             store.progress(f"Installing {len(wheels)} wheels")
-            install_wheels(builder.uv, store, where, files)
+            # Files are hard links into uv's cache, so an edit to one can have spoiled that too.
+            is_spoiled = any(package.name in result.installed for package in wheels)
+            install_wheels(builder.uv, store, [*where, *["--no-cache"] * is_spoiled], files)
             _record(layout, state, {package.name: identities[package.name] for package in wheels})
         for package in sorted((p for p in due if p not in wheels), key=builder.position):
             builder.install(package)

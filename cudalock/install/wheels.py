@@ -42,7 +42,8 @@ def install_wheels(
         _write(listing, wheels, dict(zip(own, store.fetch_all(own), strict=True)))
         if own == locked:
             uv.run(*command)
-        elif uv.attempt(*command).returncode:
+        # Online, uv downloads a cached file again if its server sent no cache headers.
+        elif uv.attempt(*command, "--offline").returncode and uv.attempt(*command).returncode:
             _write(listing, wheels, dict(zip(locked, store.fetch_all(locked), strict=True)))
             uv.run(*command)
 

@@ -30,6 +30,24 @@ def test_a_second_run_asks_for_nothing_and_changes_nothing(world, venv):
     assert (report["installed"], report["removed"], world.server.requests) == ([], [], [])
 
 
+def test_a_second_environment_downloads_nothing(world, venv):
+    venv.install(CUDA_12)
+    shutil.rmtree(venv.site.parents[2])
+    world.server.requests.clear()
+    assert "torch" in venv.install()["installed"]
+    assert world.server.requests == []
+
+
+def test_an_edited_file_is_restored_though_the_cache_shares_it(world, venv):
+    record = "".join(f"app-1.0.dist-info/{name},,\n" for name in ("METADATA", "WHEEL", "RECORD"))
+    files = {"app.py": "locked", "app-1.0.dist-info/RECORD": f"{record}app.py,,6\n"}
+    world.pypi("app", "1.0", files=files)
+    venv.install('packages = ["app"]')
+    (venv.site / "app.py").write_text("edited in place")
+    assert venv.install()["installed"] == ["app"]
+    assert (venv.site / "app.py").read_text() == "locked"
+
+
 def test_a_move_to_cuda_13_leaves_nothing_behind(world, project, venv):
     shared = "nvidia/cudnn/version.txt"
     world.pypi("nvidia-cudnn-cu12", "9.1.0.70", files={shared: "twelve"})

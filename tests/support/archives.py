@@ -45,7 +45,8 @@ def wheel(name, version, tag, core_metadata, files):
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     record = "".join(f"{path},,\n" for path in (*contents, f"{info}/RECORD"))
-    return zipped(contents | {f"{info}/RECORD": record})
+    contents.setdefault(f"{info}/RECORD", record)
+    return zipped(contents)
 
 
 def sdist(name, version, files):
