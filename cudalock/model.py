@@ -36,6 +36,7 @@ def numbers(version: str) -> tuple[int, ...]:
     return tuple(map(int, match[0].split("."))) if match else ()
 
 
+@cache
 def series_of(version: str) -> str:
     return ".".join(map(str, numbers(version)[:2]))
 

@@ -1,5 +1,6 @@
 """This package is the command line, the only place that prints or sets an exit status."""
 
+import atexit
 import gc
 import io
 import os
@@ -65,6 +66,10 @@ def cudalock() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. With no arguments, this is the whole process."""
     _prepare_streams()
+    status = 1
+    if arguments is None:
+        # Freeing every object would add a sixth to a warm resolve. Later handlers run before this.
+        atexit.register(lambda: _end_process(status))
     try:
         status = _run(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
@@ -75,11 +80,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if arguments is None and status in (3, _INTERRUPTED):
         # Threads may still be waiting on an index. A normal exit would join some of them, and
         # py-rattler's would abort the process if they woke up during it.
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError):
-                stream.flush()
-        os._exit(status)
+        _end_process(status)
     return status
+
+
+def _end_process(status: int) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
 
 
 def _prepare_streams() -> None:

@@ -24,7 +24,7 @@ _END_OF_DIRECTORY = b"PK\x05\x06"
 class _RangeFile(io.RawIOBase):
     def __init__(self, http: Http, url: str, size: int, tail: bytes) -> None:
         self._http, self._url, self._size = http, url, size
-        self._position = 0
+        self._position, self.least_read = 0, _FIRST_READ
         self._tail = self._window = (size - len(tail), tail)
 
     def seekable(self) -> bool:
@@ -56,8 +56,9 @@ class _RangeFile(io.RawIOBase):
             if start <= self._position < start + len(data):
                 return start, memoryview(data)
         # Reading on from the last window suggests a large member, so the window grows.
-        ahead = 4 * len(data) if self._position == start + len(data) else _FIRST_READ
-        end = min(self._position + min(max(length, ahead), _LARGEST_READ), self._tail[0])
+        ahead = 4 * len(data) if self._position == start + len(data) else 0
+        length = min(max(length, ahead, self.least_read), _LARGEST_READ)
+        end = min(self._position + length, self._tail[0])
         self._window = self._position, _read(self._http, self._url, self._position, end, self._size)
         return self._position, memoryview(self._window[1])
 
@@ -133,6 +134,13 @@ def remote_zip(http: Http, url: str) -> Iterator[zipfile.ZipFile]:
                 yield archive
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             raise NetworkError(f"{url} is not a sound zip archive: {error}") from None
+
+
+def open_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    """Open a member of which most will be read, so that it comes in few requests."""
+    if isinstance(archive.fp, _RangeFile):
+        archive.fp.least_read = archive.getinfo(name).compress_size + _FIRST_READ
+    return archive.open(name)
 
 
 def read_member(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -6,7 +6,7 @@ The modules beside this one take an inventory of a lock, of environment files an
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 from packaging.specifiers import SpecifierSet
 
@@ -18,6 +18,7 @@ from cudalock.manifests.schema import Build, Component, ToolkitRelease
 from cudalock.model import CPU, Ecosystem, Target, numbers, series_of
 
 
+@cache
 def may_be(ecosystem: Ecosystem, version: str, specifier: str, wanted: str | SpecifierSet) -> bool:
     """Tell whether a package of that version, or else in that range, can be in a PEP 440 range."""
     allowed = SpecifierSet(str(wanted))

@@ -6,11 +6,12 @@ array in which each entry has a hash above the number of a group. A group is a s
 
 import array
 import hashlib
+import operator
 import sys
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache, reduce
 
 from cudalock.manifests import store
 from cudalock.manifests.catalog import Catalog
@@ -72,29 +73,25 @@ class ExportTable:
     def __init__(self, stored: FrameworkExports) -> None:
         self.releases, self._groups = stored.releases, stored.groups
         self._entries = _little_endian(array.array("Q", stored.entries))
-        self._masks: dict[str, int] = {}
+        self._mask = cache(self._look_up)
 
     def lacking(self, release: ExportingRelease, symbols: Collection[str]) -> list[str]:
         bit = 1 << self.releases.index(release)
         return [symbol for symbol in symbols if not self._mask(symbol) & bit]
 
     def having_all(self, symbols: Collection[str]) -> list[ExportingRelease]:
-        shared = -1
-        for symbol in symbols:
-            shared &= self._mask(symbol)
+        shared = reduce(operator.and_, set(map(self._mask, symbols)), -1)
         return [release for at, release in enumerate(self.releases) if shared >> at & 1]
 
-    def has(self, symbol: str) -> bool:
-        """Tell whether any of the releases exports it."""
-        return bool(self._mask(symbol))
+    def exported(self, symbols: Iterable[str]) -> Iterable[str]:
+        """Return the symbols that any of the releases exports."""
+        return filter(self._mask, symbols)
 
-    def _mask(self, symbol: str) -> int:
-        if symbol not in self._masks:
-            lowest = _hash(symbol) << _GROUP_BITS
-            at = bisect_left(self._entries, lowest)
-            group = self._entries[at] - lowest if at < len(self._entries) else 1 << _GROUP_BITS
-            self._masks[symbol] = 0 if group >> _GROUP_BITS else int(self._groups[group], 16)
-        return self._masks[symbol]
+    def _look_up(self, symbol: str) -> int:
+        lowest = _hash(symbol) << _GROUP_BITS
+        at = bisect_left(self._entries, lowest)
+        group = self._entries[at] - lowest if at < len(self._entries) else 1 << _GROUP_BITS
+        return 0 if group >> _GROUP_BITS else int(self._groups[group], 16)
 
 
 class KnownExports:

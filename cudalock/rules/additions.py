@@ -1,6 +1,7 @@
 """These rules say which releases of the known packages would load if they joined an environment."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
@@ -57,10 +58,10 @@ def _build_fits(inventory: Inventory, build: Build) -> bool:
         if parent.build and parent.build.variant:
             return True
     providers = (found[0] for found in inventory.providers.values())
-    findings = (
-        *builds.fit(catalog, build, release),
-        *machine.fit(catalog, release, inventory.target, build),
-        *(f for p in providers if build.major for f in builds.shortfalls(catalog, build, p)),
+    findings = chain(
+        builds.fit(catalog, build, release),
+        machine.fit(catalog, release, inventory.target, build),
+        (f for p in providers if build.major for f in builds.shortfalls(catalog, build, p)),
     )
     return all(finding.severity != "error" for finding in findings)
 

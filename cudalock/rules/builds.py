@@ -41,14 +41,23 @@ def fit(
         yield error(Code.CPU_BUILD, "in-a-cuda-lock", package=build, found=CPU)
     elif build.major != release.major:
         yield error(Code.MIXED_CUDA_MAJORS, "build-major", **about)
-    else:
+    elif is_for_other_release(catalog, build, release, is_exact=is_exact):
         fixed = demands.fixed_releases(catalog, build, is_exact=is_exact)
-        if fixed is None or release in fixed:
-            yield from _misses(catalog, build, release, present)
-            return
         if fixed and fixed[0].series == release.series:
             about["required"] = fixed[0].version
         yield error(Code.RELEASE_SKEW, "build-release", **about)
+    else:
+        yield from _misses(catalog, build, release, present)
+
+
+def is_for_other_release(
+    catalog: Catalog, build: Build, release: ToolkitRelease, *, is_exact: bool = True
+) -> bool:
+    """Tell whether a CUDA build is tied to another major, or to other releases of this one."""
+    if build.major != release.major:
+        return build.major is not None
+    fixed = demands.fixed_releases(catalog, build, is_exact=is_exact)
+    return fixed is not None and release not in fixed
 
 
 def _misses(

@@ -35,7 +35,8 @@ def _framework_symbols(catalog: Catalog, framework: str, needs: Needs) -> list[s
         exports_of(catalog).tables(framework),
     )
     if any(map(is_foreign, needs.sonames)) or framework != catalog.default_framework.name:
-        return [symbol for symbol in symbols if any(table.has(symbol) for table in tables)]
+        exported = set().union(*(table.exported(symbols) for table in tables))
+        return [symbol for symbol in symbols if symbol in exported]
     return symbols
 
 
@@ -74,16 +75,28 @@ def framework_verdicts(
     With `any_abi`, the build may be another, so symbols that depend on the C++ ABI do not count.
     """
     tables = exports_of(catalog).tables(framework)
-    verdicts = {r.version: True for t in tables for r in t.releases if r.platform == platform}
+    known = [r.version for table in tables for r in table.releases if r.platform == platform]
+    working = set(known)
     for part in (part for part in parts if not part.is_optional):
-        working = set()
-        for needs in part.alternatives:
-            symbols = _framework_symbols(catalog, framework, needs)
-            symbols = [each for each in symbols if not (any_abi and _takes_a_string(each))]
-            releases = (release for table in tables for release in table.having_all(symbols))
-            working |= {release.version for release in releases if release.platform == platform}
-        verdicts = {version: works and version in working for version, works in verdicts.items()}
-    return verdicts
+        each = (_linking(catalog, n, framework, platform, any_abi) for n in part.alternatives)
+        working &= set().union(*each)
+    return {version: version in working for version in known}
+
+
+def _linking(
+    catalog: Catalog, needs: Needs, framework: str, platform: str, any_abi: bool
+) -> set[str]:
+    """The answer is kept, since most releases of a package import what the one before did."""
+    tables = exports_of(catalog).tables(framework)
+    imports = needs.imports.get(framework), any(map(is_foreign, needs.sonames))
+    key = _linking, framework, platform, any_abi, imports, len(tables)
+    if key not in catalog.derived:
+        symbols = _framework_symbols(catalog, framework, needs)
+        symbols = [each for each in symbols if not (any_abi and _takes_a_string(each))]
+        releases = (release for table in tables for release in table.having_all(symbols))
+        catalog.derived[key] = {each.version for each in releases if each.platform == platform}
+    found: set[str] = catalog.derived[key]
+    return found
 
 
 def library_range(catalog: Catalog, wheel: str, needs: Needs, platform: str) -> SpecifierSet:

@@ -6,7 +6,7 @@ the extension with the packages that were chosen.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Literal
 
 from msgspec.structs import replace
@@ -145,9 +145,14 @@ def _driver(catalog: Catalog, package: Package, needs: Needs, target: Target) ->
 
 def glibc_of(needs: Needs, *, has_own_libstdcxx: bool = False) -> str:
     """Return the oldest glibc of a distribution that can load it, whatever its wheel's tag says."""
-    known, wanted = conventions().libstdcxx, numbers("" if has_own_libstdcxx else needs.libstdcxx)
-    enough = (glibc for glibc, has in known.items() if numbers(has) >= wanted)
-    return max(series_of(needs.glibc), next(enough, [*known][-1]), key=numbers)
+    return _oldest_glibc(needs.glibc, "" if has_own_libstdcxx else needs.libstdcxx)
+
+
+@cache
+def _oldest_glibc(glibc: str, libstdcxx: str) -> str:
+    known = conventions().libstdcxx
+    enough = (each for each, has in known.items() if numbers(has) >= numbers(libstdcxx))
+    return max(series_of(glibc), next(enough, [*known][-1]), key=numbers)
 
 
 def _glibc(

@@ -14,7 +14,7 @@ from cudalock.errors import NetworkError
 from cudalock.indexes.cache import Cache
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.http import Http
-from cudalock.indexes.remote_zip import MEMBER_LIMIT, remote_zip
+from cudalock.indexes.remote_zip import MEMBER_LIMIT, open_member, remote_zip
 
 # How much of a package's payload is unpacked in search of one file.
 SEARCH_LIMIT = 256 << 20
@@ -109,14 +109,15 @@ def _section(http: Http, url: str, section: str) -> Iterator[tarfile.TarFile]:
         local: IO[bytes] | None = None
         if path := http.local_path(url):
             local = stack.enter_context(path.open("rb"))
-        stream: Any
         if url.endswith(".tar.bz2"):
-            stream = local or stack.enter_context(http.stream(url)).raw
+            stream: Any = local or stack.enter_context(http.stream(url)).raw
+            yield stack.enter_context(tarfile.open(fileobj=stream, mode="r|*"))
         else:
             archive = stack.enter_context(remote_zip(http, url))
             names = [name for name in archive.namelist() if name.startswith(f"{section}-")]
             if not names:
                 raise tarfile.ReadError(f"it has no {section} section")
-            member = stack.enter_context(archive.open(names[0]))
+            member = stack.enter_context(open_member(archive, names[0]))
             stream = zstandard.ZstdDecompressor().stream_reader(member)
-        yield stack.enter_context(tarfile.open(fileobj=stream, mode="r|*"))
+            # This stream can seek forward, which skips a member without copying it.
+            yield stack.enter_context(tarfile.open(fileobj=stream, mode="r:"))

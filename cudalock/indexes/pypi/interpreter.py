@@ -96,6 +96,9 @@ class Interpreter:
         """Return a rank, of which lower is better, or None if the wheel cannot be installed."""
         return self._tag_rank("-".join(file_name.removesuffix(".whl").split("-")[-3:]))
 
+    def may_install(self, file_name: str) -> bool:
+        return not file_name.endswith(".whl") or self.wheel_rank(file_name) is not None
+
     def _uncached_tag_rank(self, compressed: str) -> int | None:
         try:
             parsed = tags.parse_tag(compressed)

@@ -9,7 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -18,8 +21,6 @@ import zstandard
 from msgspec import Struct
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
-
-from cudalock.indexes.cache import Cache, cache_folder
 
 # These end up in requirements files and Dockerfiles, so nothing else is let in.
 SAFE_FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]*", re.ASCII)
@@ -54,6 +55,11 @@ class LeftOut(NamedTuple):
 
     name: str
     reason: str
+
+
+class Unpacked(NamedTuple):
+    files: list[File]
+    left_out: list[LeftOut]
 
 
 class Link(Struct, rename="kebab", omit_defaults=True, gc=False):
@@ -102,22 +108,21 @@ class Page(Struct, frozen=True, array_like=True):
                 zstandard.decompress(self.older), type=list[PackedRelease]
             )
 
-    def unpack(self, packed: bytes) -> tuple[File, ...]:
-        files = (_file(self.url, link) for link in _unpack(packed))
-        return tuple(file for file in files if not _flaw(self.url, file))
-
-    def left_out(self, packed: bytes) -> tuple[LeftOut, ...]:
-        """Return the files of a release that `unpack` leaves out."""
-        flaws = ((link, _flaw(self.url, _file(self.url, link))) for link in _unpack(packed))
-        return tuple(
-            LeftOut(ascii(link.filename)[1:-1], ascii(link.flaw or flaw)[1:-1])
-            for link, flaw in flaws
-            if flaw
-        )
+    def unpack(self, packed: bytes, wanted: Callable[[str], bool] = bool) -> Unpacked:
+        """Return those of a release's files whose names are `wanted`."""
+        found = Unpacked([], [])
+        for link in _unpack(packed):
+            if wanted(link.filename):
+                if flaw := _flaw(self.url, file := _file(self.url, link)):
+                    texts = (ascii(text)[1:-1] for text in (link.filename, link.flaw or flaw))
+                    found.left_out.append(LeftOut(*texts))
+                else:
+                    found.files.append(file)
+        return found
 
     @property
     def files(self) -> tuple[File, ...]:
-        return tuple(file for _, packed in self.releases for file in self.unpack(packed))
+        return tuple(file for _, packed in self.releases for file in self.unpack(packed).files)
 
     def where(self, keep: Callable[[File], bool], *, dated: bool = True) -> "Page":
         """Return the page with only some files, and with no upload times unless `dated`."""
@@ -132,14 +137,14 @@ class Page(Struct, frozen=True, array_like=True):
         return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in releases if e))
 
 
+@cache
 def default_index() -> str:
-    def ask() -> str:
-        from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-        return PYPI_SIMPLE_ENDPOINT
-
-    # That import takes as long as a warm resolve.
-    return Cache(cache_folder()).remember("defaults", "index", str, ask)
+    """Read pypi-simple's address from its source, since the import takes as long as a resolve."""
+    module = find_spec("pypi_simple")
+    source = Path(module.origin).read_text("utf-8") if module and module.origin else ""
+    if found := re.search(r'(?m)^PYPI_SIMPLE_ENDPOINT\b.*= "(.+)"$', source):
+        return found[1]
+    return str(import_module("pypi_simple").PYPI_SIMPLE_ENDPOINT)
 
 
 @cache

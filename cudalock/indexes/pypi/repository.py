@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from urllib.parse import parse_qs, unquote
 
 from msgspec.structs import replace
@@ -43,6 +43,8 @@ class Repository:
         http.refreshes_channels = bool(refresh)
         self._pool = Workers(CONNECTIONS)
         self._results: dict[Hashable, Future[Any]] = {}
+        # The results that are in, which can be read with no lock.
+        self._values: dict[Hashable, object] = {}
         self._lock = threading.Lock()
         # These are by project: the indexes whose page came from the cache, and how many times
         # `ask_again` has replaced them.
@@ -83,13 +85,16 @@ class Repository:
 
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Compute the value for the first caller. Others wait for its result or its error."""
+        if key in self._values:
+            return cast(T, self._values[key])
         with self._lock:
             future, is_first = self._results.get(key), key not in self._results
             if future is None:
                 future = self._results[key] = Future()
         if is_first:
             try:
-                future.set_result(compute())
+                self._values[key] = value = compute()
+                future.set_result(value)
             except BaseException as error:
                 if isinstance(error, TimedOut):
                     # The next environment has time of its own.

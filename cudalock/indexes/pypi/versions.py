@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import takewhile
+from typing import Self
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import BuildTag, InvalidWheelFilename, parse_wheel_filename
@@ -10,32 +11,40 @@ from packaging.version import Version
 
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
-from cudalock.indexes.pypi.pages import File, LeftOut, Page, name_version
+from cudalock.indexes.pypi.pages import File, LeftOut, Page, Unpacked, name_version
 
 
 class ProjectRelease:
-    """This is one version of a project. Its files are read on first use."""
+    """This is one version of a project. `read` gives the files whose names pass a test."""
 
     def __init__(
         self,
         version: Version,
-        read: Callable[[], Iterable[File]],
+        read: Callable[[Callable[[str], bool]], Unpacked],
         interpreter: Interpreter,
-        left_out: Callable[[], Iterable[LeftOut]] = tuple,
     ) -> None:
-        self._left_out = left_out
         self.version, self._read, self._interpreter = version, read, interpreter
-        self._contents: tuple[tuple[File, ...], File | None] | None = None
+        self._suitable: tuple[Unpacked, File | None] | None = None
+        self._files: list[File] | None = None
 
-    def _load(self) -> tuple[tuple[File, ...], File | None]:
-        if self._contents is None:
-            files = tuple(self._read())
-            self._contents = files, _best_file(files, self._interpreter)
-        return self._contents
+    @classmethod
+    def of(cls, version: Version, files: list[File], interpreter: Interpreter) -> Self:
+        return cls(
+            version, lambda test: Unpacked([f for f in files if test(f.name)], []), interpreter
+        )
+
+    def _load(self) -> tuple[Unpacked, File | None]:
+        """Most of a release's wheels are for other targets, and few callers ask for those."""
+        if self._suitable is None:
+            found = self._read(self._interpreter.may_install)
+            self._suitable = found, _best_file(found.files, self._interpreter)
+        return self._suitable
 
     @property
-    def files(self) -> tuple[File, ...]:
-        return self._load()[0]
+    def files(self) -> list[File]:
+        if self._files is None:
+            self._files = self._read(bool).files
+        return self._files
 
     @property
     def file(self) -> File | None:
@@ -43,14 +52,9 @@ class ProjectRelease:
         return self._load()[1]
 
     @property
-    def left_out(self) -> tuple[LeftOut, ...]:
+    def left_out(self) -> list[LeftOut]:
         """Return the files that could suit the target, and that a lock cannot name."""
-        rank = self._interpreter.wheel_rank
-        return tuple(
-            file
-            for file in self._left_out()
-            if not file.name.endswith(".whl") or rank(file.name) is not None
-        )
+        return self._load()[0].left_out
 
     @property
     def has_wheel(self) -> bool:
@@ -68,15 +72,14 @@ def file_version(project: str, file: File) -> Version | None:
 def releases_on(page: Page, interpreter: Interpreter, cutoff: float | None) -> Lazy[ProjectRelease]:
     """List the releases, newest first. One from after the cutoff has no files."""
 
-    def in_time(packed: bytes) -> Iterator[File]:
-        for file in page.unpack(packed):
-            if cutoff is None or file.uploaded is None or file.uploaded <= cutoff:
-                yield file
+    def in_time(packed: bytes, wanted: Callable[[str], bool]) -> Unpacked:
+        found = page.unpack(packed, wanted)
+        if cutoff is not None:
+            found.files[:] = (file for file in found.files if (file.uploaded or 0) <= cutoff)
+        return found
 
     return Lazy(
-        ProjectRelease(
-            Version(text), partial(in_time, packed), interpreter, partial(page.left_out, packed)
-        )
+        ProjectRelease(Version(text), partial(in_time, packed), interpreter)
         for text, packed in page.releases
     )
 

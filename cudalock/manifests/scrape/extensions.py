@@ -75,10 +75,11 @@ class ExtensionUpdate:
         packages = {} if rescan and not only else dict(old.manifest.packages)
         self._save_exports(only)
         for name in [n for n in only if n not in self._hosts] if only else names:
-            rows = {(r.platform, r.hashes): r for r in ([] if rescan else old.rows(name))}
-            due = [a for a in self._listed(name) if (a.platform, a.hashes) not in rows]
+            rows = {_order(row): row for row in ([] if rescan else old.rows(name))}
+            described = {(row.platform, row.hashes) for row in rows.values()}
+            due = [a for a in self._listed(name) if (a.platform, a.hashes) not in described]
             for row in filter(None, self._repository.map(self._row, due, workers=_WORKERS)):
-                rows[row.platform, row.hashes] = _stored(row, tables)
+                rows[_order(row)] = _stored(row, tables)
                 count += 1
             if rows:
                 ordered = sorted(rows.values(), key=_order)
@@ -118,8 +119,9 @@ class ExtensionUpdate:
                 is_due = version >= Version(self._catalog.frameworks[name].since)
             else:
                 is_due = version in newest or (file.uploaded or since) >= since
-            if is_due and platform in LINUX and not (file.yanked or file.name.endswith("-any.whl")):
-                yield _Artifact(name, str(version), platform, hashes_of(files), file)
+            compiled = [each for each in files if not each.name.endswith("-any.whl")]
+            if is_due and platform in LINUX and file in compiled and not file.yanked:
+                yield _Artifact(name, str(version), platform, hashes_of(compiled), file)
 
     def _records(self, name: str) -> Iterator[_Artifact]:
         """Yield the last build of each version and CUDA. Earlier ones may link other libraries."""

@@ -88,6 +88,11 @@ class CandidateFilter:
         extras: Collection[str] = (),
         requirements: Sequence[Requirement] = (),
     ) -> bool:
+        # Most builds are for another toolkit release, and wording that would take most of the time.
+        if self.release and not self.context.policy.accepted and self.gpu_framework(name, extras):
+            build = self._build(name, release)
+            if build and builds.is_for_other_release(self._catalog, build, self.release):
+                return False
         return self.rejection(name, release, extras, requirements) is None
 
     def rejection(
@@ -111,16 +116,10 @@ class CandidateFilter:
     ) -> Iterator[Finding]:
         catalog, toolkit, version = self._catalog, self.release, release.version
         if framework := self.gpu_framework(name, extras):
-            if catalog.is_binary_package(name):
-                assert release.file is not None
-                yield from self._build_findings(self.finder.build(name, version, release.file))
+            if build := self._build(name, release):
+                yield from self._build_findings(build)
             elif toolkit and "{major}" in framework.binary_package:
-                # A package such as jax is judged by its CUDA plugin, where the manifests know that.
-                plugin = framework.binary_name(toolkit.major)
-                if build := catalog.builds.get((plugin, str(version), self._target.platform)):
-                    yield from self._build_findings(build)
-                else:
-                    yield from candidates.no_plugin(catalog, toolkit, self._target, name, version)
+                yield from candidates.no_plugin(catalog, toolkit, self._target, name, version)
         else:
             if toolkit:
                 found = list(
@@ -130,6 +129,17 @@ class CandidateFilter:
                     yield from found
             if release.file and release.file.is_wheel:
                 yield from self._extension_findings(name, version, release.file)
+
+    def _build(self, name: str, release: ProjectRelease) -> Build | None:
+        """A package such as jax is judged by its CUDA plugin, where the manifests know that."""
+        if self._catalog.is_binary_package(name):
+            assert release.file is not None
+            return self.finder.build(name, release.version, release.file)
+        framework = self._catalog.framework_of(name)
+        if not (framework and self.release and "{major}" in framework.binary_package):
+            return None
+        plugin = framework.binary_name(self.release.major)
+        return self._catalog.builds.get((plugin, str(release.version), self._target.platform))
 
     def extension(self, name: str, version: Version, file: File) -> Package | None:
         found = self.context.binaries.known(name, file)

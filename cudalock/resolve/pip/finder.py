@@ -75,7 +75,7 @@ class PackageFinder:
             self._repository.ask_again(name)
 
     def release_of(self, version: Version, file: File) -> ProjectRelease:
-        return ProjectRelease(version, lambda: [file], self.interpreter)
+        return ProjectRelease.of(version, [file], self.interpreter)
 
     def releases(self, name: str, toolkit: ToolkitRelease | None) -> Lazy[ProjectRelease]:
         """List them newest first, with the toolkit's variant if the spec enables its index."""

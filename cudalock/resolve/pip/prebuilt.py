@@ -29,4 +29,4 @@ def by_build(
         return Version(version.public), nearness, numbers(tag.torch), version
 
     ordered = sorted(builds, key=rank, reverse=True)
-    return [ProjectRelease(key[0], builds[key].copy, interpreter) for key in ordered]
+    return [ProjectRelease.of(key[0], builds[key], interpreter) for key in ordered]
