@@ -195,3 +195,38 @@ def test_a_placeholder_does_not_meet_a_need(world, project, key):
     world.pypi("torchvision", "0.23.1", ["torch==2.8.0", "kernel-library"], cuda="12.8")
     environment = project.lock(f'cuda = "12.8"\n{key} = ["torch", "torchvision"]')
     assert versions(environment.pypi)["torchvision"] == "0.23.0"
+
+
+@pytest.fixture
+def with_pure_wheel(world, publish, gcc):
+    """Each release has a wheel for CUDA 13 and one of Python alone."""
+
+    def release(version):
+        publish(version, _C=on_cuda(gcc, "libcublas.so.13", "cublasCreate_v2"))
+        world.pypi("fast-ops", version)
+
+    release("1.0")
+    return release
+
+
+def test_a_pure_wheel_is_not_taken_where_the_compiled_one_can_load(project, with_pure_wheel):
+    environment = project.lock(ALONE)
+    assert environment.cuda.startswith("13.")
+    assert [p.file for p in environment.pypi if p.name == "fast-ops"] == [
+        f"fast_ops-1.0-{LINUX}.whl"
+    ]
+
+
+def test_an_older_compiled_wheel_beats_a_pure_one(project, publish, gcc, with_pure_wheel):
+    publish("0.9", _C=on_cuda(gcc, "libcublas.so.12", "cublasCreate_v2"))
+    assert versions(project.lock(f'{ALONE}cuda = "12.4"').pypi)["fast-ops"] == "0.9"
+
+
+def test_a_pure_wheel_is_the_last_resort(project, with_pure_wheel):
+    spec = f'{ALONE}cuda = "12.4"\n'
+    assert project.resolve(spec, "--strict").status == 1
+    result = project.resolve(spec)
+    assert "warning[cpu-build]" in result.err and "libcublas.so.13" in result.err
+    assert "fast_ops-1.0-py3-none-any.whl" in project.read("requirements.txt")
+    with_pure_wheel("2.0")
+    assert versions(project.lock(f'{spec}exclude = ["x"]').pypi) == {"fast-ops": "1.0"}

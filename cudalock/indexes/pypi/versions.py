@@ -57,6 +57,13 @@ class ProjectRelease:
         return self._load()[0].left_out
 
     @property
+    def pure(self) -> Self | None:
+        """Return the release with only its wheels for any platform, if a compiled one hides them."""
+        files = [f for f in self._load()[0].files if f.name.endswith("-any.whl") and not f.yanked]
+        found = self.of(self.version, files, self._interpreter)
+        return found if found.file and self.file not in files else None
+
+    @property
     def has_wheel(self) -> bool:
         return self.file is not None and self.file.is_wheel
 

@@ -53,6 +53,8 @@ class WheelProvider:
         self._direct: dict[str, Metadata] = {}
         self._dependencies: dict[tuple[Candidate, frozenset[str]], list[Requirement]] = {}
         self._listed = {each.name: each for each in self.dependency_reader.listed_packages()}
+        # By the URL of a pure wheel, this says why the compiled wheel of its release will not do.
+        self.pure_wheels: dict[str, Finding] = {}
         self._prefetched: set[object] = set()
         self._is_open = not self.context.repository.http.offline
 
@@ -127,12 +129,16 @@ class WheelProvider:
         if earlier and not self.rejection(name, earlier, requirements):
             yield self._candidate(name, earlier)
         bounds, read, trusts_sdists = InheritedBounds(self), 0, True
+        unfit: list[tuple[ProjectRelease, Finding]] = []
         for position, release in enumerate(releases):
-            if release is earlier:
-                continue
             if rejection := self.filter.rejection(name, release, extras, requirements):
-                if not bounds.goes_past(name, release, rejection):
-                    return
+                if not self._catalog.framework_of(name) and (pure := release.pure):
+                    self.context.bounds_inherited.add(name)
+                    unfit.insert(0 if release is earlier else len(unfit), (pure, rejection))
+                if release is earlier or bounds.goes_past(name, release, rejection):
+                    continue
+                return
+            if release is earlier:
                 continue
             if (read := read + 1) > 2:
                 self._read_ahead(name, releases, position, min(read, _MOST_READ_AHEAD))
@@ -148,6 +154,11 @@ class WheelProvider:
             yield bounds.applied(candidate)
             if not bounds.learn(candidate, self.dependencies(candidate, frozenset())):
                 return
+        # Doing without the kernels is the last resort, so that CUDA and the framework move first.
+        for pure, rejection in () if self.context.inherits_bounds else unfit:
+            if pure.file and not self.rejection(name, pure, requirements):
+                self.pure_wheels[pure.file.url] = rejection
+                yield self._candidate(name, pure)
 
     def _candidate(self, name: str, release: ProjectRelease) -> Candidate:
         assert release.file is not None

@@ -71,7 +71,10 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
             extras=members[candidate.name].extras,
             groups=members[candidate.name].groups,
             size=file.size,
-            by_url=bool(candidate.url) or finder.is_off_default_index(candidate.name, file),
+            # By name, an installer would take the compiled wheel in place of a pure one.
+            by_url=bool(candidate.url)
+            or finder.is_off_default_index(candidate.name, file)
+            or file.url in solved.provider.pure_wheels,
             requested=without_credentials(candidate.url)
             if candidate.url.startswith("git+")
             else "",

@@ -75,6 +75,8 @@ def about_files(solved: Solved) -> Iterator[Finding]:
     for name, file in files.items():
         if file.yanked:
             yield warning(Code.YANKED, "pinned", package=name, found=file.name)
+        if cause := solved.provider.pure_wheels.get(file.url):
+            yield warning(Code.CPU_BUILD, "pure-wheel", package=name, found=file.name, cause=cause)
 
 
 def _stub_sources(solved: Solved) -> Iterator[Finding]:
@@ -110,10 +112,10 @@ def _escapes(solved: Solved) -> Iterator[Finding]:
     """Warn of each release that fits only because it predates its package's bounds."""
     if solved.context.inherits_bounds:
         return
-    for name, (_, clashes) in solved.solution.rejected.items():
+    for name, (best, clashes) in solved.solution.rejected.items():
         locked, catalog = solved.solution.candidates[name], solved.context.catalog
         own = {r.name for r in solved.provider.dependencies(locked, frozenset()) if is_capped(r)}
-        for each in clashes:
+        for each in clashes if best.version > locked.version else ():
             is_of_stack = catalog.framework_of(each.name) or catalog.wheel_major(each.name)
             if each.by == name and is_of_stack and each.name not in own:
                 values = {"found": locked.version, "required": each, "asked": described(each)}
