@@ -6,6 +6,7 @@ Each set is a real release's metadata, under its real name, in wheels that hold 
 from pathlib import Path
 
 import pytest
+import yaml
 from msgspec.structs import replace
 
 from cudalock import api, lockfile
@@ -82,6 +83,41 @@ def test_the_four_commands_agree(empty_world, project, tmp_path, packages, drive
     target = replace(sound.target, driver=driver)
     lock = lockfile.Lock(lockfile.FORMAT, (replace(sound, target=target, pypi=tuple(locked)),))
     Path("lock/cudalock.lock").write_text(lockfile.dumps(lock))
+    (verified,) = api.verify(Path("lock"))
+    assert errors(verified.findings) == expected
+
+
+CONDA_CASES = {
+    "sound": ({}, "550", None),
+    "old-driver": ({}, "470.82.01", "driver-too-old"),
+    "second-copy": ({"nvidia-cublas-cu12": "12.4.5.8"}, "550", "duplicate-library"),
+    "other-major": ({"cudf-cu11": "24.10.1"}, "550", "mixed-cuda-majors"),
+}
+
+
+@pytest.mark.parametrize(("added", "driver", "code"), CONDA_CASES.values(), ids=CONDA_CASES)
+def test_they_agree_on_wheels_beside_conda(world, project, tmp_path, added, driver, code):
+    spec = 'framework = "torch"\nsource = "conda"\ncuda = "12.4"\n'
+    sound, prefix, locked = project.lock(spec), Prefix(tmp_path / "env"), []
+    for package in sound.conda:
+        prefix.conda(package.name, package.version, {}, package.build, package.depends)
+    for name, version in added.items():
+        url = world.pypi(name, version, tags=(LINUX,))
+        prefix.wheel(name, version, {})
+        locked.append(lockfile.PypiPackage(name, version, url.rpartition("/")[2], url, ()))
+    expected, pins = {code} if code else set(), [f"{n}=={v}" for n, v in added.items()]
+
+    conda_pins = [f"{p.name}={p.version}={p.build}" for p in sound.conda]
+    listed = {"channels": ["conda-forge"], "dependencies": [*conda_pins, {"pip": pins}]}
+    Path("environment.yml").write_text(yaml.safe_dump(listed))
+    assert errors(api.check_files(["environment.yml"], driver=driver)) == expected
+    assert errors(prefix.doctor(host=host(driver)).findings) == expected
+
+    result = project.resolve(f'{spec}packages = {pins}\nmachine.driver = "{driver}"', "--json")
+    assert (result.status, expected <= result.codes) == (bool(code), True), result.text
+
+    edited = replace(sound, target=replace(sound.target, driver=driver), pypi=tuple(locked))
+    Path("lock/cudalock.lock").write_text(lockfile.dumps(lockfile.Lock(lockfile.FORMAT, (edited,))))
     (verified,) = api.verify(Path("lock"))
     assert errors(verified.findings) == expected
 

@@ -17,7 +17,8 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.spec import local, values
 from cudalock.spec.entries import UNNAMED, PackageEntry, package_entry
 from cudalock.spec.location import parse_toml
-from cudalock.spec.pyproject import DEV, ProjectFile
+from cudalock.spec.pyproject import ProjectFile
+from cudalock.spec.pyproject_tables import DEV
 from cudalock.spec.reader import is_project, own_table
 from cudalock.spec.table import Invalid
 

@@ -15,7 +15,8 @@ from cudalock.model import CPU, series_of
 from cudalock.spec import values
 from cudalock.spec.location import read_text
 from cudalock.spec.model import Listed, Spec
-from cudalock.spec.pyproject import DEV, ProjectFile
+from cudalock.spec.pyproject import ProjectFile
+from cudalock.spec.pyproject_tables import DEV
 from cudalock.spec.sources import SourceTracker
 from cudalock.spec.table import Invalid, Table, did_you_mean
 

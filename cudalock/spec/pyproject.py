@@ -9,149 +9,21 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
 from packaging.utils import canonicalize_name, is_normalized_name
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
 from cudalock.indexes.redaction import without_credentials
 from cudalock.spec.location import PYPROJECT, parse_toml, read_text
-
-DEV = "dev"
-
-
-class _Table(Struct, frozen=True, rename="kebab"):
-    pass
-
-
-class UvIndex(_Table, frozen=True):
-    url: str
-    name: str = ""
-    explicit: bool = False
-    default: bool = False
-    format: str = "simple"
-
-
-class Source(_Table, frozen=True):
-    """This is an entry of [tool.uv.sources]. Poetry and pixi use nearly the same keys."""
-
-    path: str = ""
-    workspace: bool = False
-    editable: bool | None = None
-    package: bool | None = None
-    url: str = ""
-    git: str = ""
-    rev: str = ""
-    tag: str = ""
-    branch: str = ""
-    subdirectory: str = ""
-    index: str = ""
-    # These say when it applies.
-    marker: str = ""
-    extra: str = ""
-    group: str = ""
-    # These are Poetry's words for `editable`, `index` and `marker`.
-    develop: bool = False
-    source: str = ""
-    markers: str = ""
-
-
-class _Workspace(_Table, frozen=True):
-    members: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-
-
-class _StatedMetadata(_Table, frozen=True):
-    name: str
-    version: str = ""
-    requires_dist: tuple[str, ...] = ()
-
-
-class _BuildRequirement(_Table, frozen=True):
-    requirement: str
-
-
-class UvSettings(_Table, frozen=True):
-    sources: dict[str, Source | list[Source]] = {}
-    index: tuple[UvIndex, ...] = ()
-    index_url: str = ""
-    extra_index_url: tuple[str, ...] = ()
-    find_links: tuple[str, ...] = ()
-    workspace: _Workspace | None = None
-    package: bool | None = None
-    dev_dependencies: tuple[str, ...] = ()
-    default_groups: str | tuple[str, ...] = (DEV,)
-    constraint_dependencies: tuple[str, ...] = ()
-    override_dependencies: tuple[str, ...] = ()
-    exclude_dependencies: tuple[str, ...] = ()
-    dependency_metadata: tuple[_StatedMetadata, ...] = ()
-    extra_build_dependencies: dict[str, list[str | _BuildRequirement]] = {}
-    extra_build_variables: dict[str, dict[str, str]] = {}
-    conflicts: tuple[tuple[dict[str, str], ...], ...] = ()
-    exclude_newer: Any = None
-
-
-_OtherToolsNeeds = dict[str, str | Source | list[Source]]
-
-
-class _PoetrySource(_Table, frozen=True):
-    name: str
-    url: str = ""
-    priority: str = "primary"
-
-
-class _Needs(_Table, frozen=True):
-    dependencies: _OtherToolsNeeds = {}
-
-
-class _Poetry(_Needs, frozen=True):
-    name: str = ""
-    group: dict[str, _Needs] = {}
-    source: tuple[_PoetrySource, ...] = ()
-    package_mode: bool = True
-
-
-class _Pixi(_Table, frozen=True):
-    pypi_dependencies: _OtherToolsNeeds = {}
-
-
-class _Files(_Table, frozen=True):
-    file: str | tuple[str, ...] = ()
-
-
-class _Dynamic(_Table, frozen=True):
-    dependencies: _Files | None = None
-    optional_dependencies: dict[str, _Files] | None = None
-
-
-class _Setuptools(_Table, frozen=True):
-    dynamic: _Dynamic = _Dynamic()
-
-
-class _Tools(_Table, frozen=True):
-    uv: UvSettings = UvSettings()
-    poetry: _Poetry = _Poetry()
-    pixi: _Pixi = _Pixi()
-    setuptools: _Setuptools = _Setuptools()
-
-
-class _ProjectTable(_Table, frozen=True):
-    name: str = ""
-    version: str = ""
-    requires_python: str = ""
-    dependencies: tuple[str, ...] = ()
-    optional_dependencies: dict[str, tuple[str, ...]] = {}
-    dynamic: tuple[str, ...] = ()
-
-
-class _Included(_Table, frozen=True):
-    include_group: str
-
-
-class _Document(_Table, frozen=True):
-    project: _ProjectTable = _ProjectTable()
-    dependency_groups: dict[str, list[str | _Included]] = {}
-    tool: _Tools = field(default_factory=_Tools)
+from cudalock.spec.pyproject_tables import (
+    DEV,
+    Files,
+    Included,
+    Pyproject,
+    Source,
+    UvIndex,
+    WorkspaceTable,
+)
 
 
 class ProjectFile:
@@ -163,7 +35,7 @@ class ProjectFile:
             table = parse_toml(read_text(path), str(path)) if path.is_file() else {}
         self.table = table
         try:
-            self._document = msgspec.convert(table, _Document)
+            self._document = msgspec.convert(table, Pyproject)
         except msgspec.ValidationError as error:
             raise self.error(str(error).replace("`$.", "`"), "Correct that value.") from None
         self.project, self.tool = self._document.project, self._document.tool
@@ -203,7 +75,7 @@ class ProjectFile:
             return None
         return {canonicalize_name(name): self._listed_in(files[name]) or () for name in files}
 
-    def _listed_in(self, files: _Files | None) -> tuple[str, ...] | None:
+    def _listed_in(self, files: Files | None) -> tuple[str, ...] | None:
         if files is None:
             return None
         names = [files.file] if isinstance(files.file, str) else files.file
@@ -219,7 +91,7 @@ class ProjectFile:
             # It becomes part of a file's name.
             if not re.fullmatch(r"[^\W_]([\w.-]*[^\W_])?", name, re.ASCII):
                 raise self.error(f"{name!r} cannot name a group", "Use letters, digits and dashes.")
-        written: dict[str, list[str | _Included]] = {
+        written: dict[str, list[str | Included]] = {
             canonicalize_name(name): entries
             for name, entries in self._document.dependency_groups.items()
         }
@@ -278,7 +150,7 @@ class ProjectFile:
             except ValueError as error:
                 raise self.error(f"tool.uv.workspace has {', '.join(patterns)}: {error}") from None
 
-        workspace = self.uv.workspace or _Workspace()
+        workspace = self.uv.workspace or WorkspaceTable()
         return sorted(matches(workspace.members) - matches(workspace.exclude) - {self.folder})
 
     @cached_property

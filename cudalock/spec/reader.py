@@ -20,7 +20,8 @@ from cudalock.spec.builds import read_build
 from cudalock.spec.location import PYPROJECT, parse_toml, read_text
 from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
 from cudalock.spec.project import ProjectPackages, default_python, joined
-from cudalock.spec.pyproject import ProjectFile, UvSettings, absolute
+from cudalock.spec.pyproject import ProjectFile, absolute
+from cudalock.spec.pyproject_tables import UvSettings
 from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS
 from cudalock.spec.sources import SourceTracker
 from cudalock.spec.table import Invalid, Table

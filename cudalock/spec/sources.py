@@ -18,7 +18,8 @@ from cudalock.spec import local, values
 from cudalock.spec.entries import UNNAMED, PackageEntry, package_entry
 from cudalock.spec.location import PYPROJECT
 from cudalock.spec.model import LocalPackage, path_url
-from cudalock.spec.pyproject import ProjectFile, Source, UvIndex, absolute
+from cudalock.spec.pyproject import ProjectFile, absolute
+from cudalock.spec.pyproject_tables import Source, UvIndex
 from cudalock.spec.table import Invalid
 
 

@@ -11,7 +11,8 @@ from cudalock.findings import Code, Finding, note, warning
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import values
 from cudalock.spec.model import BuildSettings, DeclaredMetadata, Spec
-from cudalock.spec.pyproject import DEV, ProjectFile, UvIndex, UvSettings
+from cudalock.spec.pyproject import ProjectFile
+from cudalock.spec.pyproject_tables import DEV, UvIndex, UvSettings
 from cudalock.spec.table import Invalid, Table
 
 # These keys of [tool.uv] have no bearing on what a lock for one machine holds.

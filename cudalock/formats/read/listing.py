@@ -116,8 +116,6 @@ class Listing:
     glibc: str = ""
     driver: str = ""
     gpus: tuple[str, ...] = ()
-    # The solver is told of a driver, so it prefers CUDA builds on any machine.
-    assumes_driver: bool = False
     # A universal lock covers this platform without asking for it, so only errors matter.
     is_incidental: bool = False
     # Only cudalock.lock has these. Its spec also holds for a rendered file that has been edited.

@@ -12,7 +12,9 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
 from cudalock.formats.read.documents import load
+from cudalock.formats.read.entries import requirement
 from cudalock.formats.read.listing import LOCAL, Entry
+from cudalock.spec.pyproject_tables import Source
 
 # These are PDM's and Hatch's names for the project's folder.
 _PROJECT_ROOT = re.compile(r"^(file:/*\$\{PROJECT_ROOT\}|\{root:uri\})")
@@ -34,6 +36,23 @@ def located(entry: Entry, address: str, folder: Path, *, is_editable: bool = Fal
         path = unquote(re.sub(r"^file:(//(localhost)?)?|#.*", "", path))
     path = Path(normpath(folder / path.replace("\\", "/"))).as_posix()
     return replace(entry, url=LOCAL + path, is_editable=is_editable)
+
+
+def with_source(entry: Entry, source: Source, folder: Path) -> Entry:
+    """Return the entry with the address that a source of uv, Poetry or pixi gives, if any."""
+    address = source.url or source.path
+    if source.git:
+        revision = source.rev or source.tag or source.branch
+        address = git_address(source.git, revision, source.subdirectory)
+    elif source.workspace and not (address := workspace_member(entry.name, folder)):
+        return replace(entry, url=LOCAL)
+    if not address:
+        return entry
+    # The address outranks a range, and a wheel's name gives the version.
+    named = requirement(f"{entry.name} @ {address.replace(' ', '%20')}", entry.place)
+    entry = replace(entry, version=named.version, specifier=named.specifier)
+    is_editable = source.editable or source.develop or source.workspace
+    return located(entry, address, folder, is_editable=is_editable)
 
 
 def git_address(url: str, revision: str = "", subdirectory: str = "") -> str:

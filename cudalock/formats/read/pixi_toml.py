@@ -9,10 +9,10 @@ from typing import Any
 from msgspec import Struct
 
 from cudalock.findings import Code, Place, warning
-from cudalock.formats.read import entries
+from cudalock.formats.read import entries, origins
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources
-from cudalock.formats.read.pyproject_tables import Origin
+from cudalock.spec.pyproject_tables import Source
 
 
 class _Table(Struct, frozen=True, rename="kebab"):
@@ -43,12 +43,12 @@ class _PypiOptions(_Table, frozen=True):
     index_url: str = ""
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[_Links, ...] = ()
-    dependency_overrides: dict[str, str | Origin] = {}
+    dependency_overrides: dict[str, str | Source] = {}
 
 
 class _Target(_Table, frozen=True):
     dependencies: dict[str, str | _MatchSpec] = {}
-    pypi_dependencies: dict[str, str | Origin] = {}
+    pypi_dependencies: dict[str, str | Source] = {}
 
 
 class _Feature(_Target, frozen=True):
@@ -95,19 +95,18 @@ def read(
         base.entries = list(dict.fromkeys(inherited))
         # A feature that names platforms narrows the workspace's.
         limits = [_platforms(feature) for feature in features.values() if feature.platforms]
-        platforms = (limits or [_platforms(workspace) or {"": {}}])[0]
+        platforms = (limits or [_platforms(workspace) or [""]])[0]
         for platform in (p for p in platforms if all(p in limit for limit in limits)):
             listing = replace(base, platform=platform, entries=[*base.entries])
-            listing.assumes_driver |= "cuda" in platforms[platform]
             for key, feature in features.items():
                 listing.entries += _entries(document, listing, key, feature)
             listings.append(listing)
     return listings
 
 
-def _platforms(feature: _Feature) -> dict[str, dict[str, Any]]:
+def _platforms(feature: _Feature) -> list[str]:
     rows = ({"platform": row} if isinstance(row, str) else row for row in feature.platforms)
-    return {str(row.get("platform") or row.get("name")): row for row in rows}
+    return list(dict.fromkeys(str(row.get("platform") or row.get("name")) for row in rows))
 
 
 def _settings(base: Listing, features: list[_Feature]) -> Listing:
@@ -120,7 +119,6 @@ def _settings(base: Listing, features: list[_Feature]) -> Listing:
         options, libc = feature.pypi_options, feature.system_requirements.get("libc", "")
         links = tuple(link.url or link.path for link in options.find_links)
         listing.sources |= Sources(options.index_url, options.extra_index_urls, links)
-        listing.assumes_driver |= "cuda" in feature.system_requirements
         listing.glibc = listing.glibc or "".join(re.findall(r"2\.\d\d", str(libc))[:1])
     return listing
 
@@ -155,9 +153,9 @@ def _conda(name: str, value: str | _MatchSpec, place: Place) -> Entry:
     return replace(entry, build=spec.build or entry.build, channel=spec.channel)
 
 
-def _wheel(document: Document, name: str, value: str | Origin, place: Place) -> Entry:
-    origin = Origin(version=value) if isinstance(value, str) else value
+def _wheel(document: Document, name: str, value: str | Source, place: Place) -> Entry:
+    origin = Source(version=value) if isinstance(value, str) else value
     version = "" if origin.version.strip() == "*" else origin.version
     entry = entries.requirement(f"{name}[{','.join(origin.extras)}]{version}", place)
     sources = Sources(index=origin.index) if origin.index else None
-    return replace(origin.applied_to(entry, document.path.parent), sources=sources)
+    return replace(origins.with_source(entry, origin, document.path.parent), sources=sources)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from msgspec import to_builtins
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
@@ -13,21 +14,25 @@ from cudalock.formats.read import entries, origins, pixi_toml
 from cudalock.formats.read.documents import Document
 from cudalock.formats.read.listing import Entry, Listing, Sources, all_of
 from cudalock.formats.read.poetry_versions import to_specifier
-from cudalock.formats.read.pyproject_tables import Index, Origin, PoetryNeeds, Pyproject
 from cudalock.formats.read.requirements import PipInstall
+from cudalock.spec.pyproject_tables import Dependencies, Files, Pyproject, Source, UvIndex
 
 
 def read(document: Document, table: dict[str, Any]) -> list[Listing]:
     file = document.shaped(table, Pyproject, "pyproject.toml")
     listings = _Reader(document, file).listings()
-    return pixi_toml.read(document, file.tool.pixi, listings) if file.tool.pixi else listings
+    pixi = table.get("tool", {}).get("pixi")
+    return pixi_toml.read(document, pixi, listings) if pixi else listings
 
 
 class _Reader:
     def __init__(self, document: Document, file: Pyproject) -> None:
         self._document, self._file = document, file
         self._uv, self._poetry = file.tool.uv, file.tool.poetry
-        self._indexes: list[Index] = [*self._uv.index, *self._poetry.source, *file.tool.pdm.source]
+        self._indexes = [*self._uv.index] + [
+            UvIndex(each.url, each.name, explicit=each.priority == "explicit")
+            for each in (*self._poetry.source, *file.tool.pdm.source)
+        ]
         python = self._poetry.dependencies.get("python")
         self._base = Listing(
             document.name,
@@ -95,7 +100,8 @@ class _Reader:
         # packaging respells a requirement, whose line could then not be found, so it gets numbers.
         numbered = {
             key: [
-                str(texts.index((item, key))) if isinstance(item, str) else item for item in items
+                str(texts.index((item, key))) if isinstance(item, str) else to_builtins(item)
+                for item in items
             ]
             for key, items in groups.items()
         }
@@ -137,7 +143,7 @@ class _Reader:
                     place, warning(Code.UNCHECKED, "not-a-requirement", found=text, why="")
                 )
 
-    def _from_poetry(self, needs: PoetryNeeds, wanted: list[Any]) -> Iterator[Entry]:
+    def _from_poetry(self, needs: Dependencies, wanted: list[Any]) -> Iterator[Entry]:
         for name, value in needs.items():
             place = self._document.find(rf"""^\s*["']?{re.escape(name)}["']?\s*=""")
             for origin in _origins(value) if name != "python" else ():
@@ -145,7 +151,7 @@ class _Reader:
                     continue
                 text = f"{name}[{','.join(origin.extras)}]{to_specifier(origin.version)}"
                 entry = entries.requirement(text, place)
-                entry = origin.applied_to(entry, self._document.path.parent)
+                entry = origins.with_source(entry, origin, self._document.path.parent)
                 pythons = re.findall(r"([<>=!~]+)([^,]+)", to_specifier(origin.python))
                 markers = [f"python_version {sign} '{version}'" for sign, version in pythons]
                 markers += [f"sys_platform == '{origin.platform}'"] if origin.platform else []
@@ -159,7 +165,7 @@ class _Reader:
             for origin in _origins(value) if canonicalize_name(name) == entry.name else ():
                 if origin.extra not in ("", extra) or origin.group not in ("", group):
                     continue
-                base = origin.applied_to(entry, self._document.path.parent)
+                base = origins.with_source(entry, origin, self._document.path.parent)
                 marker = all_of([entry.marker, origin.marker])
                 yield replace(base, marker=marker, sources=self._named(origin.index))
                 rest = rest if origin.marker else []
@@ -171,7 +177,7 @@ class _Reader:
 
     def _shared_sources(self) -> Sources:
         uv = self._uv
-        shared = [i for i in self._indexes if not i.explicit and i.priority != "explicit" and i.url]
+        shared = [i for i in self._indexes if i.url and not i.explicit]
         extra = (*uv.extra_index_url, *(index.url for index in shared if not index.default))
         default = next((index.url for index in shared if index.default), uv.index_url)
         return Sources(default, extra, tuple(uv.find_links))
@@ -180,7 +186,7 @@ class _Reader:
         if "dependencies" not in self._file.project.dynamic or self._poetry.dependencies:
             return []
         place = self._document.find(r"^\s*dynamic\s*=")
-        files = self._file.tool.setuptools.dynamic.dependencies.file
+        files = (self._file.tool.setuptools.dynamic.dependencies or Files()).file
         if not files:
             self._base.skip(place, note(Code.UNCHECKED, "dynamic"))
         install = PipInstall(self._base, self._document.path.parent.joinpath)
@@ -189,7 +195,7 @@ class _Reader:
         return install.entries
 
 
-def _origins(value: str | Origin | list[Origin]) -> list[Origin]:
+def _origins(value: str | Source | list[Source]) -> list[Source]:
     if isinstance(value, str):
-        return [Origin(version=value)]
+        return [Source(version=value)]
     return value if isinstance(value, list) else [value]

@@ -58,7 +58,7 @@ class ProjectRelease:
 
     @property
     def pure(self) -> Self | None:
-        """Return the release with only its wheels for any platform, if a compiled one hides them."""
+        """Return the release with only its pure wheels, if a compiled one comes before them."""
         files = [f for f in self._load()[0].files if f.name.endswith("-any.whl") and not f.yanked]
         found = self.of(self.version, files, self._interpreter)
         return found if found.file and self.file not in files else None

@@ -75,8 +75,8 @@ def about_files(solved: Solved) -> Iterator[Finding]:
     for name, file in files.items():
         if file.yanked:
             yield warning(Code.YANKED, "pinned", package=name, found=file.name)
-        if cause := solved.provider.pure_wheels.get(file.url):
-            yield warning(Code.CPU_BUILD, "pure-wheel", package=name, found=file.name, cause=cause)
+        if unfit := solved.provider.pure_wheels.get(file.url):
+            yield warning(Code.CPU_BUILD, "pure-wheel", package=name, found=file.name, cause=unfit)
 
 
 def _stub_sources(solved: Solved) -> Iterator[Finding]:
