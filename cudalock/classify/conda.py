@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from cudalock.classify.tags import conda_tag
-from cudalock.classify.wheels import bundled_components
+from cudalock.classify.wheels import Arches, bundled_components
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import ANY_CUDA, Build, Framework
 from cudalock.model import CPU, numbers, starts_with
@@ -24,11 +24,13 @@ def conda_build(
     depends: Iterable[str] | None = None,
     paths: Iterable[str] = (),
     major: int | None = None,
+    arches: Arches = ((), ()),
 ) -> Build | None:
     """Return None if the package holds no framework's code, or if nothing tells CUDA from CPU.
 
     `depends` holds names or match specs, and is None where they are not known. `major` is the CUDA
-    major of the other packages, and counts only if the build string names none.
+    major of the other packages, and counts only if the build string names none. `arches` are
+    given where the package's own files have been read.
     """
     framework, tag = catalog.framework_by_any_name("conda", name), conda_tag(build)
     if framework is None or name not in (
@@ -50,6 +52,7 @@ def conda_build(
     found = Build(
         package, version, platform, "conda", cuda, build, any_series=True, bundles=bundles
     )
+    found = replace(found, cubins=arches[0], ptx=arches[1])
     if not (
         is_cuda and catalog.is_like_a_wheel(found) and catalog.releases_within(tag.cuda or "0")
     ):
@@ -58,7 +61,7 @@ def conda_build(
         row.cubins for row in channel_builds(catalog, framework, version) if row.cuda == tag.cuda
     }
     cubins = agreed.pop() if len(agreed) == 1 and platform == "linux-64" else ()
-    return replace(found, cuda=tag.cuda, any_series=False, cubins=cubins)
+    return replace(found, cuda=tag.cuda, any_series=False, cubins=found.cubins or cubins)
 
 
 def channel_builds(catalog: Catalog, framework: Framework, version: str) -> list[Build]:

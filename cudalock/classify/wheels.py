@@ -28,6 +28,9 @@ _PROBE_LIMIT = 128 << 20
 _SCAN_CHUNK = 1 << 20
 _LIBRARY_NAME = re.compile(rb"lib(?:cu|nv)\w+\.so\.\d+(?:\.\d+)?(?=\0)|(?:cu|nv)\w+64_\d+\.dll")
 
+# These are the compute capabilities of a build's cubins, and of its PTX.
+Arches = tuple[tuple[str, ...], tuple[str, ...]]
+
 
 class Archive(Protocol):
     """An archive holds a wheel's files, zipped or installed."""
@@ -228,6 +231,10 @@ def bundled_components(catalog: Catalog, paths: Iterable[str]) -> dict[str, str]
     return dict(sorted(found.items()))
 
 
+def read_arches(catalog: Catalog, framework: Framework, archive: Archive) -> Arches:
+    return _Probes(catalog, framework, archive).arches()
+
+
 class _Probes:
     """This runs a framework's probes over an archive."""
 
@@ -280,7 +287,7 @@ class _Probes:
                     break
         return names
 
-    def arches(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    def arches(self) -> Arches:
         listed = self.first(self.framework.read_arches) or ("",)
         cubins: set[str] = set()
         ptx: set[str] = set()

@@ -66,9 +66,8 @@ def lock_inventory(
     def build_of(locked: LockedPackage) -> Build | None:
         pin = locked.name, locked.version
         if isinstance(locked, CondaPackage):
-            return conda_build(
-                catalog, platform, *pin, locked.build, locked.depends, paths_of(locked), major
-            )
+            facts = *pin, locked.build, locked.depends, paths_of(locked), major
+            return conda_build(catalog, platform, *facts, (locked.cubins, locked.ptx))
         if (row := catalog.builds.get((*pin, platform))) and row.describes(locked.sha256):
             return row
         folders = tags.variants_in([locked.url] if locked.by_url else [])

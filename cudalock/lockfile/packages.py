@@ -59,6 +59,9 @@ class CondaPackage(LockEntry, frozen=True):
     # The Python distributions inside it, with their versions.
     provides: dict[str, str] = {}
     in_stack: bool = False
+    # A framework has code for these compute capabilities, where its files say so.
+    cubins: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
 
     @property
     def file_name(self) -> str:

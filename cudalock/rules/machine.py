@@ -5,6 +5,7 @@ from typing import Literal
 
 from packaging.specifiers import SpecifierSet
 
+from cudalock.classify.tags import conda_tag
 from cudalock.findings import Code, Finding, error, phrase, warning
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import demands
@@ -57,7 +58,8 @@ def _driver_needs(
         if coverage(gpu, arches, arches[-1:]) == "ptx":
             yield paired, phrase("ptx-for-gpu", series=release.series, gpu=gpu)
         if build and coverage(gpu, build.cubins, build.ptx) == "ptx":
-            own = driver_of(hardware.paired, series_of(build.cuda), target)
+            cuda = conda_tag(build.source).cuda if build.index == "conda" else build.cuda
+            own = driver_of(hardware.paired, series_of(cuda), target)
             yield own, phrase("ptx-for-gpu", series="", gpu=gpu)
 
 

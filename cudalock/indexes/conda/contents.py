@@ -2,7 +2,7 @@
 
 import re
 import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -40,13 +40,13 @@ class _Paths(msgspec.Struct):
 
 
 def path_entries(http: Http, url: str) -> list[PathEntry]:
-    found = _find(http, url, "info", lambda name: name in ("info/paths.json", "info/files"))
-    if found is None:
+    found = _find(http, url, "info", [("info/paths.json", "info/files")])
+    if not found:
         raise NetworkError(f"{url} has no list of its files")
-    if found[0] == "info/files":
-        return list(map(PathEntry, found[1].decode(errors="replace").splitlines()))
+    if "info/files" in found:
+        return list(map(PathEntry, found["info/files"].decode(errors="replace").splitlines()))
     try:
-        return msgspec.json.decode(found[1], type=_Paths).paths
+        return msgspec.json.decode(found["info/paths.json"], type=_Paths).paths
     except msgspec.DecodeError as error:
         raise NetworkError(f"{url} has a damaged list of its files: {error}") from None
 
@@ -68,25 +68,42 @@ def payload_file(http: Http, cache: Cache, record: Record, path: str) -> bytes:
     """Return the file's content, which is empty if the file lies beyond SEARCH_LIMIT."""
 
     def read() -> bytes:
-        found = _find(http, record.url, "pkg", lambda name: name == path)
-        return found[1] if found else b""
+        return _find(http, record.url, "pkg", [[path]]).get(path, b"")
 
-    return cache.remember("conda-files", f"{record.sha256 or record.url} {path}", bytes, read)
+    return cache.remember(*_file_key(record, path), bytes, read)
 
 
-def _find(
-    http: Http, url: str, section: str, wanted: Callable[[str], bool]
-) -> tuple[str, bytes] | None:
-    def search() -> tuple[str, bytes] | None:
+def one_payload_file(
+    http: Http, cache: Cache, record: Record, choices: Collection[str]
+) -> dict[str, bytes]:
+    """Return the first of these files that is no link. The same pass caches Python's metadata."""
+    metadata = [path for _, _, path in distributions(paths(http, cache, record))]
+    found = _find(http, record.url, "pkg", [choices, *([path] for path in metadata)])
+    for path in metadata:
+        cache.put(*_file_key(record, path), found.pop(path, b""))
+    return found
+
+
+def _file_key(record: Record, path: str) -> tuple[str, str]:
+    return "conda-files", f"{record.sha256 or record.url} {path}"
+
+
+def _find(http: Http, url: str, section: str, wanted: list[Collection[str]]) -> dict[str, bytes]:
+    """Read one file out of each group of paths."""
+
+    def search() -> dict[str, bytes]:
+        found, due = {}, wanted
         with open_section(http, url, section) as tar:
             for member in tar:
                 http.deadline.check(url)
                 is_small_file = member.isfile() and member.size < 4 * MEMBER_LIMIT
-                if wanted(member.name) and is_small_file and (content := tar.extractfile(member)):
-                    return member.name, content.read()
-                if section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT:
+                rest = [group for group in due if member.name not in group]
+                if rest != due and is_small_file and (content := tar.extractfile(member)):
+                    found[member.name], due = content.read(), rest
+                is_far = section == "pkg" and member.offset_data + member.size > SEARCH_LIMIT
+                if is_far or not due:
                     break
-        return None
+        return found
 
     return http.deadline.run(url, search)
 

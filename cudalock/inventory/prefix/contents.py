@@ -1,14 +1,14 @@
 """This module takes an inventory of an installation, and finds the CUDA libraries that it owns."""
 
 import dataclasses
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from cudalock.binaries.loader import Loaded
 from cudalock.classify.conda import conda_build
-from cudalock.classify.wheels import WheelFile, wheel_build
+from cudalock.classify.wheels import Arches, WheelFile, read_arches, wheel_build
 from cudalock.host import Gpu, Host
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.metadata import UNKNOWN, parse_metadata
@@ -103,11 +103,13 @@ def _build(catalog: Catalog, target: Target, found: Installed) -> Build | None:
     pin = found.name, found.version
     if found.info is None:
         # A metapackage such as pytorch-gpu comes with the package that holds the code.
-        if catalog.conda_framework_of(found.name) is None:
+        if (framework := catalog.conda_framework_of(found.name)) is None:
             return None
-        return conda_build(
-            catalog, target.platform, *pin, found.build, found.depends, found.libraries
-        )
+        arches: Arches = (), ()
+        with suppress(FileNotFoundError):
+            arches = read_arches(catalog, framework, found)
+        facts = *pin, found.build, found.depends, found.libraries
+        return conda_build(catalog, target.platform, *facts, arches=arches)
     if not catalog.is_binary_package(found.name):
         return None
     metadata = parse_metadata(found.metadata_file) if found.metadata_file else UNKNOWN

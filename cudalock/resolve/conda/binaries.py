@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 
+from cudalock.classify.tags import conda_tag
 from cudalock.inventory import Package
 from cudalock.manifests.schema import ToolkitRelease
+from cudalock.resolve.conda.pins import one_of
 from cudalock.resolve.conda.prefix import Prefix
 from cudalock.resolve.conda.solver import CondaRequest
 from cudalock.resolve.context import Context
-from cudalock.rules import extensions
+from cudalock.rules import extensions, machine
 
 
 def binary_requests(
     context: Context, release: ToolkitRelease | None, prefix: Prefix
 ) -> Iterator[CondaRequest]:
+    yield from _other_framework_builds(context, release, prefix)
     for record in prefix.listed_cuda_records:
         if (extension := context.binaries.known(record.name, record)) is None:
             continue
@@ -29,3 +32,19 @@ def binary_requests(
         }
         for _, owner, is_newer in prefix.misnumbered(record, sorted(sonames)):
             yield CondaRequest(f"{owner.name} {'<' if is_newer else '>'}{owner.version}")
+
+
+def _other_framework_builds(
+    context: Context, release: ToolkitRelease | None, prefix: Prefix
+) -> Iterator[CondaRequest]:
+    """The builds of one version for one CUDA come from one recipe, and so fail together."""
+    for package in prefix.packages:
+        if not (release and (build := package.build) and build.cubins):
+            continue
+        findings = machine.fit(context.catalog, release, context.spec.target, build, package.listed)
+        if context.policy.errors(findings):
+            records, unfit = context.channels.records(package.name), conda_tag(build.source).cuda
+            others = (
+                r for r in records if (r.version, conda_tag(r.build).cuda) != (build.version, unfit)
+            )
+            yield CondaRequest(one_of(package.name, others))

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from cudalock.classify.conda import conda_build
 from cudalock.classify.tags import is_cuda_variant
+from cudalock.classify.wheels import Arches
 from cudalock.findings import Code, Finding, error
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests.catalog import CONDA_MONOLITH
@@ -31,11 +32,15 @@ def gpu_frameworks(context: Context) -> dict[str, Framework]:
 
 
 def record_build(
-    context: Context, record: Record, release: ToolkitRelease | None, paths: Sequence[str] = ()
+    context: Context,
+    record: Record,
+    release: ToolkitRelease | None,
+    paths: Sequence[str] = (),
+    arches: Arches = ((), ()),
 ) -> Build:
     """Classify the package that holds a framework's code."""
     major, platform = release.major if release else None, context.spec.target.platform
-    facts = record.name, record.version, record.build, record.depends, tuple(paths), major
+    facts = record.name, record.version, record.build, record.depends, tuple(paths), major, arches
     build = context.repository.once(facts, lambda: conda_build(context.catalog, platform, *facts))
     assert build is not None
     return build

@@ -21,6 +21,7 @@ from cudalock.manifests import link_names
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU
 from cudalock.resolve.binaries.needs import soname_number
+from cudalock.resolve.conda.arches import arches_of
 from cudalock.resolve.conda.candidate_filter import (
     gpu_frameworks,
     record_build,
@@ -178,7 +179,10 @@ class Prefix:
         framework = gpu_frameworks(context).get(record.name)
         if framework is None:
             return Package("conda", record.name, record.version)
-        build = record_build(context, record, self._release, self._paths.get(record) or ())
+        paths = self._paths.get(record) or ()
+        is_cuda = record_build(context, record, self._release).cuda != CPU
+        arches = arches_of(context, framework, record, paths) if is_cuda else ((), ())
+        build = record_build(context, record, self._release, paths, arches)
         listed = context.listed(framework.name) is not None
         return Package("conda", record.name, record.version, build, listed)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
+from cudalock.manifests.schema import Build
 from cudalock.model import numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.direct import UNSTATED
@@ -89,13 +90,20 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
 
 
 def conda_entry(
-    record: "Record", needed_by: Iterable[str], provides: dict[str, str], *, in_stack: bool
+    record: "Record",
+    needed_by: Iterable[str],
+    provides: dict[str, str],
+    *,
+    in_stack: bool,
+    build: Build | None = None,
 ) -> CondaPackage:
     return CondaPackage(
         *(record.name, record.version, record.build, record.channel, record.subdir, record.url),
         *(tuple(sorted(needed_by)), record.sha256, record.md5, record.size, record.depends),
         provides,
         in_stack,
+        cubins=build.cubins if build else (),
+        ptx=build.ptx if build else (),
     )
 
 
@@ -124,8 +132,8 @@ def conda_packages(solved: Solved) -> tuple[CondaPackage, ...]:
         *(r.name for r in prefix.records if (r.size or 0) > _LARGE),
     ]
     return tuple(
-        conda_entry(r, parents[r.name], provides[r.name], in_stack=r.name in stack)
-        for r in prefix.records
+        conda_entry(r, parents[r.name], provides[r.name], in_stack=r.name in stack, build=p.build)
+        for r, p in zip(prefix.records, prefix.packages, strict=True)
     )
 
 

@@ -1,0 +1,57 @@
+"""A framework from conda is held to the GPUs that its own files name."""
+
+import pytest
+
+from cudalock import api
+from cudalock.host import Gpu, Host
+from tests.linking.prefix import Prefix, problems
+
+FLAGS = {"2.8.0": "sm_60 sm_70 sm_80 sm_90 compute_90", "2.9.0": "sm_75 sm_80 sm_90"}
+LIBRARY = "lib/libtorch_python.so"
+
+
+def spec(wanted="", machine=""):
+    return f'framework = "torch{wanted}"\nsource = "conda"\nmachine = {{ {machine} }}\n'
+
+
+@pytest.fixture(autouse=True)
+def builds(world):
+    depends = ["__cuda", "cuda-version >=12.6,<13", "cuda-cudart", "libcublas"]
+    for number, (version, flags) in enumerate(FLAGS.items()):
+        files = {LIBRARY: f"\0{flags}\0"}
+        world.conda("pytorch", version, f"cuda126_{number}", depends, "torch", files=files)
+
+
+def test_the_lock_lists_only_the_gpus_of_its_build(project):
+    support = project.lock(spec()).support
+    assert (support.gpus[0], support.gpus[-1], support.gpus_unchecked_for) == ("7.5", "9.0", ())
+
+
+def test_a_build_with_no_code_for_the_gpu_is_passed_over(project):
+    environment = project.lock(spec(machine='gpus = ["P100"]'), "--strict")
+    assert environment.frameworks == {"torch": "2.8.0"}
+    assert [f for f in api.check_files(["lock"]) if f.severity != "note"] == []
+
+
+def test_it_is_refused_if_no_build_has_such_code(project):
+    result = project.resolve(spec(">=2.9", 'gpus = ["P100"]'), "--json")
+    assert (result.status, "gpu-unsupported" in result.codes) == (1, True)
+
+
+def test_ptx_is_a_warning(project):
+    result = project.resolve(spec("", 'gpus = ["B200"], driver = "575"'), "--json")
+    assert project.environments[0].frameworks == {"torch": "2.8.0"}
+    assert ("ptx-only" in result.codes, "unchecked" in result.codes) == (True, False)
+
+
+def test_without_reading_the_gpus_are_not_known(project):
+    assert project.lock(spec(), "--no-read-binaries").support.gpus_unchecked_for == ("pytorch",)
+
+
+@pytest.mark.parametrize(("version", "is_unsupported"), [("2.8.0", False), ("2.9.0", True)])
+def test_doctor_reads_the_installed_build(tmp_path, version, is_unsupported):
+    prefix = Prefix(tmp_path / "env")
+    prefix.conda("pytorch", version, {LIBRARY: f"\0{FLAGS[version]}\0"}, "cuda126_0")
+    prefix.conda("cuda-cudart", "12.6.77", {})
+    diagnosis = prefix.doctor(host=Host("linux-64", "2.36", "560", (Gpu("P100", "6.0"),)))
+    assert (("error", "gpu-unsupported") in problems(diagnosis)) == is_unsupported
