@@ -74,6 +74,9 @@ def groups(
     for entries, own in zip(alike.values(), needed, strict=True):
         if re.search(conventions().main_modules, entries[0].path):
             essential |= own if own - {"cuda"} else set()
+    # With modules for several frameworks, it opens each only for the users of that framework.
+    if len(frameworks := set().union(*needed) - {"cuda"}) > 1:
+        essential -= {each for each in frameworks if each not in name and each not in requires}
     optional = re.compile("|".join(f"(?:{pattern})" for pattern in conventions().optional))
     return [
         Group(entries, not own <= essential or bool(optional.search(entries[0].path)))

@@ -230,3 +230,12 @@ def test_a_pure_wheel_is_the_last_resort(project, with_pure_wheel):
     assert "fast_ops-1.0-py3-none-any.whl" in project.read("requirements.txt")
     with_pure_wheel("2.0")
     assert versions(project.lock(f'{spec}exclude = ["x"]').pypi) == {"fast-ops": "1.0"}
+
+
+def test_modules_for_two_frameworks_hold_neither_back(project, publish, on_torch, gcc):
+    symbol = "_ZN10tensorflow3oldEv"
+    tensorflow = gcc.library("libtensorflow_framework.so.2", [symbol])
+    publish(
+        "1.0", torch_ops=on_torch(OLD), tf_ops=gcc.library("", [], [symbol], needs=[tensorflow])
+    )
+    assert project.lock(TORCH).frameworks == {"torch": "9.2.0"}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _MOST_RELEASES_READ = 4
 _MOST_BYTES_READ = 3 << 30
 # Raise this when the same binaries would be classified differently.
-_EDITION = 4
+_EDITION = 5
 
 
 class BinaryFacts:
