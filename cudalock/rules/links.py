@@ -8,7 +8,7 @@ from cudalock.findings import Code, Finding, note, phrase, worded
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.links import Library, links_of
-from cudalock.rules.link_errors import LinkError, first_with, graded
+from cudalock.rules.link_errors import LinkError, first_with, graded, is_cuda_library
 
 Facts = Mapping[Package, list[Library]]
 
@@ -129,6 +129,15 @@ def unlinked(
             yield worded(severity, Code.MISSING_LIBRARY, "lacked", **about)
         else:
             yield worded(severity, Code.MISSING_LIBRARY, "nothing-has", **about)
+
+
+def absent_from_libraries(inventory: Inventory) -> Iterator[tuple[Package, str]]:
+    """Yield each soname that a package of NVIDIA's libraries links, and that nothing has."""
+    facts = known_facts(inventory)
+    for found in _link_errors(inventory, facts, complete=True):
+        is_needed = not (found.provider or link_names.is_optional(found.path))
+        if is_needed and is_cuda_library(inventory, found.package):
+            yield found.package, found.soname
 
 
 def fix(inventory: Inventory, found: LinkError) -> str:

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock.classify.tags import BuildTag
 from cudalock.findings import phrase
-from cudalock.inventory import Package
+from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.exports import exports_of
 from cudalock.manifests.extensions import conventions
@@ -21,7 +21,7 @@ from cudalock.resolve.solver.model import Requirement
 
 if TYPE_CHECKING:
     from cudalock.resolve.solved import Solved
-from cudalock.rules import extension_links, extensions
+from cudalock.rules import extension_links, extensions, links
 
 
 def of_extension(
@@ -49,7 +49,12 @@ def of_extension(
                 wheel = catalog.components[name].wheel_name(release.major)
                 if versions := extension_links.library_range(catalog, wheel, needs, platform):
                     yield own(wheel, versions, is_constraint=True, reason=phrase("has-symbols"))
-    yield from context.learned.get(_key(release, package), ())
+
+
+def learned(
+    context: Context, release: ToolkitRelease | None, package: Package
+) -> list[Requirement]:
+    return context.learned.get(_key(release, package), [])
 
 
 def of_imports(package: Package, declared: set[str]) -> Iterator[Requirement]:
@@ -89,14 +94,20 @@ def learn(solved: "Solved") -> bool:
 
 def _absent_components(solved: "Solved") -> Iterator[tuple[Package, Requirement]]:
     inventory, release = solved.inventory, solved.release
+    for package, soname in _absent_sonames(inventory):
+        component = inventory.catalog.components[link_names.component_of(soname) or ""]
+        if release and release.major in component.majors:
+            reason = phrase("links-library", soname=soname)
+            yield package, Requirement(component.wheel_name(release.major), reason=reason)
+
+
+def _absent_sonames(inventory: Inventory) -> Iterator[tuple[Package, str]]:
     for package, result in extensions.fits(inventory).items():
         for part in result.parts:
             absences = (extension_links.absent_components(inventory, n) for n in part.alternatives)
-            for name, soname in min(absences, key=len).items():
-                component = inventory.catalog.components[name]
-                if release and release.major in component.majors:
-                    reason = phrase("links-library", soname=soname)
-                    yield package, Requirement(component.wheel_name(release.major), reason=reason)
+            yield from ((package, soname) for soname in min(absences, key=len).values())
+    # Some of NVIDIA's own wheels, such as cuTENSOR's, do not declare what they link either.
+    yield from links.absent_from_libraries(inventory)
 
 
 def _foreign_libraries(solved: "Solved") -> Iterator[tuple[Package, Requirement]]:

@@ -107,11 +107,13 @@ class DependencyReader:
     def _of_binaries(self, candidate: Candidate, declared: set[str]) -> Iterator[Requirement]:
         assert candidate.file is not None
         about = candidate.name, candidate.version, candidate.file
+        pin = Package("pypi", candidate.name, str(candidate.version))
         if tag := self._filter.tag(*about):
-            yield from needs.of_tag(self._context, Package("pypi", about[0], str(about[1])), tag)
+            yield from needs.of_tag(self._context, pin, tag)
         if package := self._filter.extension(*about):
             yield from needs.of_extension(self._context, self._release, package)
             yield from needs.of_imports(package, declared)
+        yield from needs.learned(self._context, self._release, pin)
 
     def _of_recipe(self, candidate: Candidate, declared: set[str]) -> Iterator[Requirement]:
         name, version = candidate.name, str(candidate.version)
