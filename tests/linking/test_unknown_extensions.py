@@ -239,3 +239,13 @@ def test_modules_for_two_frameworks_hold_neither_back(project, publish, on_torch
         "1.0", torch_ops=on_torch(OLD), tf_ops=gcc.library("", [], [symbol], needs=[tensorflow])
     )
     assert project.lock(TORCH).frameworks == {"torch": "9.2.0"}
+
+
+def test_a_pure_wheel_gets_what_its_release_imports_and_does_not_declare(world, project, gcc):
+    code = {"fast_ops/__init__.py": b"import packaging"}
+    library = on_cuda(gcc, "libcublas.so.13", "cublasCreate_v2").read_bytes()
+    world.pypi("fast-ops", "1.0", files=code | {"fast_ops/_C.so": library}, tags=[LINUX])
+    world.pypi("fast-ops", "1.0", files=code)
+    world.pypi("packaging", "25.0")
+    files = {each.name: each.file for each in project.lock(f'{ALONE}cuda = "12.4"').pypi}
+    assert files["fast-ops"].endswith("-any.whl") and "packaging" in files

@@ -132,9 +132,9 @@ class WheelProvider:
         unfit: list[tuple[ProjectRelease, Finding]] = []
         for position, release in enumerate(releases):
             if rejection := self.filter.rejection(name, release, extras, requirements):
-                if not self._catalog.framework_of(name) and (pure := release.pure):
+                if not self._catalog.framework_of(name) and release.pure:
                     self.context.bounds_inherited.add(name)
-                    unfit.insert(0 if release is earlier else len(unfit), (pure, rejection))
+                    unfit.insert(0 if release is earlier else len(unfit), (release, rejection))
                 if release is earlier or bounds.goes_past(name, release, rejection):
                     continue
                 return
@@ -155,9 +155,11 @@ class WheelProvider:
             if not bounds.learn(candidate, self.dependencies(candidate, frozenset())):
                 return
         # Doing without the kernels is the last resort, so that CUDA and the framework move first.
-        for pure, rejection in () if self.context.inherits_bounds else unfit:
-            if pure.file and not self.rejection(name, pure, requirements):
+        for release, rejection in () if self.context.inherits_bounds else unfit:
+            pure = release.pure
+            if release.file and pure and pure.file and not self.rejection(name, pure, requirements):
                 self.pure_wheels[pure.file.url] = rejection
+                self.dependency_reader.compiled_files[pure.file.url] = release.file
                 yield self._candidate(name, pure)
 
     def _candidate(self, name: str, release: ProjectRelease) -> Candidate:

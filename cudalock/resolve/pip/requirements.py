@@ -12,6 +12,7 @@ from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.metadata import Metadata
+from cudalock.indexes.pypi.pages import File
 from cudalock.inventory import Package
 from cudalock.manifests import demands
 from cudalock.manifests.bounds import error_line, failures_of
@@ -52,6 +53,8 @@ class DependencyReader:
         self._context, self._applies = candidate_filter.context, candidate_filter.finder.applies
         self._spec, self._catalog = self._context.spec, self._context.catalog
         self._from_conda = frozenset(from_conda)
+        # By the URL of a pure wheel, this is the compiled wheel that has the same Python code.
+        self.compiled_files: dict[str, File] = {}
 
     def listed_packages(self) -> list[Requirement]:
         parsed = map(parse_requirement, self._spec.requirements)
@@ -112,6 +115,8 @@ class DependencyReader:
             yield from needs.of_tag(self._context, pin, tag)
         if package := self._filter.extension(*about):
             yield from needs.of_extension(self._context, self._release, package)
+        compiled = self.compiled_files.get(candidate.file.url, candidate.file)
+        if package := self._filter.extension(candidate.name, candidate.version, compiled):
             yield from needs.of_imports(package, declared)
         yield from needs.learned(self._context, self._release, pin)
 
