@@ -30,7 +30,7 @@ from cudalock.manifests.schema import (
     ToolkitRow,
     VariantIndex,
 )
-from cudalock.model import Ecosystem, numbers, starts_with
+from cudalock.model import Ecosystem, numbers, series_of, starts_with
 
 TOOLKIT_WHEEL = "cuda-toolkit"
 CONDA_MONOLITH = "cudatoolkit"
@@ -210,7 +210,7 @@ class Catalog:
     def limits(self, package: str, version: str, platform: str) -> list[Limit]:
         public = version.partition("+")[0]
         return [
-            replace(limit, requires=limit.requires.format(version=public))
+            replace(limit, requires=limit.requires.format(version=public, series=series_of(public)))
             for limit in self._frameworks.limits
             if limit.package == package
             and limit.platform in ("", platform)

@@ -90,7 +90,8 @@ class InheritedBounds:
 
     def _cap(self, requirement: Requirement) -> Requirement | None:
         framework = self._context.catalog.framework_of(requirement.name)
-        if framework is None or framework.optional or requirement.is_constraint:
+        is_own = requirement.is_preference or not requirement.is_constraint
+        if framework is None or framework.optional or not is_own:
             return None
         if not (bounds := ",".join(_upper_bounds(requirement.specifier))):
             return None
