@@ -4,7 +4,7 @@ RUNS := .venv/.runs
 READY := .venv/.ready
 
 .PHONY: demo test test-live test-heavy lint snapshots findings manifests bounds
-.PHONY: census against-uv sweep bench
+.PHONY: census census-arm against-uv sweep bench
 
 $(RUNS): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -53,6 +53,10 @@ bounds: $(READY)
 
 census: $(READY)
 	$(BIN)/python -m benchmarks.census build/census
+
+# ROOT names a Debian root for arm64.
+census-arm: $(READY)
+	$(BIN)/python -m benchmarks.census_arm build/census-arm '$(ROOT)'
 
 # PROJECTS names a folder of requirements files.
 against-uv: $(READY)

@@ -1,8 +1,8 @@
 """Lock each GPU package on three machines, install the lock, and let the real loader judge it.
 
 uv resolves the same requirements, and gets the same test. NVIDIA's stubs stand in for the driver.
-The host needs FFmpeg and libnuma, which locks name as system libraries. Results are kept in the
-work folder, so a run that is stopped goes on from there.
+The host needs the system libraries that the locks name, such as FFmpeg, libnuma and OpenGL. Results
+are kept in the work folder, so a run that is stopped goes on from there.
 
     python -m benchmarks.census WORK_FOLDER [PACKAGE...]
 """
@@ -51,6 +51,17 @@ def run(folder: Path, *command: object, **variables: str) -> subprocess.Complete
     return subprocess.run(words, cwd=folder, env=settings, capture_output=True, text=True)
 
 
+def requirement(name: str) -> str:
+    return name + PACKAGES[name].get("extras", "")
+
+
+def write_spec(folder: Path, name: str, machine: str) -> None:
+    case = PACKAGES[name]
+    framework = f'framework = "{case["framework"]}"' if "framework" in case else ""
+    spec = f'python = "3.11"\n{framework}\npackages = ["{requirement(name)}"]\n{machine}\n'
+    (folder / "spec.toml").write_text(spec)
+
+
 def stub_driver(work: Path, series: str) -> Path:
     folder = work / "drivers" / re.sub(r"\W", "", series)
     if not (folder / "libnvidia-ml.so.1").exists():
@@ -82,8 +93,12 @@ def load(work: Path, folder: Path, requirements: str, statement: str, machine: s
         (folder / "load.py").write_text(statement + EPILOGUE)
         script = ". lock/env.sh 2>/dev/null; " * ("/" in requirements) + "python load.py"
         done = run(folder, "bash", "-c", script, **variables(work, machine))
+    return last_error(done) if done.returncode else ""
+
+
+def last_error(done: subprocess.CompletedProcess[str]) -> str:
     errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", done.stderr) or [done.stderr[-200:]]
-    return (errors[-1][:200] or f"exit status {done.returncode}") if done.returncode else ""
+    return errors[-1][:200] or f"exit status {done.returncode}"
 
 
 def variables(work: Path, machine: str) -> dict[str, str]:
@@ -102,9 +117,7 @@ def errors_of(done: subprocess.CompletedProcess[str], severity: str = "error") -
 
 def ours(work: Path, folder: Path, name: str, machine: str) -> dict[str, object]:
     case = PACKAGES[name]
-    framework = f'framework = "{case["framework"]}"' if "framework" in case else ""
-    spec = f'python = "3.11"\n{framework}\npackages = ["{name}"]\n{MACHINES[machine][0]}\n'
-    (folder / "spec.toml").write_text(spec)
+    write_spec(folder, name, MACHINES[machine][0])
     done = run(folder, BIN / "cudalock", "resolve", "--json")
     if done.returncode:
         return {"verdict": "refused", "why": errors_of(done)[0]["message"]}
@@ -125,7 +138,7 @@ def ours(work: Path, folder: Path, name: str, machine: str) -> dict[str, object]
 def uvs(work: Path, folder: Path, name: str, machine: str) -> dict[str, object]:
     """uv knows of no driver or toolkit, so its one lock serves all three machines."""
     case = PACKAGES[name]
-    (folder / "requirements.in").write_text(f"{name}\n{case.get('framework', '')}\n")
+    (folder / "requirements.in").write_text(f"{requirement(name)}\n{case.get('framework', '')}\n")
     options = f"--default-index={user_index(work)}", "--python", sys.executable, "--no-build"
     if run(
         folder, BIN / "uv", "pip", "compile", *options, "requirements.in", "-o", "uv.txt"
