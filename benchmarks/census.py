@@ -34,6 +34,8 @@ MACHINES = {
     "driver 535": ('machine = { driver = "535.161.08" }', "cuda-version 12.2.*"),
     "cuda 12.4": ('cuda = "12.4"', "cuda-version 12.4.*"),
 }
+# Some builds download from other hosts, so only an sdist that has been read is built.
+BUILDS = "--only-binary=:all:", "--no-binary=iopath"
 # A library that this host supplies would be missing on another.
 EPILOGUE = r"""
 import os, re, sys
@@ -87,7 +89,7 @@ def load(work: Path, folder: Path, requirements: str, statement: str, machine: s
     shutil.rmtree(prefix, ignore_errors=True)
     run(folder, BIN / "uv", "venv", "--python", sys.executable, prefix)
     index = f"--default-index={user_index(work)}"
-    options = "--no-build", "--no-deps", "--python", prefix, index
+    options = *BUILDS, "--no-deps", "--python", prefix, index
     done = run(folder, BIN / "uv", "pip", "install", *options, "-r", requirements)
     if not done.returncode:
         (folder / "load.py").write_text(statement + EPILOGUE)

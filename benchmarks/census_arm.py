@@ -71,7 +71,7 @@ def emulated_prefix(prefix: Path, root: Path) -> None:
     (prefix / "bin").mkdir(parents=True)
     (prefix / "pyvenv.cfg").write_text(f"home = {root}/usr/bin\n")
     (prefix / "bin/python3").symlink_to(root / "usr/bin/python3")
-    emulator = f'qemu-aarch64-static -cpu neoverse-n1 -L "{root}"'
+    emulator = f'{shutil.which("qemu-aarch64-static")} -cpu neoverse-n1 -L "{root}"'
     (prefix / "bin/python").write_text(f'#!/bin/sh\nexec {emulator} "{prefix}/bin/python3" "$@"\n')
     (prefix / "bin/python").chmod(0o755)
 
