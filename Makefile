@@ -47,6 +47,7 @@ manifests: $(READY)
 	$(BIN)/cudalock manifests update --rescan -o data/manifests $(if $(REDIST),--redist '$(REDIST)')
 	$(BIN)/cudalock manifests links -o data/manifests
 	$(BIN)/cudalock manifests extensions -o data/manifests
+	$(BIN)/cudalock manifests conda -o data/manifests
 
 bounds: $(READY)
 	$(BIN)/python -m tools.measure_bounds

@@ -119,5 +119,31 @@ def extensions(
     return _status(scrape.findings)
 
 
+@command.command(epilog="Example: cudalock manifests conda pytorch")
+@click.argument("packages", nargs=-1)
+@_output_option
+@_channel_option
+@_rescan_option
+@json_option
+def conda(
+    packages: tuple[str, ...], folder: Path | None, channel: str, rescan: bool, as_json: bool
+) -> int:
+    """Stream a channel's CUDA builds of all frameworks, or of those named.
+
+    This can read many gigabytes. Stop it at any time; the next run goes on from there.
+    """
+    from cudalock.indexes.pypi.repository import open_repository
+    from cudalock.manifests.scrape.conda_contents import CondaContentsUpdate
+
+    folder = folder or own_manifests()
+    with open_repository() as repository, progress() as show:
+        scrape = CondaContentsUpdate(folder, repository, show)
+        changed = scrape.run(channel, packages, rescan=rescan)
+    report(scrape.findings, as_json=as_json, folder=str(folder), changed=changed)
+    if not as_json:
+        click.echo(f"New or changed rows in {folder}: {changed}.")
+    return _status(scrape.findings)
+
+
 def _status(findings: list[Finding]) -> int:
     return 3 if exit_status(findings) else 0

@@ -1,10 +1,13 @@
 """A framework from conda is held to the GPUs that its own files name."""
 
+import shutil
+
 import pytest
 
 from cudalock import api
 from cudalock.host import Gpu, Host
 from tests.linking.prefix import Prefix, problems
+from tests.support.project import versions
 
 FLAGS = {"2.8.0": "sm_60 sm_70 sm_80 sm_90 compute_90", "2.9.0": "sm_75 sm_80 sm_90"}
 LIBRARY = "lib/libtorch_python.so"
@@ -20,6 +23,7 @@ def builds(world):
     for number, (version, flags) in enumerate(FLAGS.items()):
         files = {LIBRARY: f"\0{flags}\0"}
         world.conda("pytorch", version, f"cuda126_{number}", depends, "torch", files=files)
+    world.conda("pytorch", "2.9.0", "cpu_0", provides="torch", subdir="linux-aarch64")
 
 
 def test_the_lock_lists_only_the_gpus_of_its_build(project):
@@ -46,6 +50,32 @@ def test_ptx_is_a_warning(project):
 
 def test_without_reading_the_gpus_are_not_known(project):
     assert project.lock(spec(), "--no-read-binaries").support.gpus_unchecked_for == ("pytorch",)
+
+
+def test_a_build_that_the_manifests_know_is_not_downloaded(project, world, monkeypatch, tmp_path):
+    files = {LIBRARY: "\0sm_80 sm_90\0"}
+    depends = ["__cuda", "cuda-version >=12.6,<13", "cuda-cudart", "libcublas"]
+    world.conda("pytorch", "2.9.1", "cuda126_2", depends, "torch", ["sympy<2"], files=files)
+    world.pypi("sympy", "1.0")
+    world.pypi("sympy", "2.0")
+    world.pypi("trainer", "1.0", ["torch"])
+    text = 'packages = ["trainer"]\n' + spec()
+    read = project.lock(text)
+    assert (read.support.gpus[0], versions(read.pypi)["sympy"]) == ("8.0", "1.0")
+
+    own = tmp_path / "fresh-cache"
+    assert project.run("manifests", "conda", "-o", own / "manifests", "--json").json["changed"] == 4
+    monkeypatch.setenv("CUDALOCK_CACHE_DIR", str(own))
+    shutil.rmtree("lock")
+    world.server.fail("/pytorch-2", 403)
+    assert project.lock(text) == read
+    assert project.run("manifests", "conda", "--json").json["changed"] == 0
+
+
+def test_a_build_that_cannot_be_scraped_is_reported_and_the_others_are_kept(project, world):
+    world.server.fail("/pytorch-2.8", 403)
+    result = project.run("manifests", "conda", "torch", "--json")
+    assert (result.status, result.json["changed"], "source-failed" in result.codes) == (3, 2, True)
 
 
 @pytest.mark.parametrize(("version", "is_unsupported"), [("2.8.0", False), ("2.9.0", True)])

@@ -1,13 +1,11 @@
-"""This module reads which GPUs a framework's conda package has code for."""
+"""This module tells which GPUs a framework's conda package has code for."""
 
-import io
-import re
 from collections.abc import Sequence
-from typing import IO
 
-from cudalock.classify.wheels import Arches, read_arches
-from cudalock.indexes.conda import contents
+from cudalock.classify.conda_arches import paths_stating_arches, stream_arches
+from cudalock.classify.wheels import Arches
 from cudalock.indexes.conda.records import Record
+from cudalock.manifests.conda_contents import known_contents
 from cudalock.manifests.schema import Framework
 from cudalock.resolve.context import Context
 
@@ -16,32 +14,23 @@ _LARGEST_READ = 100 << 20
 _NOT_KNOWN: Arches = (), ()
 
 
-class _Files(dict[str, bytes]):
-    def namelist(self) -> list[str]:
-        return list(self)
-
-    def open(self, name: str, /) -> IO[bytes]:
-        return io.BytesIO(self[name])
-
-
 def arches_of(
     context: Context, framework: Framework, record: Record, paths: Sequence[str]
 ) -> Arches:
-    repository, probes = context.repository, framework.read_arches
-    http, cache = repository.http, repository.cache
-    key = repr((record.sha256 or record.url, probes))
+    if shipped := known_contents(context.catalog, record.sha256):
+        return shipped.cubins, shipped.ptx
+    repository, cache = context.repository, context.repository.cache
+    key = repr((record.sha256 or record.url, framework.read_arches))
 
     def read() -> Arches:
         if known := cache.get("conda-arches", key, tuple[tuple[str, ...], tuple[str, ...]]):
             return known
-        patterns = [re.compile(probe.file) for probe in probes]
-        stating = [path for pattern in patterns for path in filter(pattern.fullmatch, paths)]
-        may_read = context.reads_binaries and not http.offline
+        stating = paths_stating_arches(framework, paths)
+        may_read = context.reads_binaries and not repository.http.offline
         if not (stating and may_read and (record.size or 0) <= _LARGEST_READ):
             return _NOT_KNOWN
         context.progress(f"Reading which GPUs {record.name} {record.version} has code for")
-        files = _Files(contents.one_payload_file(http, cache, record, stating))
-        found = read_arches(context.catalog, framework, files)
+        found = stream_arches(context.catalog, repository, framework, record, stating)
         cache.put("conda-arches", key, found)
         return found
 

@@ -18,6 +18,7 @@ from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.inventory import Inventory, Package, Provider
 from cudalock.manifests import link_names
+from cudalock.manifests.conda_contents import known_contents
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU
 from cudalock.resolve.binaries.needs import soname_number
@@ -63,6 +64,8 @@ class Prefix:
         repository = self._context.repository
 
         def read(record: Record) -> list[str] | None:
+            if shipped := known_contents(self._context.catalog, record.sha256):
+                return shipped.paths
             try:
                 return contents.paths(repository.http, repository.cache, record)
             except FileNotFoundError:
@@ -99,15 +102,14 @@ class Prefix:
     def metadata(self, name: str) -> Metadata:
         """Return what pip will read there, which can differ from the conda dependencies."""
         repository, distribution = self._context.repository, self.distributions[name]
-        where = distribution.record, distribution.metadata_path
-        if not distribution.metadata_path:
-            return UNKNOWN
-        return repository.once(
-            where,
-            lambda: parse_metadata(
-                contents.payload_file(repository.http, repository.cache, *where)
-            ),
-        )
+        record, path = distribution.record, distribution.metadata_path
+
+        def read() -> bytes:
+            if shipped := known_contents(self._context.catalog, record.sha256):
+                return shipped.metadata[path].encode()
+            return contents.payload_file(repository.http, repository.cache, record, path)
+
+        return repository.once((record, path), lambda: parse_metadata(read())) if path else UNKNOWN
 
     @cached_property
     def packages(self) -> tuple[Package, ...]:
