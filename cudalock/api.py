@@ -10,9 +10,9 @@ from cudalock.install.download import download
 from cudalock.install.flow import InstallReport, install
 from cudalock.lockfile import Environment, Lock, read_lock
 from cudalock.lockfile.queries import PinChange
-from cudalock.resolve.flow import resolve
-from cudalock.resolve.resolution import Resolution
-from cudalock.resolve.staleness import check as check_lock
+from cudalock.project.flow import resolve
+from cudalock.project.resolution import Resolution
+from cudalock.project.staleness import check as check_lock
 from cudalock.run.flow import ordered_libraries
 from cudalock.verify.flow import Verified, verify
 

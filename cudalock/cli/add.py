@@ -32,9 +32,9 @@ def editing_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
-    from cudalock.resolve.editing import edit_spec
-    from cudalock.resolve.resolution import Options
-    from cudalock.resolve.staleness import default_folder
+    from cudalock.project.editing import edit_spec
+    from cudalock.project.resolution import Options
+    from cudalock.project.staleness import default_folder
     from cudalock.spec import find_spec
     from cudalock.spec.editing import Scope
 

@@ -63,7 +63,7 @@ def command(
         if upgrade or upgraded:
             raise click.UsageError("--check changes nothing, so it cannot upgrade")
         return _check(spec, folder, as_json=as_json)
-    from cudalock.resolve.flow import resolve
+    from cudalock.project.flow import resolve
 
     with progress() as show:
         done = resolve(
@@ -82,7 +82,7 @@ def command(
 
 
 def _check(spec: Path, folder: Path | None, *, as_json: bool) -> int:
-    from cudalock.resolve.staleness import check
+    from cudalock.project.staleness import check
 
     findings = check(spec, folder)
     report(findings, as_json=as_json)

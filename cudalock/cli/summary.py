@@ -12,7 +12,7 @@ from cudalock.lockfile.queries import label_of
 from cudalock.model import megabytes
 
 if TYPE_CHECKING:
-    from cudalock.resolve.resolution import Resolution
+    from cudalock.project.resolution import Resolution
     from cudalock.rules.links import Coverage
 
 _MOST_CHANGES = 20

@@ -46,3 +46,10 @@ class Place:
     def mark(self, finding: Finding) -> Finding:
         """Return the finding as one about this line."""
         return replace(finding, file=self.file, line=self.line or UNSET)
+
+
+def in_environment(name: str, finding: Finding) -> Finding:
+    """Return the finding with the name of its environment in front, if that has one."""
+    if not name:
+        return finding
+    return replace(finding, message=f"[{name}] {finding.message}")

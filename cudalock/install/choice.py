@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from cudalock.errors import BadInput, CudalockError
 from cudalock.findings import Code, Finding, Severity, error, note, worded
+from cudalock.findings.finding import in_environment
 from cudalock.host import Host
 from cudalock.inventory.prefix.contents import capability
 from cudalock.lockfile import Environment
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
-from cudalock.resolve.resolution import in_environment
 from cudalock.rules.machine import coverage
 
 

@@ -27,7 +27,7 @@ from cudalock.install.wheels import install_wheels
 from cudalock.inventory.lock import environments, register_logins
 from cudalock.lockfile import TOOLCHAIN_FOLDER, Environment, PypiPackage
 from cudalock.manifests.catalog import Catalog
-from cudalock.resolve import staleness
+from cudalock.project import staleness
 from cudalock.run.activation import DEFAULT_PREFIX
 
 PathName = str | PathLike[str]

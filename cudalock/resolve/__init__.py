@@ -1,1 +1,1 @@
-"""This package turns a spec into a lock. `flow.resolve` and `staleness.check` are the ways in."""
+"""This package searches for the packages of one environment. `environment` is the way in."""

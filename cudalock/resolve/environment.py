@@ -8,6 +8,7 @@ from pathlib import Path
 
 from cudalock.errors import BadInput, TimedOut, Unsatisfiable
 from cudalock.findings import Code, Finding, warning
+from cudalock.findings.finding import in_environment
 from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import Environment
 from cudalock.model import CPU, numbers, series_of
@@ -17,7 +18,6 @@ from cudalock.resolve.backend import backend_for
 from cudalock.resolve.context import Budget, Context, OutOfBudget
 from cudalock.resolve.explanations import fixes, held_back, refusal
 from cudalock.resolve.record.assemble import assemble
-from cudalock.resolve.resolution import in_environment
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import combined
 from cudalock.rules.links import Coverage, coverage

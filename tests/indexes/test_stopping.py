@@ -14,7 +14,7 @@ from cudalock.files import STAGING_SUFFIX, remove_leftovers, taking_turns
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.channels import Channels
 from cudalock.model import Target
-from cudalock.resolve import outputs
+from cudalock.project import outputs
 
 TARGET = Target("3.11", "linux-64", "2.28")
 RESOLVE = [sys.executable, "-m", "cudalock", "resolve"]

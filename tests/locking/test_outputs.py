@@ -15,7 +15,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from packaging.pylock import Pylock
 
 from cudalock import lockfile
-from cudalock.resolve import outputs
+from cudalock.project import outputs
 from tests.support.project import versions
 
 TOOLS = Path(sys.executable).parent

@@ -13,8 +13,8 @@ from cudalock.findings import Code
 from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.catalog import Catalog
-from cudalock.resolve.flow import resolve_specs
-from cudalock.resolve.resolution import Options, Resolution
+from cudalock.project.flow import resolve_specs
+from cudalock.project.resolution import Options, Resolution
 from cudalock.spec import parse_spec
 from cudalock.spec.editing import Scope, SpecEditor
 from cudalock.spec.location import read_text

@@ -8,10 +8,10 @@ from packaging.version import Version
 from cudalock.findings import Code, Finding, Severity, phrase, worded
 from cudalock.lockfile import FORMAT, CondaPackage, Environment, Lock, PypiPackage, queries
 from cudalock.lockfile.queries import PinChange
+from cudalock.project.moving_over import ForeignLock
 from cudalock.resolve.context import Preferences
 from cudalock.resolve.environment import LockedEnvironment
 from cudalock.resolve.explanations import conflicts
-from cudalock.resolve.moving_over import ForeignLock
 from cudalock.resolve.solved import Solved
 
 

@@ -4,16 +4,17 @@ import dataclasses
 from collections.abc import Iterator
 
 from cudalock.findings import Code, Finding, warning
+from cudalock.findings.finding import in_environment
 from cudalock.indexes.pypi.repository import open_repository, user_index
 from cudalock.lockfile import Environment, Lock
 from cudalock.lockfile.queries import PinChange
 from cudalock.manifests.catalog import Catalog
-from cudalock.resolve import changes, outputs, preferences
+from cudalock.project import changes, outputs, preferences
+from cudalock.project.moving_over import foreign_lock
+from cudalock.project.resolution import Options, Resolution, assumed_glibc
+from cudalock.project.staleness import with_paths_from
 from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.environment import LockedEnvironment, check_spec, lock_environment
-from cudalock.resolve.moving_over import foreign_lock
-from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
-from cudalock.resolve.staleness import with_paths_from
 from cudalock.spec.model import Spec
 
 _ALIGNING_ROUNDS = 3

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Finding
 from cudalock.lockfile import Lock
@@ -49,7 +47,3 @@ class Resolution:
 
 def assumed_glibc(specs: Iterable[Spec]) -> frozenset[str]:
     return frozenset(spec.name for spec in specs if spec.is_glibc_assumed)
-
-
-def in_environment(name: str, finding: Finding) -> Finding:
-    return replace(finding, message=f"[{name}] {finding.message}") if name else finding

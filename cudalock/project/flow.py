@@ -11,14 +11,15 @@ from packaging.utils import canonicalize_name
 from cudalock import lockfile, rules
 from cudalock.errors import BadInput
 from cudalock.findings import Code
+from cudalock.findings.finding import in_environment
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
-from cudalock.resolve import merging, staleness
-from cudalock.resolve.outputs import refuse_if_in_the_way
-from cudalock.resolve.resolution import Options, Resolution, assumed_glibc, in_environment
+from cudalock.project import merging, staleness
+from cudalock.project.outputs import refuse_if_in_the_way
+from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.rules.links import Coverage, coverage
 from cudalock.rules.policy import Policy
 from cudalock.spec.location import find_spec
@@ -66,7 +67,7 @@ def resolve_specs(catalog: Catalog, specs: list[Spec], options: Options) -> Reso
             options.refuse_errors(findings)
             return Resolution(earlier, folder, tuple(findings), checks, (), assumed_glibc(specs))
     # The search and the indexes take longer to import than all of the above takes to run.
-    from cudalock.resolve.locking import write_lock
+    from cudalock.project.locking import write_lock
 
     return write_lock(catalog, specs, earlier, options)
 
