@@ -21,8 +21,6 @@ _MOST_FILES = 5000
 _LARGEST_FILE = 2 << 20
 # From Python 3.12, only setuptools has distutils.
 _STANDARD = (sys.stdlib_module_names | {"__main__"}) - {"distutils"}
-_SOURCE = "<project>"
-warnings.filterwarnings("ignore", module=_SOURCE)
 
 
 class Reach(IntEnum):
@@ -86,7 +84,7 @@ def project_imports(folder: Path) -> list[ProjectImport]:
             imports[path] = imported_names(path.read_bytes())
     roots = [folder, folder / "src"]
     reached = _reached_from_the_top(imports, roots)
-    own_names = set()
+    own_names: set[str] = set()
     for path in sources:
         own_names.update(path.relative_to(folder).with_suffix("").parts)
 
@@ -117,7 +115,8 @@ def project_imports(folder: Path) -> list[ProjectImport]:
 def imported_names(source: bytes | str) -> list[ImportedName]:
     """Return the imports of a module that no condition guards, and none if it does not parse."""
     try:
-        body = ast.parse(source, _SOURCE).body
+        with warnings.catch_warnings(action="ignore"):
+            body = ast.parse(source).body
     except (SyntaxError, ValueError, RecursionError):
         return []
     return list(_unguarded(body, is_in_function=False))
