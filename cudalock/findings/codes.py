@@ -5,6 +5,7 @@ from enum import StrEnum
 
 class Code(StrEnum):
     ABI_MISMATCH = "abi-mismatch"
+    AMBIGUOUS_SOURCE = "ambiguous-source"
     BAD_INPUT = "bad-input"
     BAD_SPEC = "bad-spec"
     BUILD_FAILED = "build-failed"
@@ -43,6 +44,7 @@ class Code(StrEnum):
     NO_WHEEL = "no-wheel"
     NOT_CARRIED = "not-carried"
     NOT_IN_LOCK = "not-in-lock"
+    OWN_SETTINGS = "own-settings"
     PTX_ONLY = "ptx-only"
     RELEASE_SKEW = "release-skew"
     SEARCH_BUDGET = "search-budget"

@@ -6,10 +6,11 @@ import re
 import shutil
 import sys
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -28,14 +29,25 @@ class _UvIndex(Struct):
     url: str
     name: str = ""
     default: bool = False
+    explicit: bool = False
+    format: str = "simple"
 
 
 class _UvOptions(Struct, rename="kebab"):
     index: list[_UvIndex] = []
     index_url: str = ""
+    extra_index_url: list[str] = []
+    find_links: list[str] = []
     no_index: bool = False
     keyring_provider: str = ""
     pip: "_UvOptions | None" = None
+
+
+class ExtraSource(NamedTuple):
+    address: str
+    is_flat: bool
+    # This is the variable or the file that gives it.
+    setting: str
 
 
 def index_url(project: Path) -> str | None:
@@ -44,12 +56,45 @@ def index_url(project: Path) -> str | None:
         return NO_INDEX
     for variable in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         if value := os.environ.get(variable, "").strip():
-            # uv allows `name=URL`.
-            named = re.fullmatch(r"([\w.-]+)=(.+)", value)
-            return _uv_address(named[2], named[1], Path()) if named else _address(value, Path())
+            return _variable_address(value)
     if configured := _pip_option("index-url"):
         return _address(configured, Path())
     return next(_uv_indexes(project), None)
+
+
+def extra_sources(project: Path) -> Iterator[ExtraSource]:
+    """Yield what pip and uv would search beside the main index."""
+    has_indexes = index_url(project) != NO_INDEX
+    for each in (*_pip_extra_sources(), *_uv_extra_sources(project)):
+        if each.is_flat or has_indexes:
+            yield each
+
+
+def _pip_extra_sources() -> Iterator[ExtraSource]:
+    for option, is_flat in (("extra-index-url", False), ("find-links", True)):
+        setting = f"pip's {option}"
+        if os.environ.get(_pip_variable(option)):
+            setting = _pip_variable(option)
+        for value in (_pip_option(option) or "").split():
+            yield ExtraSource(_location(value, Path()), is_flat, setting)
+
+
+def _uv_extra_sources(project: Path) -> Iterator[ExtraSource]:
+    for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
+        for value in os.environ.get(variable, "").split():
+            yield ExtraSource(_variable_address(value), False, variable)
+    for value in os.environ.get("UV_FIND_LINKS", "").split(","):
+        if value.strip():
+            yield ExtraSource(_location(value.strip(), Path()), True, "UV_FIND_LINKS")
+    for path, options in _uv_options(project):
+        for index in options.index:
+            if not (index.default or index.explicit):
+                address = _uv_address(index.url, index.name, path.parent)
+                yield ExtraSource(address, index.format == "flat", path.name)
+        for value in options.extra_index_url:
+            yield ExtraSource(_location(value, path.parent), False, path.name)
+        for value in options.find_links:
+            yield ExtraSource(_location(value, path.parent), True, path.name)
 
 
 def ca_bundles() -> list[str]:
@@ -93,6 +138,15 @@ def conda_settings() -> dict[str, Any]:
     return condarc.read(SYSTEM_FOLDER)
 
 
+def configured_channel(name: str, config: Mapping[str, Any]) -> str | None:
+    """Return the address that conda's settings give a channel's name, if they give it one."""
+    if mirrors := (config.get("mirrored_channels") or {}).get(name):
+        return str(mirrors[0]).rstrip("/")
+    custom = config.get("custom_channels") or {}
+    base = custom.get(name) or custom.get(name.partition("/")[0]) or config.get("channel_alias")
+    return f"{base.rstrip('/')}/{name}" if base else None
+
+
 def _expanded(path: str) -> str:
     # Path.expanduser raises for a user that does not exist.
     return os.path.expanduser(os.path.expandvars(path))  # noqa: PTH111
@@ -107,6 +161,24 @@ def _address(value: str, folder: Path) -> str:
     if "://" not in value and os.path.isdir(path := folder / _expanded(value)):  # noqa: PTH112
         return path.resolve().as_uri()
     return value
+
+
+def _location(value: str, folder: Path) -> str:
+    """Do the same for any path, so that a folder that is not there is named as such."""
+    if "://" in value or value.startswith("$"):
+        return value
+    return (folder / _expanded(value.removeprefix("file:"))).resolve().as_uri()
+
+
+def _variable_address(value: str) -> str:
+    # uv allows `name=URL`.
+    if named := re.fullmatch(r"([\w.-]+)=(.+)", value):
+        return _uv_address(named[2], named[1], Path())
+    return _address(value, Path())
+
+
+def _pip_variable(option: str) -> str:
+    return f"PIP_{option.upper().replace('-', '_')}"
 
 
 def _pip_files() -> Iterator[Path]:
@@ -128,7 +200,7 @@ def _pip_files() -> Iterator[Path]:
 
 
 def _pip_option(name: str) -> str | None:
-    if value := os.environ.get(f"PIP_{name.upper().replace('-', '_')}"):
+    if value := os.environ.get(_pip_variable(name)):
         return value
     found = {}
     for path in _pip_files():
@@ -145,35 +217,70 @@ def _pip_option(name: str) -> str | None:
     return found.get("install") or found.get("global")
 
 
-def _uv_files(project: Path) -> Iterator[Path]:
-    """Yield uv's settings files, of which earlier ones win."""
+def _uv_options(project: Path) -> Iterator[tuple[Path, _UvOptions]]:
+    """Yield uv's settings with their files, of which earlier ones win."""
     if chosen := os.environ.get("UV_CONFIG_FILE"):
-        yield Path(chosen)
-    elif not _is_on(os.environ.get("UV_NO_CONFIG")):
-        for folder in (project, *project.parents):
-            yield from (folder / "uv.toml", folder / "pyproject.toml")
+        paths = [Path(chosen)]
+    elif _is_on(os.environ.get("UV_NO_CONFIG")):
+        return
+    else:
+        yield from _uv_options_of_project(project)
         user = os.environ.get("APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME")
         shared = (os.environ.get("XDG_CONFIG_DIRS") or str(SYSTEM_FOLDER / "xdg")).split(os.pathsep)
-        for root in (user or Path.home() / ".config", *shared, SYSTEM_FOLDER):
-            yield Path(root, "uv/uv.toml")
+        roots = (user or Path.home() / ".config", *shared, SYSTEM_FOLDER)
+        paths = [Path(root, "uv/uv.toml") for root in roots]
+    for path in filter(os.path.isfile, paths):
+        yield from _with_pip_table(path, _toml(path))
 
 
-def _uv_options(project: Path) -> Iterator[tuple[Path, _UvOptions]]:
-    for path in filter(os.path.isfile, _uv_files(project)):
-        try:
-            table: Any = tomllib.loads(path.read_text("utf-8-sig"))
-            for key in ("tool", "uv") if path.name == "pyproject.toml" else ():
-                table = msgspec.convert(table, dict).get(key, {})
-            options = msgspec.convert(table, _UvOptions)
-        except msgspec.ValidationError as error:
-            raise condarc.unreadable(path, f"has a wrong value: {error}") from None
-        except (ValueError, RecursionError):
-            raise condarc.unreadable(path, "has a syntax error") from None
-        yield from ((path.parent, each) for each in (options, options.pip) if each)
+def _uv_options_of_project(project: Path) -> Iterator[tuple[Path, _UvOptions]]:
+    is_spec = False
+    for folder in (project, *project.parents):
+        tools: Any = {}
+        if os.path.isfile(folder / "pyproject.toml"):  # noqa: PTH113
+            # As uv does, pass over the broken file of an unrelated project.
+            with suppress(BadInput):
+                tools = _toml(folder / "pyproject.toml").get("tool")
+        if not isinstance(tools, dict):
+            tools = {}
+        is_spec |= folder == project and "cudalock" in tools
+        if os.path.isfile(folder / "uv.toml"):  # noqa: PTH113
+            path, table = folder / "uv.toml", _toml(folder / "uv.toml")
+        elif "uv" in tools:
+            path, table = folder / "pyproject.toml", tools["uv"]
+        else:
+            continue
+        # The `pip` table is for `uv pip` alone, and has no part in a project's lock.
+        if is_spec:
+            yield path, _converted(path, table)
+        else:
+            yield from _with_pip_table(path, table)
+
+
+def _with_pip_table(path: Path, table: Any) -> Iterator[tuple[Path, _UvOptions]]:
+    options = _converted(path, table)
+    yield path, options
+    if options.pip:
+        yield path, options.pip
+
+
+def _converted(path: Path, table: Any) -> _UvOptions:
+    try:
+        return msgspec.convert(table, _UvOptions)
+    except msgspec.ValidationError as error:
+        raise condarc.unreadable(path, f"has a wrong value: {error}") from None
+
+
+def _toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError, RecursionError):
+        raise condarc.unreadable(path, "has a syntax error") from None
 
 
 def _uv_indexes(project: Path) -> Iterator[str]:
-    for folder, options in _uv_options(project):
+    for path, options in _uv_options(project):
+        folder = path.parent
         yield from [NO_INDEX] if options.no_index else []
         yield from (_uv_address(i.url, i.name, folder) for i in options.index if i.default)
         yield from [_address(options.index_url, folder)] if options.index_url else []

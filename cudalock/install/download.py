@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cudalock.indexes.pypi.repository import open_repository
 from cudalock.install.store import Store
-from cudalock.inventory.lock import environments, register_logins
+from cudalock.inventory.lock import environments, project_folder, register_logins
 
 
 def download(
@@ -21,6 +21,6 @@ def download(
     commits = [package for each in chosen for package in each.pypi if package.is_git]
     with open_repository() as repository:
         register_logins(repository.http, chosen, Path(lock))
-        store = Store(repository, Path(folder), progress)
+        store = Store(repository, Path(folder), progress, project_folder(Path(lock)))
         files = [*(package for each in chosen for package in each.files), *commits]
         return store.fetch_all(list({store.path(package): package for package in files}.values()))

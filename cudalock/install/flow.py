@@ -84,7 +84,8 @@ def install(
         raise BadInput(f"{from_folder} is not a folder", "Make it with `cudalock download -o DIR`.")
     layout = Layout(prefix, chosen.target)
     with open_repository(offline=bool(from_folder)) as repository, taking_turns(prefix):
-        store = Store(repository, Path(from_folder or cache_folder() / "files").resolve(), progress)
+        files = Path(from_folder or cache_folder() / "files").resolve()
+        store = Store(repository, files, progress, home)
         register_logins(repository.http, [chosen], folder)
         uv = Uv(repository.http, chosen.index_url or repository.http.register(user_index(home)))
         prefixes.prepare(layout, chosen, uv, store)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cudalock.errors import BadInput, CudalockError, NetworkError
 from cudalock.findings import Code, error
+from cudalock.indexes.locating import address_of
 from cudalock.indexes.pypi import git
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.lockfile import PypiPackage
@@ -28,6 +29,8 @@ class Store:
     repository: Repository
     folder: Path
     progress: Callable[[str], None]
+    # This is the spec's folder, where settings may name an index.
+    project: Path
 
     @property
     def is_offline(self) -> bool:
@@ -64,9 +67,10 @@ class Store:
 
     def _download(self, package: LockedPackage, path: Path) -> None:
         about = {"package": package, "found": package.file_name}
+        url = address_of(self.repository, package, self.project)
         try:
             with path.open("w+b") as file:
-                sha256 = self.repository.http.download(package.url, file)
+                sha256 = self.repository.http.download(url, file)
         except NetworkError as failure:
             if failure.status not in (404, 410):
                 raise

@@ -92,11 +92,15 @@ def lock_inventory(
     return Inventory(catalog, environment.target, packages, release, system)
 
 
+def project_folder(lock: Path) -> Path:
+    return (lock if lock.is_dir() else lock.parent).absolute().parent
+
+
 def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> None:
     """A lock holds no credentials. The user's own settings may, and so may the spec beside it."""
     from cudalock.indexes.pypi.repository import user_index
 
-    home = (lock if lock.is_dir() else lock.parent).absolute().parent
+    home = project_folder(lock)
     http.register(user_index(home))
     for environment in chosen:
         if environment.index_url:
@@ -109,7 +113,7 @@ def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> 
     with suppress(BadInput):
         for spec in read_spec(find_spec(home), Catalog()):
             indexes = *spec.package_indexes.values(), *spec.variant_indexes.values()
-            others = *spec.extra_indexes, *spec.find_links, *spec.channels, spec.index_url or ""
-            for address in (*indexes, *others):
+            others = *spec.extra_indexes, *spec.other_indexes, *spec.find_links, *spec.channels
+            for address in (*indexes, *others, spec.index_url or ""):
                 if "://" in address and without_credentials(address) != address:
                     http.register(address)

@@ -14,12 +14,15 @@ class PypiPackage(LockEntry, frozen=True):
     name: str
     version: str
     file: str
+    # It is empty where only one person's settings have the address, and for a local package.
     url: str
     needed_by: tuple[str, ...]
     sha256: str = ""
     size: int | None = None
-    # It is not on the default index, so outputs give its URL.
+    # Its name and version would lead an installer to another file, so outputs give its URL.
     by_url: bool = False
+    # The spec names no source for it, so each machine looks wherever its own settings lead.
+    follows_settings: bool = False
     # The git URL that was asked for; `url` has the commit that it led to.
     requested: str = ""
     # Part of the large, rarely changing CUDA stack.
@@ -40,6 +43,11 @@ class PypiPackage(LockEntry, frozen=True):
         return self.file
 
     @property
+    def key(self) -> str:
+        """This tells its file from others, behind whichever mirror it was locked."""
+        return self.file if self.follows_settings else self.url
+
+    @property
     def is_git(self) -> bool:
         return self.url.startswith("git+")
 
@@ -50,6 +58,7 @@ class CondaPackage(LockEntry, frozen=True):
     build: str
     channel: str
     subdir: str
+    # It begins with a variable where only one person's settings have the channel's address.
     url: str
     needed_by: tuple[str, ...]
     sha256: str = ""
@@ -66,3 +75,13 @@ class CondaPackage(LockEntry, frozen=True):
     @property
     def file_name(self) -> str:
         return self.url.rpartition("/")[2]
+
+    @property
+    def key(self) -> str:
+        """This tells its file from others, behind whichever mirror it was locked."""
+        return f"{self.channel}/{self.subdir}/{self.file_name}"
+
+    @property
+    def follows_settings(self) -> bool:
+        """The spec gives its channel's name, and each machine's settings give the address."""
+        return "://" not in self.channel and "$" not in self.channel

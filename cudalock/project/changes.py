@@ -24,14 +24,14 @@ def other_bytes(
         was = earlier.get(package.file_name)
         if (
             was is None
-            or not package.url
+            or not package.key
             or package.sha256 in ("", was.sha256)
             or package.name in upgraded
         ):
             continue
-        if was.url == package.url or _sources(old) == _sources(new):
+        if was.key == package.key or _sources(old) == _sources(new):
             values = {"package": package, "required": was.sha256, "found": package.sha256}
-            severity: Severity = "error" if was.url in kept.hashes else "warning"
+            severity: Severity = "error" if was.key in kept.hashes else "warning"
             yield worded(
                 severity, Code.HASH_MISMATCH, "other-bytes", name=package.file_name, **values
             )
@@ -77,7 +77,7 @@ def _cause(
     was: CondaPackage | PypiPackage, result: LockedEnvironment, kept: Preferences, old: Environment
 ) -> str:
     is_conda = isinstance(was, CondaPackage)
-    if not was.url:
+    if not was.key:
         return ""
     if not kept.version("conda" if is_conda else "pypi", was.name):
         return phrase("upgraded")

@@ -75,8 +75,8 @@ def merged(sides: list[Lock]) -> Lock:
 
 
 def _winners(packages: Iterable[P], base: Iterable[P]) -> tuple[P, ...]:
-    unmoved = {package.url for package in base}
-    ordered = sorted(packages, key=lambda each: (each.url not in unmoved, _newness(each.version)))
+    unmoved = {package.key for package in base}
+    ordered = sorted(packages, key=lambda each: (each.key not in unmoved, _newness(each.version)))
     return tuple({package.name: package for package in ordered}.values())
 
 

@@ -19,15 +19,20 @@ def _commits(packages: Iterable[PypiPackage]) -> dict[str, str]:
     return {p.requested: split_revision(p.url)[1] for p in packages if p.is_git}
 
 
+def _is_chosen(package: PypiPackage) -> bool:
+    """A folder has only the one version, but a local file may be one of several beside it."""
+    return not package.path or bool(package.sha256)
+
+
 def _pins(environment: Environment) -> Preferences:
     builds = environment.source_builds or SourceBuilds()
     conda = (*environment.conda, *filter(None, [environment.installer or builds.installer]))
     return Preferences(
         environment.cuda,
-        {package.name: package.version for package in environment.pypi if not package.path},
+        {package.name: package.version for package in environment.pypi if _is_chosen(package)},
         {package.name: (package.version, package.build) for package in conda},
         _commits(environment.pypi),
-        {package.url: package.sha256 for package in environment.files},
+        {package.key: package.sha256 for package in environment.files},
         of_tags(environment),
         {package.name: package.version for build in builds.packages for package in build.requires},
         tuple((package.name, package.version, package.build) for package in builds.toolchain),
@@ -67,7 +72,7 @@ def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -
         {name: pin for name, pin in pins.pypi.items() if stays(name)},
         {name: pin for name, pin in pins.conda.items() if stays(name)},
         _commits(package for package in environment.pypi if stays(package.name)),
-        {p.url: p.sha256 for p in environment.files if stays(p.name)},
+        {p.key: p.sha256 for p in environment.files if stays(p.name)},
         pins.glibc,
         {name: pin for name, pin in pins.build_requirements.items() if stays(name)},
         tuple(pin for pin in pins.toolchain if stays(pin[0])),

@@ -17,6 +17,7 @@ from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.backend import backend_for
 from cudalock.resolve.context import Budget, Context, OutOfBudget
 from cudalock.resolve.explanations import fixes, held_back, refusal
+from cudalock.resolve.record import own_settings
 from cudalock.resolve.record.assemble import assemble
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import combined
@@ -82,6 +83,7 @@ def lock_environment(context: Context) -> LockedEnvironment:
             solved = outcome.solved
             environment = glibc.recorded(context.spec, assemble(outcome), solved.inventory)
             notes = [*held_back.notes(search, outcome), *left_out_files(solved)]
+            notes += own_settings.notes(solved, environment)
             notes = [each for each in notes if not context.policy.acceptance(each)]
             return LockedEnvironment(environment, notes, coverage(solved.inventory), solved)
         findings = fixes.with_fixes(search, outcome or refusal.explain(search))

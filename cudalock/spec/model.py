@@ -1,9 +1,11 @@
 """This module holds one environment of a spec, checked and in normal form."""
 
+import os
 import re
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec import Struct
@@ -14,6 +16,8 @@ from cudalock.indexes.redaction import without_logins
 from cudalock.model import Target
 
 DEFAULT_CHANNELS = ("conda-forge",)
+# Under [index.packages], this stands for the main index, whichever that is.
+MAIN_INDEX = "main"
 
 
 class _Value(Struct, frozen=True, omit_defaults=True, rename="kebab"):
@@ -101,6 +105,10 @@ class Spec(_Value, frozen=True):
     find_links: tuple[str, ...] = ()
     # As in uv, the first of these that has a package supplies it, ahead of the main index.
     extra_indexes: tuple[str, ...] = ()
+    # As in pip, these have no order among themselves and the main index.
+    other_indexes: tuple[str, ...] = ()
+    # These addresses, of those above, lead to a flat list of files and not to an index.
+    flat_indexes: tuple[str, ...] = ()
     # A requirement on one of these has a relative path as its URL.
     local: dict[str, LocalPackage] = {}
     # The project's extras, whose requirements are among `packages`.
@@ -132,6 +140,10 @@ class Spec(_Value, frozen=True):
         """These are the entries of `packages` and of every group."""
         grouped = (text for group in self.groups.values() for text in group)
         return tuple(dict.fromkeys((*self.packages, *grouped)))
+
+    def path_of(self, url: str) -> Path:
+        """Return the absolute path that a `path_url` stands for."""
+        return Path(os.path.normpath(Path(self.folder, unquote(url))))
 
     def acceptance(self, finding: Finding) -> Accepted | None:
         return next((entry for entry in self.accept if entry.covers(finding)), None)

@@ -1,11 +1,13 @@
 """This flow shows that a lock links, without installing it."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from cudalock import rules
 from cudalock.binaries.elf import LIBRARY_FILE
@@ -14,11 +16,12 @@ from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, Severity, error, warning, worded
 from cudalock.formats.write import selection
 from cudalock.indexes.cache import own_manifests
+from cudalock.indexes.locating import address_of
 from cudalock.indexes.pypi.repository import Repository, open_repository
 from cudalock.inventory import Inventory, Package
-from cudalock.inventory.lock import environments, lock_inventory, register_logins
+from cudalock.inventory.lock import environments, lock_inventory, project_folder, register_logins
 from cudalock.inventory.records import RecordEntry
-from cudalock.lockfile import Environment, PypiPackage
+from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
@@ -31,6 +34,7 @@ from cudalock.rules.policy import Policy
 from cudalock.verify.artifacts import Artifacts, is_binary
 
 T = TypeVar("T")
+P = TypeVar("P", CondaPackage, PypiPackage)
 
 _STREAMS = 4
 
@@ -58,7 +62,23 @@ def verify(
     chosen, catalog = environments(lock, environment), Catalog(own_manifests())
     with open_repository(offline=offline) as repository:
         register_logins(repository.http, chosen, lock)
-        return [_Verification(catalog, repository, each, progress).run() for each in chosen]
+        located = [_located(repository, each, project_folder(lock)) for each in chosen]
+        return [_Verification(catalog, repository, each, progress).run() for each in located]
+
+
+def _located(repository: Repository, environment: Environment, project: Path) -> Environment:
+    """Return the environment with the addresses that its files have on this machine."""
+
+    def located(packages: Sequence[P]) -> tuple[P, ...]:
+        urls = repository.map(lambda each: address_of(repository, each, project), packages)
+        return tuple(replace(each, url=url) for each, url in zip(packages, urls, strict=True))
+
+    builds = environment.source_builds
+    if builds:
+        packages = tuple(replace(each, requires=located(each.requires)) for each in builds.packages)
+        builds = replace(builds, toolchain=located(builds.toolchain), packages=packages)
+    conda, pypi = located(environment.conda), located(environment.pypi)
+    return replace(environment, conda=conda, pypi=pypi, source_builds=builds)
 
 
 class _Verification:

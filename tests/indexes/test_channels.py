@@ -37,7 +37,7 @@ def test_a_channel_may_be_all_noarch_unless_it_was_not(world):
     world.conda("tool", "1", channel="own", subdir="noarch")
     with opened("own", "conda-forge") as both:
         assert len(both.records("tool")) == 1
-    locked = [f"{world.url}/own/linux-64/tool-2-0.conda"]
+    locked = ["own/linux-64/tool-2-0.conda"]
     with opened("own", "conda-forge", locked=locked) as both, pytest.raises(NetworkError):
         both.records("tool")
 

@@ -147,15 +147,6 @@ def test_a_literal_secret_is_refused_with_the_variable_form(project, line):
     assert (result.status, "${INDEX_" in result.err, RANDOM in result.text) == (2, True, False)
 
 
-def test_a_random_folder_in_a_setting_is_taken_for_a_token(empty_world, project, monkeypatch):
-    publish(empty_world, RANDOM)
-    monkeypatch.setenv("PIP_INDEX_URL", f"{empty_world.url}/{RANDOM}/simple")
-    assert "${INDEX_TOKEN}" in project.lock(APP).pypi[0].url
-    monkeypatch.setenv("INDEX_TOKEN", "for another index")
-    assert "${INDEX_TOKEN_}" in project.lock(APP, "--upgrade").pypi[0].url
-    assert (project.run("verify").status, leaks(RANDOM)) == (0, [])
-
-
 @pytest.mark.parametrize(
     ("link", "sent"),
     [
@@ -163,16 +154,16 @@ def test_a_random_folder_in_a_setting_is_taken_for_a_token(empty_world, project,
         (f"https://files.example/{WHEEL}?Expires=1&Signature={CORE}", f"Signature={CORE}"),
     ],
 )
-def test_a_links_own_secret_is_used_and_not_kept(web, project, monkeypatch, link, sent):
+def test_a_links_own_secret_is_used_and_not_kept(web, project, link, sent):
     entry = {"filename": WHEEL, "url": link, "hashes": {"sha256": "0" * 64}, "core-metadata": True}
     lasting = {"Cache-Control": "max-age=600"}
     web.get("https://index.example/app/", json={"files": [entry]}, headers=lasting)
     web.get(f"https://files.example/{WHEEL}.metadata", body="Name: app\nVersion: 1.0\n")
     web.get(re.compile(r"https://index.example/(?!app/)"), status=404)
-    monkeypatch.setenv("PIP_INDEX_URL", "https://index.example")
     for _ in range(2):
         shutil.rmtree("lock", ignore_errors=True)
-        assert project.lock(APP).pypi[0].url == f"https://files.example/{WHEEL}"
+        environment = project.lock(f'{APP}index.url = "https://index.example"')
+        assert environment.pypi[0].url == f"https://files.example/{WHEEL}"
         request = web.calls[-1].request
         assert sent in request.url + request.headers.get("Authorization", "")
         assert leaks(CORE) == []

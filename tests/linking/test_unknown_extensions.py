@@ -58,7 +58,7 @@ def with_kernels(gcc, cubins=(), ptx=()):
 
 def assert_loads(world, environment):
     for package in environment.pypi:
-        body, _ = world.server.files[package.url.removeprefix(world.url)]
+        body, _ = world.server.files[f"/files/simple/{package.file}"]
         zipfile.ZipFile(BytesIO(body)).extractall("site")
     paths = (Path("site", name).resolve() for name in ("torch/lib/libc10.so", "fast_ops/_C.so"))
     assert real_dlopen(*paths) == ""
@@ -227,7 +227,9 @@ def test_a_pure_wheel_is_the_last_resort(project, with_pure_wheel):
     assert project.resolve(spec, "--strict").status == 1
     result = project.resolve(spec)
     assert "warning[cpu-build]" in result.err and "libcublas.so.13" in result.err
-    assert "fast_ops-1.0-py3-none-any.whl" in project.read("requirements.txt")
+    (locked,) = project.environments[0].pypi
+    assert locked.file == "fast_ops-1.0-py3-none-any.whl"
+    assert locked.sha256 in project.read("environment.yml")
     with_pure_wheel("2.0")
     assert versions(project.lock(f'{spec}exclude = ["x"]').pypi) == {"fast-ops": "1.0"}
 

@@ -90,7 +90,7 @@ def test_other_bytes_under_a_locked_name(world, locked):
 def test_upgrading_everything_warns_of_other_bytes(world, locked):
     world.pypi("app", "2.0", files={"app.py": "changed"})
     result = locked.resolve(None, "--upgrade", "--json")
-    assert (result.status, result.codes) == (0, {"hash-mismatch"})
+    assert (result.status, "hash-mismatch" in result.codes) == (0, True)
 
 
 def test_a_locked_hash_spares_the_download(world, project):

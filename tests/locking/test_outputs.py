@@ -51,7 +51,7 @@ def test_constraints_keep_a_second_cublas_out(world, project, spec, second_copy)
 
 
 def test_pylock_is_valid(world, project):
-    environment = project.lock(PIP)
+    environment = project.lock(f'{PIP}\nindex.url = "{world.url}/simple"')
     pylock = Pylock.from_dict(tomllib.loads(project.read("pylock.toml")))
     assert {p.name: str(p.version) for p in pylock.packages} == versions(environment.pypi)
 

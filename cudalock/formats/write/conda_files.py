@@ -32,9 +32,11 @@ def environment_yml(environment: Environment) -> str:
     dependencies = dependencies or [*python_specs(environment.target.python), "pip"]
     built = selection.builds(environment)
     wheels = [package for package in selection.of_group(environment) if package.name not in built]
-    if pins := [_pip_pin(environment, package) for package in wheels]:
+    pins, afterwards = _pip_pins(environment, wheels)
+    if pins:
         dependencies.append({"pip": [*pip_files.index_option(environment), *pins]})
     advice = [f"# Create it with {setting} set." for setting in shell.solver_settings(environment)]
+    advice += [f"# Afterwards, install {name} with pip's --no-deps." for name in afterwards]
     advice += pip_files.build_advice(environment)
     if environment.variables:
         advice.append(f"# After activating it, source {shell.SCRIPT}.")
@@ -46,6 +48,19 @@ def python_specs(python: str) -> list[str]:
     """Return the match specs that ask conda-forge for a target's Python."""
     threading = ["python-freethreading"] if is_free_threaded(python) else []
     return [f"python={python.removesuffix('t')}", *threading]
+
+
+def _pip_pins(environment: Environment, wheels: list[PypiPackage]) -> tuple[list[str], list[str]]:
+    """Return the lines for pip, and the requirements files of what cannot be among them."""
+    if not any(
+        package.by_url and package.follows_settings and not package.url for package in wheels
+    ):
+        return [_pip_pin(environment, package) for package in wheels], []
+    # Only its hash keeps such a package from a stranger's, and pip then wants one of every file.
+    files = [package for package in wheels if not (package.is_git or package.path)]
+    pins = [f"{pip_files.pin(package)} --hash=sha256:{package.sha256}" for package in files]
+    others = pip_files.requirements_files(environment).keys() - {pip_files.REQUIREMENTS}
+    return pins, sorted(others)
 
 
 def _pip_pin(environment: Environment, package: PypiPackage) -> str:
@@ -91,6 +106,8 @@ def conda_lock(environment: Environment) -> str | None:
         return None
     wheels, built = selection.of_group(environment), selection.builds(environment)
     if not environment.conda or any(p.is_git or p.path or p.name in built for p in wheels):
+        return None
+    if pip_files.without_address(wheels):
         return None
     platform = environment.target.platform
 

@@ -56,7 +56,14 @@ def group_file(name: str, group: str) -> str:
 
 def pin(package: PypiPackage) -> str:
     name = f"{package.name}[{','.join(package.extras)}]" if package.extras else package.name
-    return f"{name} @ {package.url}" if package.by_url else f"{name}=={package.version}"
+    if package.by_url and package.url:
+        return f"{name} @ {package.url}"
+    return f"{name}=={package.version}"
+
+
+def without_address(packages: Iterable[PypiPackage]) -> list[str]:
+    """Name the packages whose address only one person's settings have."""
+    return [package.name for package in packages if package.follows_settings and not package.url]
 
 
 def index_option(environment: Environment) -> list[str]:
@@ -119,6 +126,8 @@ def pylock(environment: Environment) -> str | None:
     """Render PEP 751's file, which has no place for conda packages or for variables."""
     if environment.conda or variables_in(package.url for package in environment.pypi):
         return None
+    if without_address(environment.pypi):
+        return None
     from packaging.pylock import Pylock
 
     target, built = environment.target, selection.builds(environment)
@@ -160,10 +169,12 @@ def _pylock_entry(environment: Environment, package: PypiPackage) -> "Package":
 
     name, url = canonicalize_name(package.name), package.url
     if package.path:
-        folder = selection.folder_of(environment, package)
-        return Package(
-            name=name, directory=PackageDirectory(path=folder, editable=package.is_editable)
-        )
+        path = selection.folder_of(environment, package)
+        if package.sha256:
+            archive = PackageArchive(path=path, hashes={"sha256": package.sha256})
+            return Package(name=name, archive=archive)
+        directory = PackageDirectory(path=path, editable=package.is_editable)
+        return Package(name=name, directory=directory)
     if package.is_git:
         address, _, fragment = url.removeprefix("git+").partition("#")
         url, _, commit = address.rpartition("@")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
@@ -19,6 +20,8 @@ from cudalock.indexes.redaction import without_credentials
 from cudalock.model import MACOS_VERSION, Target
 
 _SOLVE_SECONDS = 60.0
+# Any channel of one of these names is a mirror of the public one.
+_PUBLIC = ("conda-forge", "bioconda", "nvidia", "pytorch", "rapidsai")
 _log = logging.getLogger(__name__)
 
 
@@ -30,20 +33,28 @@ def channel_url(name: str, config: Mapping[str, Any]) -> str:
     """Return a channel's address under the user's .condarc, to pass to `Http.register`."""
     if "://" in os.path.expandvars(name):
         return name.rstrip("/")
-    if mirrors := (config.get("mirrored_channels") or {}).get(name):
-        return str(mirrors[0]).rstrip("/")
-    custom = config.get("custom_channels") or {}
-    base = custom.get(name) or custom.get(name.partition("/")[0]) or config.get("channel_alias")
-    if base:
-        return f"{base.rstrip('/')}/{name}"
+    return settings.configured_channel(name, config) or _public_channel(name)
+
+
+def _public_channel(name: str) -> str:
     try:
         return rattler.Channel(name).base_url.rstrip("/")
     except InvalidChannelError as error:
         raise BadInput(f"channels: {without_credentials(str(error))}") from None
 
 
+def _stand_in(name: str, config: Mapping[str, Any]) -> str | None:
+    """Return what a lock holds in place of an address that the user's settings give a channel."""
+    if "://" in name or "$" in name or not settings.configured_channel(name, config):
+        return None
+    # A company's own channel may have the name of a stranger's public one.
+    if name.partition("/")[0] in _PUBLIC or name in config.get("mirrored_channels", ()):
+        return _public_channel(name)
+    return f"${{CUDALOCK_CHANNEL_{re.sub(r'[^A-Z0-9]', '_', name.upper())}}}"
+
+
 class Channels:
-    """These are the channels of one target, in order. `locked` holds an earlier lock's URLs."""
+    """These are the channels of one target, in order. `locked` holds an earlier lock's keys."""
 
     def __init__(
         self,
@@ -61,7 +72,13 @@ class Channels:
             without_credentials(name): http.register(channel_url(name, config)) for name in names
         }
         self._names = {url: name for name, url in self._addresses.items()}
-        self._gateway = Gateway(http, cache, list(self._names), target.platform, locked)
+        self._stand_ins = {name: _stand_in(name, config) for name in self._addresses}
+        in_use = [
+            address
+            for name, address in self._addresses.items()
+            if any(key.startswith(f"{name}/{target.platform}/") for key in locked)
+        ]
+        self._gateway = Gateway(http, cache, list(self._names), target.platform, in_use)
         self._connection = self._gateway.connection
         self._records: dict[str, list[Record]] = {}
         self._solutions: dict[object, list[Record] | str] = {}
@@ -151,8 +168,15 @@ class Channels:
 
     def _record(self, source: rattler.RepoDataRecord) -> Record:
         url = self._connection.public(source.url)
-        address = url.rsplit("/", 2)[0]
-        return to_record(source, self._names.get(address, address), url)
+        # A channel may keep its packages in another place than its repodata.
+        address = self._connection.public(f"{(source.channel or '').rstrip('/')}/").rstrip("/")
+        if address not in self._names:
+            address = url.rsplit("/", 2)[0]
+        name = self._names.get(address, address)
+        locked_url = url
+        if stand_in := self._stand_ins.get(name):
+            locked_url = f"{stand_in}/{source.subdir}/{url.rpartition('/')[2]}"
+        return to_record(source, name, url, locked_url)
 
     def _virtual_packages(self, cuda: str | None) -> list[rattler.GenericVirtualPackage]:
         target = self._target

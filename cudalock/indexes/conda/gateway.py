@@ -25,7 +25,7 @@ _log = logging.getLogger(__name__)
 
 
 class Gateway:
-    """This wraps py-rattler's gateway for one platform. `locked` holds an earlier lock's URLs."""
+    """This wraps py-rattler's gateway for one platform. An earlier lock used the `locked` ones."""
 
     def __init__(
         self,
@@ -143,8 +143,7 @@ class Gateway:
                     self._cache.put("conda-folders", folder, True)
                 continue
             absent.append(folder)
-            was_locked = any(package.startswith(f"{folder}/") for package in self._locked)
-            if is_known or was_locked or len(absent) == len(self._channels):
+            if is_known or address in self._locked or len(absent) == len(self._channels):
                 fix = "The channel or its mirror is incomplete. Try again later, or use another."
                 raise NetworkError(f"{folder} has no repodata.json", fix, 404)
 

@@ -29,6 +29,8 @@ class Record:
     size: int | None
     is_dated: bool
     depends: tuple[str, ...]
+    # This is `url` with nothing in it that came from the user's own settings.
+    locked_url: str
 
     @cached_property
     def dependencies(self) -> list[Dependency]:
@@ -38,7 +40,7 @@ class Record:
         return any(dependency.name == name for dependency in self.dependencies)
 
 
-def to_record(source: rattler.RepoDataRecord, channel: str, url: str) -> Record:
+def to_record(source: rattler.RepoDataRecord, channel: str, url: str, locked_url: str) -> Record:
     name, version, build = source.name.normalized, str(source.version), str(source.build)
     if not all(map(_SAFE.fullmatch, (name, version, build, source.subdir, source.file_name))):
         raise NetworkError(f"channel {channel} lists a malformed package: {source.file_name!r}")
@@ -54,4 +56,5 @@ def to_record(source: rattler.RepoDataRecord, channel: str, url: str) -> Record:
         source.size,
         source.timestamp is not None,
         tuple(source.depends),
+        locked_url,
     )

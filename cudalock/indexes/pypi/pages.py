@@ -9,17 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
 import msgspec
 import zstandard
 from msgspec import Struct
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 # These end up in requirements files and Dockerfiles, so nothing else is let in.
@@ -124,6 +121,12 @@ class Page(Struct, frozen=True, array_like=True):
     def files(self) -> tuple[File, ...]:
         return tuple(file for _, packed in self.releases for file in self.unpack(packed).files)
 
+    def files_of(self, version: Version | None) -> list[File]:
+        for text, packed in self.releases:
+            if parse_version(text) == version:
+                return self.unpack(packed).files
+        return []
+
     def where(self, keep: Callable[[File], bool], *, dated: bool = True) -> "Page":
         """Return the page with only some files, and with no upload times unless `dated`."""
 
@@ -137,14 +140,11 @@ class Page(Struct, frozen=True, array_like=True):
         return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in releases if e))
 
 
-@cache
 def default_index() -> str:
-    """Read pypi-simple's address from its source, since the import takes as long as a resolve."""
-    module = find_spec("pypi_simple")
-    source = Path(module.origin).read_text("utf-8") if module and module.origin else ""
-    if found := re.search(r'(?m)^PYPI_SIMPLE_ENDPOINT\b.*= "(.+)"$', source):
-        return found[1]
-    return str(import_module("pypi_simple").PYPI_SIMPLE_ENDPOINT)
+    # The import is slow, and a run that names its own index does without it.
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
 
 
 @cache
@@ -167,6 +167,17 @@ def _version_text(project: str, file_name: str) -> str:
             rest = stem[len(project) + 1 :]
             is_named = stem[len(project) :].startswith("-") and parse_version(rest)
             return rest if is_named else stem.rpartition("-")[2]
+    return ""
+
+
+def project_of(file_name: str) -> str:
+    """Return the project that a wheel's or an sdist's name gives, or "" for any other file."""
+    if file_name.endswith(".whl"):
+        return canonicalize_name(file_name.partition("-")[0])
+    # The name of an older sdist has the project's own dashes.
+    parts = re.fullmatch(r"(.+?)-v?\d[^-]*(?:-\d+)?", file_name)
+    if parts and file_name.endswith(SDIST_SUFFIXES):
+        return canonicalize_name(parts[1])
     return ""
 
 

@@ -22,6 +22,7 @@ from cudalock.indexes.pypi import git, variants
 from cudalock.indexes.pypi.metadata import Metadata, checked, wheel_metadata
 from cudalock.indexes.pypi.pages import SAFE_FILE_NAME, SAFE_URL, SHA256, File, Page, default_index
 from cudalock.indexes.pypi.simple_api import fetch_linked, fetch_page, page_url, remember_absence
+from cudalock.indexes.pypi.sources import Source
 from cudalock.indexes.redaction import without_credentials
 from cudalock.indexes.waiting import Workers
 
@@ -122,10 +123,28 @@ class Repository:
 
         return self.once(("page", index, project, edition), fetch)
 
-    def linked_page(self, url: str, project: str) -> Page:
-        """Return the project's wheels on a find-links page."""
-        pages = self.once(("find-links", url), lambda: fetch_linked(self.http, self.cache, url))
-        return pages.get(project, Page())
+    def listing(self, source: Source, project: str) -> Page:
+        """Return the project's files on an index or in a flat list, which may have none."""
+        if source.is_flat:
+            fetch = partial(fetch_linked, self.http, self.cache, source.url)
+            return self.once(("find-links", source.url), fetch).get(project, Page())
+        return self.page(source.url, project)
+
+    def probe(self, source: Source, project: str) -> Page:
+        """Do the same for a source that is asked for every name, and has only some of them.
+
+        Object storage answers 403 for what it lacks. So does an index that refuses the login,
+        but then for its root as well.
+        """
+        try:
+            return self.listing(source, project)
+        except NetworkError as error:
+            if error.status != 403 or source.is_flat:
+                raise
+            refuses = partial(variants.refuses_everything, self.http, source.url, (), ())
+            if self.once(("refuses", source.url), refuses):
+                raise
+        return remember_absence(self.cache, page_url(source.url, project))
 
     def edition(self, project: str) -> int:
         """Return a number for the key of anything that is derived from the project's pages."""
@@ -208,10 +227,10 @@ class Repository:
         return self.once(key, read)
 
     def trust_hashes(self, hashes: Mapping[str, str]) -> None:
-        """Take these sha256 hashes, by URL, for files that come without one."""
+        """Take these sha256 hashes, by a locked file's key, for files that come without one."""
         self._locked_hashes |= {url: h for url, h in hashes.items() if SHA256.fullmatch(h)}
 
-    def with_hash(self, file: File) -> File:
+    def with_hash(self, file: File, key: str = "") -> File:
         """Return the file with its hash, which costs a download if nothing else gives it."""
         if file.sha256 or file.url.startswith("git+"):
             return file
@@ -223,7 +242,7 @@ class Repository:
                     raise NetworkError(f"{file.url} is not an archive", "Try again later.")
                 return sha256
 
-        known = self._locked_hashes.get(file.url)
+        known = self._locked_hashes.get(key or file.url)
         return replace(file, sha256=known or self._mutable("hashes", file.url, str, digest))
 
     def direct(self, project: str, url: str, may_build: Collection[str]) -> tuple[File, Metadata]:

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urljoin
+from urllib.parse import quote, unquote, urljoin
 
 import msgspec
 from msgspec import Struct
@@ -19,7 +20,7 @@ from cudalock.indexes import settings
 from cudalock.indexes.addresses import child
 from cudalock.indexes.cache import Cache
 from cudalock.indexes.http import Http, Reply
-from cudalock.indexes.pypi.pages import SDIST_SUFFIXES, Link, Page, by_version
+from cudalock.indexes.pypi.pages import SDIST_SUFFIXES, Link, Page, by_version, project_of
 
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"  # noqa: E501
 # A link made of these alone needs no quoting, and holds no login or query.
@@ -96,21 +97,46 @@ def fetch_page(
 
 
 def fetch_linked(http: Http, cache: Cache, url: str) -> dict[str, Page]:
-    """Return the wheels that a find-links page lists, as a page for each project."""
-    if http.offline and (cached := cache.get("find-links", url, dict[str, Page])) is not None:
-        return cached
+    """Return the files that a find-links page or folder lists, as a page for each project."""
+    path = http.local_path(url)
+    if path and path.is_dir():
+        return _by_project(f"{url}/", _folder_links(http, f"{url}/", path))
+    if http.offline and not path:
+        cached = cache.get("find-links", url, dict[str, Page])
+        if cached is not None:
+            return cached
     reply = http.get(url, {"Accept": "text/html"})
-    links = [link for link in _html_links(reply) if link.filename.endswith(".whl")]
+    links = [link for link in _html_links(reply) if project_of(link.filename)]
     if not links:
         fix = "Check the address. The server may be down for maintenance, or want you to log in."
-        raise NetworkError(f"{url} lists no wheel", fix)
+        raise NetworkError(f"{url} lists no wheel or sdist", fix)
     _make_public(http, reply, links)
-    by_project: dict[str, list[Link]] = {}
-    for link in links:
-        by_project.setdefault(canonicalize_name(link.filename.partition("-")[0]), []).append(link)
-    pages = {name: Page.of(reply.url, by_version(name, own)) for name, own in by_project.items()}
+    pages = _by_project(reply.url, links)
     cache.put("find-links", url, pages)
     return pages
+
+
+def _folder_links(http: Http, url: str, folder: Path) -> list[Link]:
+    """List a folder's files, and as pip does, the links of its index.html."""
+    links = {}
+    if (folder / "index.html").is_file():
+        reply = http.get(url)
+        links = {link.filename: link for link in _html_links(reply)}
+        _make_public(http, reply, list(links.values()))
+    try:
+        names = sorted(path.name for path in folder.iterdir())
+    except OSError as error:
+        raise NetworkError(f"{url} cannot be read: {error.strerror}") from None
+    for name in names:
+        links.setdefault(name, Link(name, url + quote(name)))
+    return [link for link in links.values() if project_of(link.filename)]
+
+
+def _by_project(url: str, links: list[Link]) -> dict[str, Page]:
+    grouped: dict[str, list[Link]] = {}
+    for link in links:
+        grouped.setdefault(project_of(link.filename), []).append(link)
+    return {name: Page.of(url, by_version(name, own)) for name, own in grouped.items()}
 
 
 def remember_absence(cache: Cache, url: str) -> Page:

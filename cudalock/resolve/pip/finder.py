@@ -14,6 +14,7 @@ from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File, Page
+from cudalock.indexes.pypi.sources import Source
 from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests.recipes import recipe_for
@@ -21,6 +22,7 @@ from cudalock.manifests.schema import Build, ToolkitRelease, VariantIndex
 from cudalock.model import CPU, Target, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip import prebuilt
+from cudalock.resolve.pip.sources import SourceChooser
 from cudalock.rules.build_tags import is_tagged
 
 # A partial mirror of a variant index is looked for under this many of the newest variants.
@@ -41,23 +43,27 @@ class PackageFinder:
         }
         # The variant of each file that comes from such an index, by the file's URL.
         self._variants: dict[str, str] = {}
-        self._linked: set[str] = set()
+        self._linked: dict[str, Source] = {}
+        self._sources = SourceChooser(context, self.interpreter, self._is_cpu_build)
         self._releases: dict[object, Lazy[ProjectRelease]] = {}
 
-    def index_of(self, name: str) -> str:
-        context = self._context
-        if own := context.spec.package_indexes.get(name):
-            return context.address(own)
-        extra = map(context.address, context.spec.extra_indexes)
-        having = (index for index in extra if self._repository.page(index, name).newest)
-        return next(having, context.default_index)
+    def _is_cpu_build(self, name: str, version: Version, file: File) -> bool:
+        is_binary = file.is_wheel and self.catalog.is_binary_package(name)
+        return is_binary and not self.build(name, version, file).uses_cuda
+
+    def source_of(self, name: str, file: File) -> Source:
+        """Return the source that lists one of the files of `releases`."""
+        if file.url in self._variants:
+            row = self._variant_index(name)
+            assert row is not None
+            return Source(self._variant_indexes[row.name])
+        return self._linked.get(file.url) or self._sources.of(name)[-1]
 
     def is_off_default_index(self, name: str, file: File) -> bool:
-        is_elsewhere = file.url in self._variants or file.url in self._linked
-        return is_elsewhere or self.index_of(name) != self._context.default_index
+        return self.source_of(name, file) != self._sources.main
 
     def page(self, name: str) -> Page:
-        return self._repository.page(self.index_of(name), name)
+        return self._repository.listing(self._sources.of(name)[-1], name)
 
     def takes_nightlies(self, name: str) -> bool:
         row = self._variant_index(name)
@@ -79,16 +85,16 @@ class PackageFinder:
 
     def releases(self, name: str, toolkit: ToolkitRelease | None) -> Lazy[ProjectRelease]:
         """List them newest first, with the toolkit's variant if the spec enables its index."""
+        sources = self._sources.of(name)
         row, edition = self._variant_index(name), self._repository.edition(name)
         variant = tags.variant_of(toolkit.series if toolkit else CPU) if row else ""
-        spec = self._context.spec
-        has_builds = spec.find_links or spec.extra_indexes or name in spec.package_indexes
+        has_builds = sources != (self._sources.main,)
         series = toolkit.series if toolkit and has_builds else ""
         key = name, variant, edition, series
         if key not in self._releases:
             # Every finder for this target shares them.
             usual = self._repository.once(
-                (self.index_of(name), name, self.interpreter, self._cutoff, edition),
+                (sources[-1], name, self.interpreter, self._cutoff, edition),
                 lambda: releases_on(self.page(name), self.interpreter, self._cutoff),
             )
             found = self._with_variant(name, list(usual), row, variant) if row else usual
@@ -98,12 +104,15 @@ class PackageFinder:
     def _with_prebuilt(
         self, name: str, listed: Lazy[ProjectRelease], series: str
     ) -> Lazy[ProjectRelease]:
-        urls = map(self._repository.http.register, self._context.spec.find_links)
-        pages = (self._repository.linked_page(url, name) for url in urls)
-        linked = [r for page in pages for r in releases_on(page, self.interpreter, self._cutoff)]
-        self._linked.update(file.url for release in linked for file in release.files)
-        is_own = self.index_of(name) != self._context.default_index
+        """Add the releases of the package's other sources, and make each build a release."""
+        *others, last = self._sources.of(name)
+        linked: list[ProjectRelease] = []
+        for source in others:
+            page = self._repository.listing(source, name)
+            linked += releases_on(page, self.interpreter, self._cutoff)
+            self._linked.update({file.url: source for file in page.files})
         tags = (build_tag(str(r.version), f.url) for r in listed for f in r.files)
+        is_own = last != self._sources.main
         if not (linked or (is_own and is_tagged(self.catalog, name) and any(tags))):
             return listed
         ordered = prebuilt.by_build((*linked, *listed), self.interpreter, series)

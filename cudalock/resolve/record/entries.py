@@ -4,12 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from cudalock.indexes.locating import public_url
 from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
 from cudalock.manifests.schema import Build
 from cudalock.model import numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.direct import UNSTATED
+from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.record.groups import memberships
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate
@@ -42,6 +46,29 @@ def _stack_names(solved: Solved, ecosystem: str) -> set[str]:
     return {package.name for package in packages if package.ecosystem == ecosystem}
 
 
+def file_entry(
+    context: Context, finder: PackageFinder, candidate: Candidate, needed_by: tuple[str, ...]
+) -> PypiPackage:
+    """Record a file with its hash, and with no address that the user's own settings gave."""
+    assert candidate.file is not None
+    name, file, spec = candidate.name, candidate.file, context.spec
+    package = PypiPackage(
+        name, str(candidate.version), file.name, file.url, needed_by, size=file.size
+    )
+    if candidate.url:
+        package = replace(package, by_url=True)
+    elif (source := finder.source_of(name, file)).setting:
+        package = replace(package, url="", by_url=True, follows_settings=True)
+    elif finder.is_off_default_index(name, file):
+        package = replace(package, by_url=True)
+    elif not spec.index_url:
+        package = replace(package, url=public_url(source.url, file), follows_settings=True)
+    # A file from another source than the earlier lock's need not be the same one.
+    is_same_source = not (package.follows_settings and package.by_url)
+    sha256 = context.repository.with_hash(file, package.key if is_same_source else "").sha256
+    return replace(package, sha256=sha256)
+
+
 def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
     """List the wheels. A local package's path is still relative to the spec."""
     stack, finder = _stack_names(solved, "pypi"), solved.finder
@@ -64,18 +91,15 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
 
     def entry(candidate: Candidate) -> PypiPackage:
         assert candidate.file is not None
-        file = solved.context.repository.with_hash(candidate.file)
-        return PypiPackage(
-            *(candidate.name, str(candidate.version), file.name, file.url),
-            needed_by=tuple(sorted(_wheel_parents(solved, candidate.name))),
-            sha256=file.sha256,
+        file = candidate.file
+        needed_by = tuple(sorted(_wheel_parents(solved, candidate.name)))
+        package = file_entry(solved.context, finder, candidate, needed_by)
+        return replace(
+            package,
             extras=members[candidate.name].extras,
             groups=members[candidate.name].groups,
-            size=file.size,
             # By name, an installer would take the compiled wheel in place of a pure one.
-            by_url=bool(candidate.url)
-            or finder.is_off_default_index(candidate.name, file)
-            or file.url in solved.provider.pure_wheels,
+            by_url=package.by_url or file.url in solved.provider.pure_wheels,
             requested=without_credentials(candidate.url)
             if candidate.url.startswith("git+")
             else "",
@@ -98,7 +122,8 @@ def conda_entry(
     build: Build | None = None,
 ) -> CondaPackage:
     return CondaPackage(
-        *(record.name, record.version, record.build, record.channel, record.subdir, record.url),
+        *(record.name, record.version, record.build, record.channel, record.subdir),
+        record.locked_url,
         *(tuple(sorted(needed_by)), record.sha256, record.md5, record.size, record.depends),
         provides,
         in_stack,

@@ -15,6 +15,7 @@ from cudalock.resolve.pip.backend import is_cuda, solve_wheels
 from cudalock.resolve.pip.candidate_filter import NoFilter
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.pip.requirements import as_requirement
+from cudalock.resolve.record.entries import file_entry
 from cudalock.resolve.solved import Solved
 
 
@@ -36,11 +37,5 @@ def build_requirements(solved: Solved, name: str, texts: Iterable[str]) -> tuple
     roots = [each for each in map(as_requirement, parsed) if each.name not in stack]
     roots = [dataclasses.replace(each, by=name) for each in roots]
     solution = solve_wheels(WheelProvider(NoFilter(apart, finder, None)), roots)
-    found = []
-    for candidate in sorted(solution.candidates.values(), key=lambda each: each.name):
-        assert candidate.file is not None
-        file = context.repository.with_hash(candidate.file)
-        by_url = bool(candidate.url) or finder.is_off_default_index(candidate.name, file)
-        about = candidate.name, str(candidate.version), file.name, file.url, (name,)
-        found.append(PypiPackage(*about, sha256=file.sha256, size=file.size, by_url=by_url))
-    return tuple(found)
+    candidates = sorted(solution.candidates.values(), key=lambda each: each.name)
+    return tuple(file_entry(context, finder, candidate, (name,)) for candidate in candidates)
