@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from cudalock.explain import blame, extensions
 from cudalock.explain.availability import Availability, availability
+from cudalock.explain.python_errors import unmet_requests
 from cudalock.explain.runtime_errors import known_errors, runtime_errors
 from cudalock.explain.symptoms import Symptom, flattened, symptoms
 from cudalock.findings import Code, Finding, error, note, phrase, warning
@@ -52,6 +53,7 @@ def explain(log: str) -> Explanation:
             findings.append(finding)
     if all(finding.code == Code.UNCHECKED for finding in findings):
         findings += islice(known_errors((row for row in rows if row.is_vague), text, package), 1)
+    findings += unmet_requests(text, findings)
     if seen[MOST_SYMPTOMS:]:
         findings.append(warning(Code.UNCHECKED, "too-many", most=MOST_SYMPTOMS, count=len(seen)))
     if all(finding.code == Code.UNCHECKED for finding in findings):

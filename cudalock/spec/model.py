@@ -1,5 +1,6 @@
 """This module holds one environment of a spec, checked and in normal form."""
 
+import hashlib
 import os
 import re
 from datetime import datetime
@@ -57,6 +58,19 @@ class BuildSettings(_Value, frozen=True):
 
     requires: tuple[str, ...] = ()
     variables: dict[str, str] = {}
+
+
+class SpecTest(_Value, frozen=True):
+    """This is the [test] table, which only `prove` runs."""
+
+    imports: tuple[str, ...] = ()
+    commands: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        if not (self.imports or self.commands):
+            return ""
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
 
 
 class LocalPackage(_Value, frozen=True):
@@ -124,6 +138,7 @@ class Spec(_Value, frozen=True):
     metadata: dict[str, DeclaredMetadata] = {}
     accept: tuple[Accepted, ...] = ()
     base_image: str | None = None
+    test: SpecTest = SpecTest()
     # The spec names no glibc, so the target's is only the default.
     is_glibc_assumed: bool = False
     # The absolute path of the spec's folder.
@@ -150,7 +165,8 @@ class Spec(_Value, frozen=True):
 
     def inputs(self) -> dict[str, Any]:
         """Return what a lock records to tell later whether the spec has changed."""
-        portable = replace(self, folder="", reading_notes=())
+        # A changed test leaves the pins as they are, and only ends their proof.
+        portable = replace(self, test=SpecTest(), folder="", reading_notes=())
         table = msgspec.json.decode(msgspec.json.encode(portable, order="sorted"))
         table |= {f"{name}-index": url for name, url in self.variant_indexes.items()}
         elsewhere = ("name", "target", "is-glibc-assumed", "variant-indexes")

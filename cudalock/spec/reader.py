@@ -18,11 +18,11 @@ from cudalock.model import CPU, DEFAULT_GLIBC, Target, numbers
 from cudalock.spec import uv_settings, values
 from cudalock.spec.builds import read_build
 from cudalock.spec.location import PYPROJECT, parse_toml, read_text
-from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec
+from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec, SpecTest
 from cudalock.spec.project import ProjectPackages, default_python, joined
 from cudalock.spec.pyproject import ProjectFile, absolute
 from cudalock.spec.pyproject_tables import UvSettings
-from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS
+from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS, TEST_KEYS
 from cudalock.spec.sources import SourceTracker
 from cudalock.spec.table import Invalid, Table
 
@@ -148,6 +148,7 @@ def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile
         metadata=_by_package(table.table("metadata"), _declared),
         accept=table.each("accept", _accepted),
         base_image=table.get("base-image", values.image, None),
+        test=_test(table.table("test").allow(TEST_KEYS, _HOMES)),
         is_glibc_assumed="glibc" not in table.table("machine").names(str),
     )
 
@@ -209,6 +210,24 @@ def _declared(parent: Table, key: str) -> DeclaredMetadata:
     return DeclaredMetadata(
         table.each("requires", values.requirement), table.get("version", values.version, "")
     )
+
+
+def _test(table: Table) -> SpecTest:
+    return SpecTest(table.each("imports", _module_name), table.each("commands", _command))
+
+
+def _module_name(value: Any) -> str:
+    name = values.text(value)
+    if not all(part.isidentifier() for part in name.split(".")):
+        fix = 'Write it like "torch.nn". A statement goes under `commands`, after `python -c`.'
+        raise Invalid(f"{name!r} is not the name of a module", fix)
+    return name
+
+
+def _command(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip() or "\0" in value:
+        raise Invalid(f"{value!r} is not a command", 'Write it like "python train.py --help".')
+    return value.replace("\r\n", "\n").strip()
 
 
 def _accepted(value: Any) -> Accepted:

@@ -40,6 +40,10 @@ INDEX_KEYS = {
     "packages": _key(_by_name(_TEXT), "The index of each package that has its own."),
 }
 METADATA_KEYS = {"version": _VERSION, "requires": _some(_TEXT)}
+TEST_KEYS = {
+    "imports": _key(_some(_TEXT), "Modules that must import."),
+    "commands": _key(_some(_TEXT), "Lines for the shell, run in a copy of the project."),
+}
 _ACCEPTED = _table({"code": _TEXT, "reason": _TEXT, "package": _TEXT}, "code", "reason")
 KEYS = {
     "python": _key(_VERSION, 'The Python version, such as "3.12", or "3.13t" without the GIL.'),
@@ -65,6 +69,7 @@ KEYS = {
     "index": _key(_table(INDEX_KEYS), "Python indexes."),
     "metadata": _key(_by_name(_table(METADATA_KEYS, "requires")), "Stated for a package."),
     "build": _key(_by_name(_table(BUILD_KEYS)), "How to build a package from source."),
+    "test": _key(_table(TEST_KEYS), "What `cudalock prove` runs beside its own trials."),
     "accept": _key(_some(_ACCEPTED), "Findings to accept, each with a reason."),
 }
 

@@ -29,6 +29,7 @@ class Record:
     size: int | None
     is_dated: bool
     depends: tuple[str, ...]
+    uploaded: float | None
     # This is `url` with nothing in it that came from the user's own settings.
     locked_url: str
 
@@ -56,5 +57,6 @@ def to_record(source: rattler.RepoDataRecord, channel: str, url: str, locked_url
         source.size,
         source.timestamp is not None,
         tuple(source.depends),
+        source.timestamp.timestamp() if source.timestamp else None,
         locked_url,
     )

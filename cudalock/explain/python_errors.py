@@ -1,0 +1,63 @@
+"""This module names both sides where one package lacks what another asked of it."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+
+from packaging.utils import canonicalize_name
+
+from cudalock.explain.lacks import Lack, lacks
+from cudalock.findings import Code, Finding, note, phrase
+from cudalock.manifests.modules import project_of, project_of_class
+
+_FRAME = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)\.py\b")
+_LONGEST_TRACEBACK = 20_000
+_MOST_EXPLAINED = 5
+# These only load or wrap what others ask for.
+GO_BETWEENS = (
+    "beartype",
+    "importlib-metadata",
+    "ipython",
+    "lazy-loader",
+    "pluggy",
+    "pytest",
+    "six",
+)
+
+
+def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]:
+    """Yield a cause for each such error in a flattened log, if it adds to what is explained."""
+    has_a_cause = any(each.code != Code.UNCHECKED for each in explained)
+    named = {each.package for each in explained if each.code == Code.IMPORT_FAILED}
+    for lack, position in list(lacks(text).items())[:_MOST_EXPLAINED]:
+        traceback = text[max(position - _LONGEST_TRACEBACK, 0) : position]
+        traceback = traceback.rpartition("Traceback (most recent call last)")[2]
+        modules = [re.sub(r"[/\\]+", ".", path) for path in _FRAME.findall(traceback)]
+        callers = [_package_of(module) for module in reversed(modules)]
+        lacker = _lacker(lack)
+        asker = next((name for name in callers if name not in (lacker, *GO_BETWEENS)), "")
+        # With no package on either side, it is a mistake in the user's own code.
+        is_installed = "-packages" in text[position : position + 300].partition(")")[0]
+        is_known = lack.holder or project_of(lack.module) or is_installed
+        adds_something = asker not in named if asker else is_known and not has_a_cause
+        if not (lacker and adds_something):
+            continue
+        about = {"package": asker or lacker, "who": asker or phrase("the-program")}
+        if lack.is_whole_module and "." not in lack.module:
+            project = project_of(lack.module)
+            yield note(Code.IMPORT_FAILED, "no-module", required=lack, project=project, **about)
+        else:
+            yield note(Code.IMPORT_FAILED, "no-name", required=lack, found=lacker, **about)
+
+
+def _lacker(lack: Lack) -> str:
+    if lack.holder:
+        return project_of_class(lack.holder)
+    if lack.module.partition(".")[0] in sys.stdlib_module_names:
+        return "Python"
+    return _package_of(lack.module)
+
+
+def _package_of(module: str) -> str:
+    """A module that no table has stands for its package. That is for reading, not installing."""
+    return project_of(module) or canonicalize_name(module.partition(".")[0]).strip("-")
