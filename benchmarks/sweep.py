@@ -25,7 +25,7 @@ from cudalock.manifests.schema import Build
 from cudalock.resolve.context import Budget, Context
 from cudalock.resolve.explanations import refusal
 from cudalock.resolve.record.assemble import assemble
-from cudalock.resolve.search import Search
+from cudalock.resolve.relaxing import best_outcome
 from cudalock.spec import parse_spec
 
 GLIBC = "2.35"
@@ -88,11 +88,11 @@ def judged(environment: Environment) -> str:
 
 
 def outcome(context: Context) -> str:
-    search = Search(context)
     try:
-        if attempt := search.run():
-            return judged(assemble(attempt))
-        causes = refusal.explain(search)
+        found = best_outcome(context)
+        if found.attempt:
+            return judged(assemble(found.attempt))
+        causes = refusal.explain(found.search)
     except Unsatisfiable as error:
         causes = list(error.findings)
     return f"refused: {causes[0].code}" if causes else "FAILED: no cause"

@@ -59,7 +59,10 @@ class Concession:
 
 
 class ImpliedRequirement(Struct, frozen=True, omit_defaults=True, rename="kebab", kw_only=True):
-    """The releases of `package` within `versions` need `name` within `specifier`."""
+    """The releases of `package` within `versions` need `name` within `specifier`.
+
+    With no `package`, it is the project's own.
+    """
 
     package: str
     versions: str = ""
@@ -85,7 +88,9 @@ class ImpliedRequirement(Struct, frozen=True, omit_defaults=True, rename="kebab"
         """Return what a search gives up to drop it, or None if it may not."""
         if self.strength == Strength.CERTAIN:
             return None
-        return Concession(self.strength, self.source, self.package, self.name)
+        # What an old release takes over from newer ones is given up as a whole.
+        subject = "" if self.source == "successors" else self.name
+        return Concession(self.strength, self.source, self.package, subject)
 
 
 @cache

@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock.classify.images import System
 from cudalock.findings import Finding, Place
+from cudalock.implied import ImpliedRequirement
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.extensions import Extension
 from cudalock.manifests.schema import Build, Component, ToolkitRelease
@@ -93,6 +94,8 @@ class Inventory:
     # This is None for a CPU environment.
     release: ToolkitRelease | None
     system: System = field(default_factory=System)
+    # These are the requirements that a lock or a search knows of, beside the shipped ones.
+    learned: tuple[ImpliedRequirement, ...] = ()
 
     @property
     def builds(self) -> list[tuple[Package, Build]]:

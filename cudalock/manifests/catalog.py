@@ -217,6 +217,13 @@ class Catalog:
             and SpecifierSet(limit.versions).contains(version, prereleases=True)
         ]
 
+    def first_python_beyond(self, bound: str) -> str:
+        """Return the oldest Python that has a release beyond a bound such as "numpy<2", or ""."""
+        pythons = (
+            limit.since_python for limit in self._frameworks.limits if limit.requires == bound
+        )
+        return max(pythons, key=numbers, default="")
+
     @cached_property
     def builds(self) -> dict[tuple[str, str, str], Build]:
         """This holds PyPI's builds by package, version and platform."""

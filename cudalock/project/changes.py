@@ -121,7 +121,7 @@ def _wheel_cause(was: PypiPackage, solved: Solved) -> str:
         return phrase("was-yanked", version=version)
     if rejection := solved.provider.rejection(name, release, requirements):
         return rejection.message
-    best, clashes = solved.solution.rejected.get(name, (None, []))
-    return (
-        "; ".join(map(conflicts.described, clashes[:2])) if best and best.version == version else ""
-    )
+    stepped_back = solved.solution.stepped_back.get(name)
+    if stepped_back and stepped_back.best.version == version:
+        return "; ".join(map(conflicts.described, stepped_back.clashes[:2]))
+    return ""

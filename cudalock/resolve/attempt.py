@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from cudalock import rules
-from cudalock.errors import Unsatisfiable
 from cudalock.findings import Finding, phrase
+from cudalock.implied import ImpliedRequirement
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.backend import Backend
 from cudalock.resolve.binaries import needs, reading
-from cudalock.resolve.context import Context
+from cudalock.resolve.context import Context, NoSolution
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.source_builds.plan import Plan, plan
 
@@ -35,16 +35,15 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
     doing = f"Trying CUDA {release.version}" if release else "Resolving"
     logger.debug(doing)
     context.progress(doing)
-    solved = backend.solve(release)
-    while reading.read_unknown(solved) or needs.learn(solved):
-        solved = backend.solve(release)
+    solved = _solve(backend, release)
     inventory = solved.inventory
     findings = rules.audit(inventory, context.policy, complete=True)
     findings += solved.prefix.unlinked() if solved.prefix else ()
     builds = Plan() if context.policy.errors(findings) else plan(solved)
     findings += builds.findings
     if errors := context.policy.errors(findings):
-        raise Unsatisfiable(_with_origins(solved, errors))
+        concessions = solved.prefix.concessions if solved.prefix else ()
+        raise NoSolution(_with_origins(solved, errors), concessions)
     installed = {(p.ecosystem, p.name): p.version for p in inventory.packages}
     frameworks = {}
     for entry in context.spec.framework:
@@ -55,6 +54,19 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
         )
         frameworks[entry.name] = Version(Version(str(version)).public)
     return Attempt(solved, frameworks, findings, builds.builds)
+
+
+def _solve(backend: Backend, release: ToolkitRelease | None) -> Solved:
+    """Solve, and again for as long as the solution shows something that the solver did not know."""
+    found: list[ImpliedRequirement] = []
+    while True:
+        solved = backend.solve(release, found)
+        if reading.read_unknown(solved):
+            continue
+        news = [each for each in dict.fromkeys(needs.of_solution(solved)) if each not in found]
+        if not news:
+            return solved
+        found += news
 
 
 def _with_origins(solved: Solved, findings: list[Finding]) -> Iterator[Finding]:

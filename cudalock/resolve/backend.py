@@ -6,6 +6,7 @@ from typing import Protocol
 from packaging.version import Version
 
 from cudalock.findings import Code, Finding
+from cudalock.implied import ImpliedRequirement
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import Ecosystem
 from cudalock.resolve.context import Context
@@ -40,8 +41,11 @@ class Backend(Protocol):
     ) -> list[tuple[Version | None, Finding]]:
         """Say, newest first, why builds of a framework do not fit, or why it has no build."""
 
-    def solve(self, release: ToolkitRelease | None) -> "Solved":
-        """Choose every package for the release, or raise `Unsatisfiable`."""
+    def solve(self, release: ToolkitRelease | None, found: Sequence[ImpliedRequirement]) -> Solved:
+        """Choose every package for the release, or raise `Unsatisfiable`.
+
+        `found` holds the requirements that earlier solutions on this release have shown.
+        """
 
     def check_without_cuda(self) -> None:
         """Raise `Unsatisfiable` if the listed packages clash whatever the release is."""

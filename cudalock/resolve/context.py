@@ -1,15 +1,19 @@
 """This module holds what one search works with."""
 
+import dataclasses
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
+from packaging.utils import canonicalize_name
 
 from cudalock.errors import Unsatisfiable
-from cudalock.findings import Code, error
+from cudalock.findings import Code, Finding, error
+from cudalock.implied import Concession, ImpliedRequirement, Strength
+from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import Ecosystem, Target, numbers
@@ -19,21 +23,28 @@ from cudalock.spec import Listed, Spec
 
 if TYPE_CHECKING:
     from cudalock.indexes.conda.channels import Channels
-    from cudalock.resolve.solver.model import Requirement
 
 # Ubuntu 22.04 has this one, and Debian 12 a later one with the same libstdc++.
-_USUAL_GLIBC = "2.35"
+USUAL_GLIBC = "2.35"
 
 
 class OutOfBudget(Unsatisfiable):
     """The search has given up, which does not show that there is no solution."""
 
 
-class WhateverTheCuda(Unsatisfiable):
+class NoSolution(Unsatisfiable):
+    """The packages conflict. Giving up one of the `concessions` might end that conflict."""
+
+    def __init__(self, findings: Iterable[Finding], concessions: Iterable[Concession] = ()) -> None:
+        super().__init__(findings)
+        self.concessions = set(concessions)
+
+
+class WhateverTheCuda(NoSolution):
     """The packages clash in a way that no other toolkit release would change."""
 
 
-class NotOnChannels(Unsatisfiable):
+class NotOnChannels(NoSolution):
     """conda's own packages have no solution on a release, before any wheel is looked at."""
 
 
@@ -87,24 +98,41 @@ class Context:
     budget: Budget
     progress: Callable[[str], None]
     preferences: Preferences = field(default_factory=Preferences)
-    # Whether old releases take over the bounds of their successors; see pip/inherited_bounds.py.
-    inherits_bounds: bool = True
     # Whether a package that shows signs of CUDA, and that no manifest has, is downloaded and read.
     reads_binaries: bool = True
+    # These hold beside the shipped ones. They are from the earlier lock, or from `prove`.
+    learned: tuple[ImpliedRequirement, ...] = ()
+    given_up: frozenset[Concession] = frozenset()
+    # Whatever is weaker than this counts as given up.
+    weakest_kept: Strength = Strength.ASSUMED
+
+    def keeps(self, concession: Concession | None) -> bool:
+        """Tell whether the search still insists on something. None is never given up."""
+        if concession is None:
+            return True
+        return concession.strength >= self.weakest_kept and concession not in self.given_up
+
+    def giving_up(self, concessions: Iterable[Concession]) -> "Context":
+        """Return the context of a search that does without these too."""
+        given_up = self.given_up.union(concessions)
+        raised = [each.subject for each in given_up if each.source == "glibc"]
+        glibc = max([self.spec.target.glibc, *raised], key=numbers)
+        spec = replace(self.spec, target=replace(self.spec.target, glibc=glibc))
+        return dataclasses.replace(self, spec=spec, given_up=given_up)
+
+    def glibc_concessions(self, glibcs: Iterable[str]) -> set[Concession]:
+        """Return a concession for each of these glibcs that an assumed one could rise to."""
+        found = set()
+        for glibc in glibcs:
+            if self.spec.is_glibc_assumed and numbers(glibc) > numbers(self.spec.target.glibc):
+                is_usual = numbers(glibc) <= numbers(USUAL_GLIBC)
+                strength = Strength.ASSUMED if is_usual else Strength.LIKELY
+                found.add(Concession(strength, "glibc", subject=glibc))
+        return found
 
     @cached_property
     def policy(self) -> Policy:
         return Policy.of_inputs(self.spec.inputs(), is_exact=True)
-
-    @cached_property
-    def bounds_inherited(self) -> set[str]:
-        """These are the packages whose old releases were held to their successors' bounds."""
-        return set()
-
-    @cached_property
-    def wanted_glibcs(self) -> set[str]:
-        """With these, packages that had a part in a conflict would have had more candidates."""
-        return set()
 
     @cached_property
     def binaries(self) -> BinaryFacts:
@@ -113,16 +141,23 @@ class Context:
         return self.repository.once((BinaryFacts, about[2]), lambda: BinaryFacts(*about))
 
     @cached_property
-    def learned(self) -> dict[tuple[str, str, str], list["Requirement"]]:
-        """These are needs that only a solution showed, by toolkit release, package and version."""
-        return {}
+    def named(self) -> list[str]:
+        """These are the Python packages that the spec names, beside its frameworks.
+
+        What a local package depends on counts too, since the user wrote that.
+        """
+        texts = list(self.spec.requirements)
+        for package in self.spec.local.values():
+            texts += package.requires or ()
+        names = (canonicalize_name(parse_requirement(text).name) for text in texts)
+        return list(dict.fromkeys(names))
 
     @cached_property
     def binary_target(self) -> Target:
         """An assumed glibc rises for a binary as far as the usual systems go, and no further."""
         target = self.spec.target
-        is_lower = self.spec.is_glibc_assumed and numbers(target.glibc) < numbers(_USUAL_GLIBC)
-        return replace(target, glibc=_USUAL_GLIBC) if is_lower else target
+        is_lower = self.spec.is_glibc_assumed and numbers(target.glibc) < numbers(USUAL_GLIBC)
+        return replace(target, glibc=USUAL_GLIBC) if is_lower else target
 
     def address(self, url: str) -> str:
         return self.repository.http.register(url).rstrip("/")

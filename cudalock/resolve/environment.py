@@ -13,12 +13,13 @@ from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import Environment
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve import glibc
-from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.backend import backend_for
 from cudalock.resolve.context import Budget, Context, OutOfBudget
 from cudalock.resolve.explanations import fixes, held_back, refusal
 from cudalock.resolve.record import own_settings
 from cudalock.resolve.record.assemble import assemble
+from cudalock.resolve.relaxing import best_outcome
+from cudalock.resolve.search import Search
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import combined
 from cudalock.rules.links import Coverage, coverage
@@ -75,18 +76,27 @@ def check_spec(context: Context, path: Path) -> None:
         raise BadInput(message, f"The nearest are {nearest}.", Code.BAD_SPEC)
 
 
-def lock_environment(context: Context) -> LockedEnvironment:
-    """Return the environment, or raise `Unsatisfiable` with the causes and the checked fixes."""
+def lock_environment(context: Context, *, explains: bool = True) -> LockedEnvironment:
+    """Return the environment, or raise `Unsatisfiable` with the causes.
+
+    With `explains`, a refusal has checked fixes, and a lock says what is held back and why.
+    """
     with _within_budget(context) as context:
-        search, outcome = glibc.search_with_assumed(context)
-        if isinstance(outcome, Attempt):
-            solved = outcome.solved
-            environment = glibc.recorded(context.spec, assemble(outcome), solved.inventory)
-            notes = [*held_back.notes(search, outcome), *left_out_files(solved)]
+        # An earlier lock's files are chosen again only with the glibc that they need.
+        start = context.giving_up(context.glibc_concessions([context.preferences.glibc]))
+        outcome = best_outcome(start)
+        search, attempt = outcome.search, outcome.attempt
+        if attempt:
+            solved = attempt.solved
+            environment = glibc.recorded(context.spec, assemble(attempt), solved.inventory)
+            notes = [*held_back.notes(search, attempt)] if explains else []
+            notes += left_out_files(solved)
             notes += own_settings.notes(solved, environment)
             notes = [each for each in notes if not context.policy.acceptance(each)]
             return LockedEnvironment(environment, notes, coverage(solved.inventory), solved)
-        findings = fixes.with_fixes(search, outcome or refusal.explain(search))
+        findings = refusal.explain(search)
+        if explains:
+            findings = fixes.with_fixes(Search(start), findings)
     raise Unsatisfiable(in_environment(context.spec.name, finding) for finding in findings)
 
 

@@ -1,69 +1,17 @@
-"""Where a spec names no glibc, the default is only assumed, and rises if that is all it takes."""
+"""This module works out which glibc a lock needs, where its spec names none."""
 
-import dataclasses
 import re
 from collections.abc import Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
-from cudalock.errors import Unsatisfiable
-from cudalock.findings import Code, Finding, note
+from cudalock.findings import Code, note
 from cudalock.inventory import Inventory
 from cudalock.lockfile import Environment
 from cudalock.model import DEFAULT_GLIBC, numbers
-from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.context import Context, OutOfBudget
-from cudalock.resolve.record import warnings
-from cudalock.resolve.search import Search
 from cudalock.rules import extensions
 from cudalock.spec.model import Spec
-
-# A search ends in an attempt, or else in findings, of which there are none if they are yet to make.
-Outcome = Attempt | list[Finding]
-
-
-def search_with_assumed(context: Context) -> tuple[Search, Outcome]:
-    """Search, and again with the next glibc for as long as that avoids a refusal or a build."""
-    is_assumed = context.spec.is_glibc_assumed
-    best = latest = _search(context, context.preferences.glibc if is_assumed else "")
-    while is_assumed and (wanted := _wanted(*latest)):
-        latest = _search(context, min(wanted, key=numbers))
-        if _cost(latest[1]) < _cost(best[1]):
-            best = latest
-    return best
-
-
-def _search(context: Context, glibc: str) -> tuple[Search, Outcome]:
-    if glibc:
-        spec = replace(context.spec, target=replace(context.spec.target, glibc=glibc))
-        context = dataclasses.replace(context, spec=spec)
-    search = Search(context)
-    try:
-        return search, search.run() or []
-    except OutOfBudget:
-        raise
-    except Unsatisfiable as refusal:
-        return search, list(refusal.findings)
-
-
-def _wanted(search: Search, outcome: Outcome) -> list[str]:
-    context = search.context
-    if isinstance(outcome, Attempt):
-        findings = list(warnings.about_files(outcome.solved))
-    else:
-        homeless = [e for e in context.spec.framework if not search.series(e, search.runnable)]
-        findings = [f for e in homeless for _, f in search.backend.rejections(e, search.runnable)]
-    wanted = {finding.required for finding in findings if finding.component == "glibc"}
-    if not isinstance(outcome, Attempt):
-        wanted |= context.wanted_glibcs
-    return [each for each in wanted if numbers(each) > numbers(context.spec.target.glibc)]
-
-
-def _cost(outcome: Outcome) -> float:
-    if isinstance(outcome, Attempt):
-        return sum(candidate.needs_build for candidate in outcome.solved.wheels)
-    return float("inf")
 
 
 def _needs(environment: Environment) -> Iterator[tuple[int, str]]:

@@ -1,6 +1,5 @@
 """The search chooses the toolkit release: newest frameworks in their order, then newest release."""
 
-import dataclasses
 import logging
 from collections.abc import Iterable
 from functools import cached_property
@@ -10,11 +9,12 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.errors import Unsatisfiable
+from cudalock.implied import Concession
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.attempt import Attempt, attempt
 from cudalock.resolve.backend import backend_for
-from cudalock.resolve.context import Context, OutOfBudget, WhateverTheCuda
+from cudalock.resolve.context import Context, NoSolution, OutOfBudget, WhateverTheCuda
 from cudalock.rules import machine
 from cudalock.spec.model import Listed
 
@@ -24,11 +24,39 @@ Versions = tuple[Version, ...]
 
 
 class Search:
+    """It insists on all that its context has not given up."""
+
     def __init__(self, context: Context) -> None:
         self.context, self.backend = context, backend_for(context)
         # What went wrong with each release that was tried, most promising first.
         self.failures: dict[str, Unsatisfiable] = {}
+        # This is set if the search ended early, since no release would have done.
+        self.verdict: Unsatisfiable | None = None
+        # These failed in an earlier search, over something that is now given up.
+        self._worth_another_try: set[str] = set()
         self._newest: dict[tuple[Listed, str], Version | None] = {}
+
+    def concessions(self) -> set[Concession]:
+        """Return what had a part in a failure of this search, and could be given up."""
+        if self.verdict:
+            return _concessions(self.verdict) - self.context.given_up
+        found = set().union(*map(_concessions, self.failures.values()))
+        for entry in self.context.spec.framework:
+            if not self.series(entry, self.runnable):
+                causes = (cause for _, cause in self.backend.rejections(entry, self.runnable))
+                glibcs = (cause.required for cause in causes if cause.component == "glibc")
+                found |= self.context.glibc_concessions(glibcs)
+        return found - self.context.given_up
+
+    def giving_up(self, concession: Concession) -> "Search":
+        """Return a search without it. A failure in which it had no part still stands."""
+        search = Search(self.context.giving_up([concession]))
+        if search.context.spec.target == self.context.spec.target:
+            search.failures = dict(self.failures)
+            search._worth_another_try = self._worth_another_try | {
+                label for label, each in self.failures.items() if concession in _concessions(each)
+            }
+        return search
 
     @cached_property
     def scope(self) -> list[ToolkitRelease | None]:
@@ -75,18 +103,16 @@ class Search:
                 newest[key] = max(version, newest.get(key, version))
         return newest
 
-    def run(self, *, may_escape: bool = True) -> Attempt | None:
-        """Return the best attempt. If there is none, `failures` and the back end can say why.
-
-        With `may_escape`, the last resort is a release that predates its package's bounds.
-        """
+    def run(self) -> Attempt | None:
+        """Return the best attempt, or None. Then `verdict`, `failures` or the back end says why."""
         self.context.progress("Reading the indexes")
-        if found := self._keeping_pins() or self._best():
-            return found
-        if not (may_escape and self.context.bounds_inherited):
+        try:
+            return self._keeping_pins() or self._best()
+        except OutOfBudget:
+            raise
+        except Unsatisfiable as verdict:
+            self.verdict = verdict.with_traceback(None)
             return None
-        logger.debug("trying again with the releases that predate their packages' bounds")
-        return Search(dataclasses.replace(self.context, inherits_bounds=False)).run()
 
     def _keeping_pins(self) -> Attempt | None:
         """Try the earlier lock's release, and then those that can keep its frameworks."""
@@ -117,7 +143,7 @@ class Search:
             newness = numbers(_label(release))
             if best_rank and (top, newness) <= best_rank:
                 break
-            if _label(release) in self.failures:
+            if self._has_failed(release):
                 continue
             if found := self._try(release):
                 rank = tuple(found.frameworks.values()), newness
@@ -128,15 +154,28 @@ class Search:
                 self.backend.check_without_cuda()
         return best
 
+    def _has_failed(self, release: ToolkitRelease | None) -> bool:
+        return _label(release) in self.failures.keys() - self._worth_another_try
+
     def _try(self, release: ToolkitRelease | None) -> Attempt | None:
+        if self._has_failed(release):
+            return None
+        label = _label(release)
+        self._worth_another_try.discard(label)
         try:
-            return attempt(self.context, self.backend, release)
+            found = attempt(self.context, self.backend, release)
         except (OutOfBudget, WhateverTheCuda):
             raise
         except Unsatisfiable as refusal:
-            logger.debug("%s will not do: %s", _label(release), refusal)
-            self.failures[_label(release)] = refusal.with_traceback(None)
+            logger.debug("%s will not do: %s", label, refusal)
+            self.failures[label] = refusal.with_traceback(None)
             return None
+        self.failures.pop(label, None)
+        return found
+
+
+def _concessions(failure: Unsatisfiable) -> set[Concession]:
+    return failure.concessions if isinstance(failure, NoSolution) else set()
 
 
 def _label(release: ToolkitRelease | None) -> str:

@@ -62,7 +62,8 @@ class Solved:
         packages = (*(self.prefix.as_read() if self.prefix else ()), *self.wheel_packages())
         catalog, spec = self.context.catalog, self.context.spec
         system = image_system(catalog, spec.base_image or "")
-        return Inventory(catalog, self.context.binary_target, packages, self.release, system)
+        target, learned = self.context.binary_target, self.context.learned
+        return Inventory(catalog, target, packages, self.release, system, learned)
 
     def origin(self, name: str) -> str:
         """Name the entry of the spec that brings a package in, or nothing if that is not known."""

@@ -20,6 +20,7 @@ from cudalock.rules import (
     links,
     machine,
     pairings,
+    undeclared,
 )
 from cudalock.rules.policy import Policy
 
@@ -51,10 +52,9 @@ def audit(
         *(extension_links.unlinked(inventory, policy, complete=complete) if facts is None else ()),
         *extensions.executable_stacks(inventory),
         *machine.unfit(inventory),
-        *pairings.measured_failures(inventory),
         *build_tags.unfit(inventory),
         *pairings.companions(inventory),
-        *pairings.undeclared_bounds(inventory),
+        *undeclared.unmet(inventory, complete=complete),
         *libraries.leftovers(inventory, policy),
         *libraries.beside_own_copies(inventory),
         *cpu_builds.unwanted(inventory, policy),

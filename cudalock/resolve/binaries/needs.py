@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,12 +9,13 @@ from packaging.specifiers import SpecifierSet
 
 from cudalock.classify.tags import BuildTag
 from cudalock.findings import phrase
+from cudalock.implied import ImpliedRequirement
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests import link_names
 from cudalock.manifests.exports import exports_of
 from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.model import CPU, numbers
+from cudalock.model import numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.solver.model import Requirement
 
@@ -26,12 +26,12 @@ from cudalock.rules import extension_links, extensions, links
 
 def of_extension(
     context: Context, release: ToolkitRelease | None, package: Package
-) -> Iterator[Requirement]:
+) -> Iterator[ImpliedRequirement]:
     """Yield the frameworks that it links with, and bounds on the libraries that it links."""
     catalog, spec, platform = context.catalog, context.spec, context.spec.target.platform
     result = extensions.fit(catalog, package, release, context.binary_target)
     required = [part for part in result.parts if not part.is_optional]
-    own = partial(Requirement, by=package.name, by_version=package.version)
+    own = partial(ImpliedRequirement, package=package.name, source="binaries")
     any_abi = spec.source == "conda" or bool(spec.variant_indexes)
     for name in sorted({name for part in required for name in part.alternatives[0].frameworks}):
         verdicts = extension_links.framework_verdicts(
@@ -40,56 +40,57 @@ def of_extension(
         versions = extension_links.as_range(verdicts, exports_of(catalog).learned)
         reason = phrase("links-with" if versions else "links-framework")
         # Several distributions can hold such a framework, so none is brought in.
-        is_constraint = catalog.frameworks[name].optional
-        yield own(name, versions, is_constraint=is_constraint, reason=reason)
+        installs = not catalog.frameworks[name].optional
+        yield own(name=name, specifier=str(versions), installs=installs, evidence=reason)
     for part in required:
         if release and len(part.alternatives) == 1:
             (needs,) = part.alternatives
             for name in sorted(set(filter(None, map(link_names.component_of, needs.cuda_sonames)))):
                 wheel = catalog.components[name].wheel_name(release.major)
                 if versions := extension_links.library_range(catalog, wheel, needs, platform):
-                    yield own(wheel, versions, is_constraint=True, reason=phrase("has-symbols"))
+                    yield own(name=wheel, specifier=str(versions), evidence=phrase("has-symbols"))
 
 
-def learned(
-    context: Context, release: ToolkitRelease | None, package: Package
-) -> list[Requirement]:
-    return context.learned.get(_key(release, package), [])
-
-
-def of_imports(package: Package, declared: set[str]) -> Iterator[Requirement]:
+def of_imports(package: Package, declared: set[str]) -> Iterator[ImpliedRequirement]:
     for name in package.extension.imports if package.extension else ():
         if name not in declared:
-            reason = phrase("imports-undeclared")
-            yield Requirement(name, by=package.name, by_version=package.version, reason=reason)
+            yield ImpliedRequirement(
+                package=package.name,
+                name=name,
+                installs=True,
+                source="imports",
+                evidence=phrase("imports-undeclared"),
+            )
 
 
-def of_tag(context: Context, package: Package, tag: BuildTag) -> Iterator[Requirement]:
+def of_tag(context: Context, package: Package, tag: BuildTag) -> Iterator[ImpliedRequirement]:
     if tag.torch:
-        versions = SpecifierSet(f"=={tag.torch}.*")
-        name, reason = context.catalog.default_framework.name, phrase("tagged-for")
-        yield Requirement(
-            name, versions, by=package.name, by_version=package.version, reason=reason
+        yield ImpliedRequirement(
+            package=package.name,
+            name=context.catalog.default_framework.name,
+            specifier=f"=={tag.torch}.*",
+            installs=True,
+            source="build-tag",
+            evidence=phrase("tagged-for"),
         )
 
 
-def _key(release: ToolkitRelease | None, package: Package) -> tuple[str, str, str]:
-    return release.version if release else CPU, package.name, package.version
-
-
-def learn(solved: "Solved") -> bool:
-    """Record the libraries that the solution's wheels lack, and tell whether any is news.
+def of_solution(solved: "Solved") -> Iterator[ImpliedRequirement]:
+    """Yield the libraries that the solution's wheels lack.
 
     Which they are depends on the whole solution, since a framework or conda may bring them.
     """
-    is_news = False
-    for package, requirement in (*_absent_components(solved), *_foreign_libraries(solved)):
-        known = solved.context.learned.setdefault(_key(solved.release, package), [])
-        requirement = replace(requirement, by=package.name, by_version=package.version)
-        if package.ecosystem == "pypi" and requirement not in known:
-            known.append(requirement)
-            is_news = True
-    return is_news
+    for package, each in (*_absent_components(solved), *_foreign_libraries(solved)):
+        if package.ecosystem == "pypi":
+            yield ImpliedRequirement(
+                package=package.name,
+                versions=f"=={package.version}",
+                name=each.name,
+                specifier=str(each.specifier),
+                installs=not each.is_constraint,
+                source="binaries",
+                evidence=each.reason,
+            )
 
 
 def _absent_components(solved: "Solved") -> Iterator[tuple[Package, Requirement]]:

@@ -1,13 +1,14 @@
 """These back ends solve conda's packages first, and the wheels on top of them."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.classify.toolkits import metapackage_rows
 from cudalock.findings import Code, Finding, phrase
+from cudalock.implied import Concession, ImpliedRequirement
 from cudalock.indexes.conda.records import parse_spec
 from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requirement
 from cudalock.manifests import demands
@@ -18,11 +19,12 @@ from cudalock.resolve.conda.candidate_filter import RecordFilter
 from cudalock.resolve.conda.pins import conda_range
 from cudalock.resolve.conda.prefix import Prefix
 from cudalock.resolve.conda.solver import CondaRequest, CondaSolver
-from cudalock.resolve.context import Context, NotOnChannels
-from cudalock.resolve.pip.backend import PipBackend, other_source, solve_wheels
+from cudalock.resolve.context import Context, NoSolution, NotOnChannels
+from cudalock.resolve.pip.backend import PipBackend, other_source
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
+from cudalock.resolve.pip.solving import solve_wheels
 from cudalock.resolve.solved import Solved, SpecChange
 from cudalock.resolve.solver.model import combined
 from cudalock.rules import builds
@@ -38,8 +40,8 @@ class PipOnCondaBackend(PipBackend):
     def open_releases(self, releases: list[ToolkitRelease]) -> list[ToolkitRelease]:
         return [r for r in releases if not RecordFilter(self._context, r).excluding_entries()]
 
-    def solve(self, release: ToolkitRelease | None) -> Solved:
-        return _solve(self._context, release, conda_has_frameworks=False)
+    def solve(self, release: ToolkitRelease | None, found: Sequence[ImpliedRequirement]) -> Solved:
+        return _Rounds(self._context, release, found, conda_has_frameworks=False).solve()
 
     def check_without_cuda(self) -> None:
         CondaSolver(self._context, None, has_frameworks=False).check_listed_packages()
@@ -88,8 +90,8 @@ class CondaBackend:
         found.sort(key=lambda pair: pair[0], reverse=True)
         return [*found] or [(None, filters[0].absence(entry))]
 
-    def solve(self, release: ToolkitRelease | None) -> Solved:
-        return _solve(self._context, release, conda_has_frameworks=True)
+    def solve(self, release: ToolkitRelease | None, found: Sequence[ImpliedRequirement]) -> Solved:
+        return _Rounds(self._context, release, found, conda_has_frameworks=True).solve()
 
     def check_without_cuda(self) -> None:
         CondaSolver(self._context, None, has_frameworks=True).check_listed_packages()
@@ -121,51 +123,85 @@ def _read_channels(context: Context, frameworks: list[str]) -> None:
         channels.ask_again()
 
 
-def _solve(
-    context: Context, release: ToolkitRelease | None, *, conda_has_frameworks: bool
-) -> Solved:
-    """Solve conda and then the wheels, and go round again while the wheels need other versions."""
-    conda = CondaSolver(context, release, has_frameworks=conda_has_frameworks)
-    granted: list[CondaRequest] = []
-    # These are the distributions and components that conda cannot change any further.
-    settled: set[str] = set()
-    prefix = conda.solve()
-    # What a package's binaries show can rule its build out, or bound what it depends on.
-    while bounds := [
-        each for each in binary_requests(context, release, prefix) if each not in granted
-    ]:
+class _Rounds:
+    """It solves conda and then the wheels, and goes round again while they need other versions."""
+
+    def __init__(
+        self,
+        context: Context,
+        release: ToolkitRelease | None,
+        found: Sequence[ImpliedRequirement],
+        *,
+        conda_has_frameworks: bool,
+    ) -> None:
+        self._context, self._release, self._found = context, release, found
+        self._conda_has_frameworks = conda_has_frameworks
+        self._conda = CondaSolver(context, release, has_frameworks=conda_has_frameworks)
+        self._granted: list[CondaRequest] = []
+        # These are the distributions and components that conda cannot change any further.
+        self._settled: set[str] = set()
+        # Had one of these been given up, conda might have granted more.
+        self._concessions: set[Concession] = set()
+
+    def solve(self) -> Solved:
+        prefix = self._with_fitting_binaries(self._conda.solve())
+        while True:
+            solved = self._wheels_on(prefix)
+            requests = {k: each for k, each in _requests(solved, prefix) if k not in self._settled}
+            if not requests:
+                return solved
+            for key, request in requests.items():
+                is_worth_asking = request not in self._granted and self._conda.may_grant(request)
+                if is_worth_asking and (changed := self._ask([request])):
+                    prefix = changed
+                else:
+                    self._settled.add(key)
+
+    def _ask(self, requests: list[CondaRequest]) -> Prefix | None:
         try:
-            prefix = conda.solve([*granted, *bounds])
-        except NotOnChannels:
-            break
-        granted += bounds
-    while True:
-        python = prefix.python + "t" * is_free_threaded(context.spec.target.python)
-        finder = PackageFinder(context, replace(context.spec.target, python=python))
-        fixed = [provider for name, provider in prefix.providers.items() if name in settled]
+            prefix = self._conda.solve([*self._granted, *requests])
+        except NotOnChannels as failure:
+            self._concessions |= failure.concessions
+            return None
+        self._granted += requests
+        return prefix
+
+    def _with_fitting_binaries(self, prefix: Prefix) -> Prefix:
+        """What a package's binaries show can rule its build out, or bound what it depends on."""
+        while True:
+            wanted = binary_requests(self._context, self._release, prefix)
+            bounds = [each for each in wanted if each not in self._granted]
+            changed = self._ask(bounds) if bounds else None
+            if changed is None:
+                return prefix
+            prefix = changed
+
+    def _wheels_on(self, prefix: Prefix) -> Solved:
+        context, target = self._context, self._context.spec.target
+        python = f"{prefix.python}t" if is_free_threaded(target.python) else prefix.python
+        finder = PackageFinder(context, replace(target, python=python))
+        fixed = [provider for name, provider in prefix.providers.items() if name in self._settled]
         provider = WheelProvider(
-            CandidateFilter(context, finder, release, fixed),
+            CandidateFilter(context, finder, self._release, fixed),
             prefix,
-            frozenset(settled),
-            awaits_frameworks=conda_has_frameworks,
+            frozenset(self._settled),
+            awaits_frameworks=self._conda_has_frameworks,
+            found=self._found,
         )
-        roots = provider.dependency_reader.roots(with_frameworks=not conda_has_frameworks)
-        solved = Solved(context, release, solve_wheels(provider, roots), provider, prefix)
-        requests = {key: each for key, each in _requests(solved, prefix) if key not in settled}
-        if not requests:
-            return solved
-        for key, request in requests.items():
-            if request not in granted and conda.may_grant(request):
-                with suppress(NotOnChannels):
-                    prefix = conda.solve([*granted, request])
-                    granted.append(request)
-                    continue
-            settled.add(key)
+        roots = provider.roots(with_frameworks=not self._conda_has_frameworks)
+        try:
+            solution = solve_wheels(provider, roots)
+        except NoSolution as failure:
+            failure.concessions |= self._concessions | prefix.concessions
+            raise
+        return Solved(context, self._release, solution, provider, prefix)
 
 
 def _requests(solved: Solved, prefix: Prefix) -> Iterator[tuple[str, CondaRequest]]:
     """Yield what conda must change for these wheels, by Python distribution or by component."""
     catalog = solved.context.catalog
+    for request in _implied_requests(solved, prefix):
+        yield request.spec, request
     for name, candidate in solved.solution.candidates.items():
         wanted = combined(solved.solution.requirements[name])
         if solved.provider.is_awaited(name) and candidate.file is None:
@@ -180,6 +216,26 @@ def _requests(solved: Solved, prefix: Prefix) -> Iterator[tuple[str, CondaReques
                 wanted = demands.accepted_range(catalog, package.build, name, "conda")
                 # The last name is the one that every version has.
                 yield name, CondaRequest(f"{provider.component.conda[-1]} {conda_range(wanted)}")
+
+
+def _implied_requests(solved: Solved, prefix: Prefix) -> Iterator[CondaRequest]:
+    """Yield the undeclared requirements on conda's own packages that the prefix does not meet."""
+    versions = {record.name: record.version for record in prefix.records}
+    present = {name: str(each.version) for name, each in prefix.distributions.items()}
+    present |= versions | {each.name: str(each.version) for each in solved.wheels}
+    for each in solved.provider.dependency_reader.undeclared.learned:
+        if each.ecosystem != "conda" or not solved.context.keeps(each.concession):
+            continue
+        version = present.get(each.package)
+        if each.package and not (version and each.binds(each.package, version)):
+            continue
+        spec = f"{each.name} {conda_range(SpecifierSet(each.specifier))}"
+        if each.name in versions:
+            is_met = parse_spec(spec).admits(versions[each.name])
+        else:
+            is_met = not each.installs
+        if not is_met:
+            yield CondaRequest(spec, each.installs)
 
 
 def _without_cuda_packages(context: Context) -> Iterator[SpecChange]:

@@ -13,6 +13,7 @@ from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.tags import is_cuda_variant
 from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, error, phrase, warning
+from cudalock.implied import Concession
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
@@ -48,11 +49,14 @@ class Prefix:
         release: ToolkitRelease | None,
         records: list[Record],
         asked: list[str],
+        concessions: frozenset[Concession],
     ) -> None:
         self._context, self._release = context, release
         self.records = records
         # The names that were asked of the solver.
         self.asked = asked
+        # With one of these given up, conda would have chosen otherwise.
+        self.concessions = concessions
 
     @property
     def python(self) -> str:

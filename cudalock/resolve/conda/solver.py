@@ -1,6 +1,5 @@
 """This module solves the conda packages for one toolkit release."""
 
-import fnmatch
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,12 +11,13 @@ from itertools import islice
 from packaging.specifiers import SpecifierSet
 
 from cudalock.classify.tags import conda_tag
-from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error
+from cudalock.implied import Concession, Strength
 from cudalock.indexes.conda.channels import NoCondaSolution
 from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.manifests import demands
+from cudalock.manifests.known_requirements import known_requirements, of_conda_build
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import numbers
 from cudalock.resolve.conda.candidate_filter import (
@@ -27,7 +27,7 @@ from cudalock.resolve.conda.candidate_filter import (
 )
 from cudalock.resolve.conda.pins import conda_range, one_of
 from cudalock.resolve.conda.prefix import Prefix
-from cudalock.resolve.context import Context, NotOnChannels
+from cudalock.resolve.context import Context, NoSolution, NotOnChannels
 from cudalock.rules import machine
 from cudalock.spec import Listed
 
@@ -59,13 +59,21 @@ class CondaSolver:
         self._filter = RecordFilter(context, release)
         self._pins = self._filter.pins
         self._frameworks = self._spec.framework if has_frameworks else ()
+        # These are the listed packages whose CUDA builds have been asked for.
+        self._gpu_builds: set[Concession] = set()
 
     def solve(self, requests: Sequence[CondaRequest] = ()) -> Prefix:
         try:
             specs, records = self._tools_alone(requests) or self._completed(list(requests))
         except NoCondaSolution as failure:
-            raise NotOnChannels([self._explained(failure, self._release)]) from None
-        return Prefix(self._context, self._release, records, [parse_spec(s).name for s in specs])
+            finding = self._explained(failure, self._release)
+            raise NotOnChannels([finding], self._concessions(failure)) from None
+        asked = [parse_spec(text).name for text in specs]
+        return Prefix(self._context, self._release, records, asked, frozenset(self._gpu_builds))
+
+    def _concessions(self, failure: NoCondaSolution) -> set[Concession]:
+        glibcs = re.findall(r"__glibc >=(2\.\d+)", str(failure))
+        return self._gpu_builds | self._context.glibc_concessions(glibcs)
 
     def may_grant(self, request: CondaRequest) -> bool:
         """Tell, without a solve, whether the request leaves each listed framework a version."""
@@ -81,7 +89,7 @@ class CondaSolver:
         try:
             self._run(self._base_specs(()), [], self._catalog.releases[0].series)
         except NoCondaSolution as failure:
-            raise Unsatisfiable([self._explained(failure, None)]) from None
+            raise NoSolution([self._explained(failure, None)], self._concessions(failure)) from None
 
     def _base_specs(self, requests: Sequence[CondaRequest]) -> list[str]:
         python = self._spec.target.python
@@ -130,10 +138,13 @@ class CondaSolver:
         return specs, records
 
     def _cuda_variants(self, records: list[Record]) -> Iterator[CondaRequest]:
-        """Ask for CUDA builds, unless they have failed or would bring a CUDA beside pip's."""
-        if self._context.inherits_bounds and (self._has_frameworks or not self._spec.framework):
-            for record, builds in unwanted_cpu_builds(self._context, self._release, records):
-                self._context.bounds_inherited.add(record.name)
+        """Ask for CUDA builds, unless they are given up or would bring a CUDA beside pip's."""
+        if self._spec.framework and not self._has_frameworks:
+            return
+        for record, builds in unwanted_cpu_builds(self._context, self._release, records):
+            gpu_build = Concession(Strength.PREFERRED, "gpu-build", record.name)
+            if self._context.keeps(gpu_build):
+                self._gpu_builds.add(gpu_build)
                 yield CondaRequest(one_of(record.name, builds))
 
     def _completed(self, requests: list[CondaRequest]) -> tuple[list[str], list[Record]]:
@@ -256,27 +267,22 @@ class CondaSolver:
                     break
         return records
 
-    def _undeclared(self, records: list[Record]) -> Iterator[CondaRequest]:
+    def _bounds_of_frameworks(self, by_name: dict[str, Record]) -> Iterator[CondaRequest]:
         catalog, platform = self._catalog, self._spec.target.platform
-        by_name = {record.name: record for record in records}
         for framework in catalog.frameworks.values():
-            record = by_name.get(framework.conda)
-            limits = (
-                catalog.limits(framework.distribution(0), record.version, platform)
-                if record
-                else []
-            )
-            for limit in limits:
-                if (
-                    record
-                    and limit.requires
-                    and fnmatch.fnmatch(record.build, limit.conda_build or "*")
-                ):
-                    name, versions = limit.bound
-                    known = catalog.frameworks.get(name)
-                    yield CondaRequest(
-                        f"{known.conda if known else name} {conda_range(SpecifierSet(versions))}"
-                    )
+            if (record := by_name.get(framework.conda)) is None:
+                continue
+            release = framework.distribution(0), record.version, platform
+            of_build = of_conda_build(catalog, *release, record.build)
+            for each in (*known_requirements(catalog, *release), *of_build):
+                if each.source == "manifest":
+                    known = catalog.frameworks.get(each.name)
+                    name = known.conda if known else each.name
+                    yield CondaRequest(f"{name} {conda_range(SpecifierSet(each.specifier))}")
+
+    def _undeclared(self, records: list[Record]) -> Iterator[CondaRequest]:
+        catalog, by_name = self._catalog, {record.name: record for record in records}
+        yield from self._bounds_of_frameworks(by_name)
         yield from self._cuda_variants(records)
         if self._release is None or not self._has_frameworks:
             return
@@ -304,7 +310,6 @@ class CondaSolver:
 
     def _explained(self, failure: NoCondaSolution, release: ToolkitRelease | None) -> Finding:
         """Name the spec's entries that the solver's tree begins with, and then show its head."""
-        self._context.wanted_glibcs.update(re.findall(r"__glibc >=(2\.\d+)", str(failure)))
         lines = str(failure).removeprefix("Cannot solve the request because of: ").splitlines()
         shown = [
             re.sub(r"\^\(.*?\)\$", "(a CUDA build)", line)[:150] for line in lines if line.strip()

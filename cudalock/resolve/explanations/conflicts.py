@@ -8,22 +8,17 @@ from msgspec.structs import replace
 from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import wheel_platforms
 from cudalock.indexes.pypi.versions import ProjectRelease, file_version
-from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.explanations import other_index
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
+from cudalock.resolve.pip.requirements import described as described
 from cudalock.resolve.solver.model import Conflict, Requirement, combined
 from cudalock.rules.builds import OTHER_CUDA
 
 _MOST_CONFLICTS = 2
 _MOST_SIDES = 4
 _VERSIONS_SHOWN = 4
-
-
-def described(requirement: Requirement) -> str:
-    who = f"{requirement.by} {requirement.by_version}".strip() or THE_SPEC
-    return phrase("needs", who=who, requirement=requirement, reason=requirement.reason)
 
 
 def explain(provider: WheelProvider, conflict: Conflict) -> list[Finding]:

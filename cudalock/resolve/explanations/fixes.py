@@ -12,12 +12,14 @@ from packaging.version import Version
 
 from cudalock.errors import CudalockError
 from cudalock.findings import Code, Finding, error, phrase
+from cudalock.implied import Strength
 from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requirement
 from cudalock.manifests import demands
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context, Preferences
 from cudalock.resolve.explanations.refusal import distance
+from cudalock.resolve.relaxing import best_outcome
 from cudalock.resolve.search import Search
 from cudalock.resolve.solved import SpecChange
 from cudalock.rules.support import support
@@ -56,7 +58,8 @@ def _checked(search: Search, findings: Sequence[Finding]) -> Iterator[tuple[Spec
         )
         # A fix that cannot be checked is not offered, and the refusal stands either way.
         with suppress(CudalockError):
-            if attempt := Search(trial).run(may_escape=False):
+            # Nor is a change a fix if it works only by giving something else up.
+            if attempt := best_outcome(trial, Strength.ASSUMED).attempt:
                 target = replace(change.spec.target, driver=None)
                 if (outcome := (target, attempt.solved.inventory.packages)) not in outcomes:
                     outcomes.append(outcome)

@@ -153,13 +153,10 @@ class _Wheel:
         # The newest release and the next one up can be held by different things.
         found = [self._cause(each) for each in (newer[0], newer[-1])]
         causes = {kind: text for kind, text in reversed(found) if kind}
-        if (
-            self._is_listed
-            and not causes
-            and (rejected := self._solved.solution.rejected.get(name))
-        ):
-            clashes = [conflicts.described(each) for each in rejected[1][:3]]
-            causes[""] = phrase("with-version", version=rejected[0].version, clashes=clashes)
+        stepped_back = self._solved.solution.stepped_back.get(name)
+        if self._is_listed and stepped_back and not causes:
+            clashes = [conflicts.described(each) for each in stepped_back.clashes[:3]]
+            causes[""] = phrase("with-version", version=stepped_back.best.version, clashes=clashes)
         if causes:
             yield _held(name, version, list(reversed(causes.values())))
 

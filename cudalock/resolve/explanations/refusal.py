@@ -19,6 +19,8 @@ _MOST_SERIES = 6
 
 
 def explain(search: Search) -> list[Finding]:
+    if search.verdict:
+        return list(search.verdict.findings)
     if not search.scope:
         return [_no_release(search.context)]
     fits = {entry: search.series(entry, search.scope) for entry in search.context.spec.framework}

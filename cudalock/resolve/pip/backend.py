@@ -9,21 +9,19 @@ from msgspec.structs import replace
 from packaging.version import Version
 
 from cudalock.classify.toolkits import metapackage_wheels, wheel_row
-from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding, error, phrase
+from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.indexes.pypi.interpreter import parse_requirement
-from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import CPU, Ecosystem
-from cudalock.resolve import solver
-from cudalock.resolve.context import Context, WhateverTheCuda
+from cudalock.resolve.context import Context
 from cudalock.resolve.explanations import conflicts
 from cudalock.resolve.pip.candidate_filter import CandidateFilter, NoFilter
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.pip.requirements import as_requirement, framework_requirement
+from cudalock.resolve.pip.solving import solve_wheels
 from cudalock.resolve.solved import Solved, SpecChange
-from cudalock.resolve.solver.model import Requirement, Solution
 from cudalock.spec.model import Listed, Spec
 
 
@@ -92,15 +90,15 @@ class PipBackend:
             (None, f) for f in absences
         ]
 
-    def solve(self, release: ToolkitRelease | None) -> Solved:
-        provider = WheelProvider(self._filter(release))
-        solution = solve_wheels(provider, provider.dependency_reader.roots(with_frameworks=True))
+    def solve(self, release: ToolkitRelease | None, found: Sequence[ImpliedRequirement]) -> Solved:
+        provider = WheelProvider(self._filter(release), found=found)
+        solution = solve_wheels(provider, provider.roots(with_frameworks=True))
         return Solved(self._context, release, solution, provider)
 
     def check_without_cuda(self) -> None:
         # A variant index has other releases for each CUDA series.
         if not self._context.spec.variant_indexes:
-            context = dataclasses.replace(self._context, inherits_bounds=False)
+            context = dataclasses.replace(self._context, weakest_kept=Strength.CERTAIN)
             provider = WheelProvider(NoFilter(context, self._finder, None))
             solve_wheels(provider, provider.dependency_reader.listed_packages())
 
@@ -121,42 +119,3 @@ class PipBackend:
 
 def other_source(spec: Spec, source: Literal["pip", "conda"]) -> SpecChange:
     return SpecChange(phrase("set", key="source", value=source), replace(spec, source=source))
-
-
-def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
-    try:
-        return solver.solve(roots, provider)
-    except solver.Conflict as conflict:
-        names = {name for each in conflict.requirements for name in (each.name, each.by)}
-        context, findings = provider.context, conflicts.explain(provider, conflict)
-        context.wanted_glibcs.update(_wanted_glibcs(provider, conflict.requirements))
-        context.bounds_inherited.update(r.by for r in conflict.requirements if r.is_preference)
-        may_change = names & context.bounds_inherited or any(
-            is_cuda(context.catalog, n) or context.binaries.is_extension(n) for n in names
-        )
-        raise (Unsatisfiable if may_change or provider.prefix else WhateverTheCuda)(
-            findings
-        ) from None
-    finally:
-        provider.close()
-
-
-def _wanted_glibcs(provider: WheelProvider, requirements: list[Requirement]) -> Iterator[str]:
-    for each in requirements:
-        if not (
-            each.url
-            or provider.filter.name_rejection(each.name)
-            or provider.is_from_conda(each.name)
-        ):
-            releases = provider.finder.releases(each.name, provider.release)
-            newest = next((r for r in releases if r.version in each.specifier and r.files), None)
-            yield provider.finder.newer_glibc(newest) if newest else ""
-            rejection = newest and newest.file and provider.filter.rejection(each.name, newest)
-            if rejection and rejection.component == "glibc":
-                yield rejection.required
-
-
-def is_cuda(catalog: Catalog, name: str) -> bool:
-    """Tell whether the toolkit release has a say in which versions of a wheel are candidates."""
-    is_toolkit = name == TOOLKIT_WHEEL or name in catalog.naming.follow_major
-    return is_toolkit or bool(catalog.framework_of(name) or catalog.wheel_major(name))

@@ -1,5 +1,7 @@
 """The provider tells the solver which candidates there are during one attempt."""
 
+import dataclasses
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -8,14 +10,15 @@ from typing import TYPE_CHECKING
 from packaging.version import Version
 
 from cudalock.findings import Code, Finding, error
+from cudalock.implied import Concession, ImpliedRequirement, Strength
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import parse_version
 from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.schema import Build
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.pip.direct import direct_candidate
-from cudalock.resolve.pip.inherited_bounds import InheritedBounds
-from cudalock.resolve.pip.requirements import DependencyReader
+from cudalock.resolve.pip.requirements import DependencyReader, described
+from cudalock.resolve.pip.successors import Successors, escape_of
 from cudalock.resolve.solver.model import Candidate, Priority, Requirement, extras_of
 
 if TYPE_CHECKING:
@@ -43,11 +46,13 @@ class WheelProvider:
         settled: Collection[str] = (),
         *,
         awaits_frameworks: bool = False,
+        found: Sequence[ImpliedRequirement] = (),
     ) -> None:
         self.filter, self.prefix, self._settled = candidate_filter, prefix, settled
         self.context, self.finder = candidate_filter.context, candidate_filter.finder
         self.release, self._catalog = candidate_filter.release, self.context.catalog
-        self.dependency_reader = DependencyReader(self.filter, prefix.providers if prefix else ())
+        components = prefix.providers if prefix else ()
+        self.dependency_reader = DependencyReader(self.filter, components, found)
         self._from_conda = prefix.distributions if prefix else {}
         self._awaits_frameworks = awaits_frameworks
         self._direct: dict[str, Metadata] = {}
@@ -55,12 +60,37 @@ class WheelProvider:
         self._listed = {each.name: each for each in self.dependency_reader.listed_packages()}
         # By the URL of a pure wheel, this says why the compiled wheel of its release will not do.
         self.pure_wheels: dict[str, Finding] = {}
+        # By package, each of these concessions would give it more candidates.
+        self.withheld: defaultdict[str, set[Concession]] = defaultdict(set)
+        # These candidates predate a need of their package, which the text gives.
+        self.escapes: dict[Candidate, str] = {}
         self._prefetched: set[object] = set()
         self._is_open = not self.context.repository.http.offline
 
     def close(self) -> None:
         """Stop fetching ahead."""
         self._is_open = False
+
+    def roots(self, *, with_frameworks: bool) -> list[Requirement]:
+        """Return the spec's requirements, and the undeclared ones of conda's Python packages."""
+        reader = self.dependency_reader
+        undeclared = reader.undeclared.of_the_spec()
+        for name, distribution in self._from_conda.items():
+            undeclared += reader.undeclared.of_conda_package(name, str(distribution.version))
+        for record in self.prefix.records if self.prefix else ():
+            if record.name not in self._from_conda:
+                undeclared += reader.undeclared.of_conda_package(record.name, record.version)
+        roots = reader.roots(with_frameworks=with_frameworks)
+        return self._binding_conda([*roots, *reader.as_the_spec_has_them(undeclared)])
+
+    def _binding_conda(self, requirements: Iterable[Requirement]) -> list[Requirement]:
+        """What conda installs is there whether a wheel requires it or not, so a limit counts."""
+        binding = []
+        for each in requirements:
+            if each.implied and each.is_constraint and each.name in self._from_conda:
+                each = dataclasses.replace(each, is_constraint=False)
+            binding.append(each)
+        return binding
 
     def priority(self, name: str) -> tuple[Priority, int]:
         if framework := self.filter.gpu_framework(name):
@@ -123,43 +153,105 @@ class WheelProvider:
             return
         kept = self.context.preferences.pypi.get(name)
         self.finder.expect(name, self.release, requirements[-1].specifier, kept)
-        releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
+        releases = self.filter.matching(name, requirements)
         pin = parse_version(kept or "")
         earlier = next((r for r in releases if r.version == pin), None) if pin else None
         if earlier and not self.rejection(name, earlier, requirements):
             yield self._candidate(name, earlier)
-        bounds, read, trusts_sdists = InheritedBounds(self), 0, True
         unfit: list[tuple[ProjectRelease, Finding]] = []
+        yield from self._newest_first(name, requirements, earlier, unfit)
+        unfit.sort(key=lambda pair: pair[0] is not earlier)
+        yield from self._without_kernels(name, requirements, unfit)
+
+    def _newest_first(
+        self,
+        name: str,
+        requirements: Sequence[Requirement],
+        earlier: ProjectRelease | None,
+        unfit: list[tuple[ProjectRelease, Finding]],
+    ) -> Iterator[Candidate]:
+        """Yield the releases that fit, but for the `earlier` lock's. The others go in `unfit`."""
+        releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
+        successors = Successors(self.filter, name, self._has_candidate)
+        may_escape = not self.context.keeps(escape_of(name))
+        read, trusts_sdists = 0, True
         for position, release in enumerate(releases):
-            if rejection := self.filter.rejection(name, release, extras, requirements):
-                if not self._catalog.framework_of(name) and release.pure:
-                    self.context.bounds_inherited.add(name)
-                    unfit.insert(0 if release is earlier else len(unfit), (release, rejection))
-                if release is earlier or bounds.goes_past(name, release, rejection):
-                    continue
+            if successors.dead_end and not may_escape:
+                self.withheld[name].add(escape_of(name))
                 return
+            if rejection := self.filter.rejection(name, release, extras, requirements):
+                unfit.append((release, rejection))
+                if release is not earlier:
+                    successors.note_rejected(release, rejection)
+                continue
             if release is earlier:
                 continue
-            if (read := read + 1) > 2:
+            read += 1
+            if read > 2:
                 self._read_ahead(name, releases, position, min(read, _MOST_READ_AHEAD))
             if not (release.has_wheel or trusts_sdists):
                 continue
             if rejection := self._metadata_rejection(name, release, extras):
-                # Older sdists were made by the same code, with tools that did not yet say so.
-                trusts_sdists &= release.has_wheel or rejection.code != Code.UNKNOWN_METADATA
+                if rejection.code == Code.UNKNOWN_METADATA and not release.has_wheel:
+                    # Older sdists were made by the same code, with tools that did not yet say so.
+                    trusts_sdists = False
                 continue
             if self._placeholder(name, release, requirements):
                 continue
             candidate = self._candidate(name, release)
-            yield bounds.applied(candidate)
-            if not bounds.learn(candidate, self.dependencies(candidate, frozenset())):
+            offered = (
+                self._after_successors(candidate, extras, successors) if position else candidate
+            )
+            if offered is None:
+                self.withheld[name].add(escape_of(name))
                 return
-        # Doing without the kernels is the last resort, so that CUDA and the framework move first.
-        for release, rejection in () if self.context.inherits_bounds else unfit:
+            yield offered
+            successors.note_offered(candidate, self._all_dependencies(candidate, extras))
+
+    def _after_successors(
+        self, candidate: Candidate, extras: frozenset[str], successors: Successors
+    ) -> Candidate | None:
+        """Return the candidate with the caps that it inherits, or None if it would be an escape."""
+        own = self._all_dependencies(candidate, extras)
+        silence = successors.silence(candidate, own)
+        inherited = successors.inherited(candidate, own)
+        if self.context.keeps(escape_of(candidate.name)):
+            caps = tuple(map(successors.as_cap, inherited))
+            return None if silence else dataclasses.replace(candidate, inherited=caps)
+        if need := successors.dead_end or "; ".join(map(described, inherited)) or silence:
+            self.escapes[candidate] = need
+        return candidate
+
+    def _all_dependencies(self, candidate: Candidate, extras: frozenset[str]) -> list[Requirement]:
+        own = self.dependencies(candidate, frozenset())
+        return own + self.dependencies(candidate, extras) if extras else own
+
+    def _has_candidate(self, name: str) -> bool:
+        return next(self.candidates(name, [Requirement(name)]), None) is not None
+
+    def _without_kernels(
+        self,
+        name: str,
+        requirements: Sequence[Requirement],
+        unfit: list[tuple[ProjectRelease, Finding]],
+    ) -> Iterator[Candidate]:
+        """Yield the pure wheels of releases whose compiled ones do not fit, once that is given up.
+
+        So CUDA and the framework move first.
+        """
+        if self._catalog.framework_of(name):
+            return
+        kernels = Concession(Strength.PREFERRED, "kernels", name)
+        for release, rejection in unfit:
             pure = release.pure
-            if release.file and pure and pure.file and not self.rejection(name, pure, requirements):
+            if not (release.file and pure and pure.file):
+                continue
+            if self.context.keeps(kernels):
+                self.withheld[name].add(kernels)
+                return
+            if not self.rejection(name, pure, requirements):
                 self.pure_wheels[pure.file.url] = rejection
-                self.dependency_reader.compiled_files[pure.file.url] = release.file
+                self.dependency_reader.undeclared.compiled_files[pure.file.url] = release.file
                 yield self._candidate(name, pure)
 
     def _candidate(self, name: str, release: ProjectRelease) -> Candidate:
@@ -232,9 +324,9 @@ class WheelProvider:
     def dependencies(self, candidate: Candidate, extras: frozenset[str]) -> list[Requirement]:
         key = candidate, extras
         if key not in self._dependencies:
-            self._dependencies[key] = self.dependency_reader.read(
-                candidate, extras, self.metadata(candidate), self.build(candidate, extras)
-            )
+            metadata, build = self.metadata(candidate), self.build(candidate, extras)
+            found = self.dependency_reader.read(candidate, extras, metadata, build)
+            self._dependencies[key] = self._binding_conda(found)
         return self._dependencies[key]
 
     def prefetch(self, requirements: Iterable[Requirement]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from packaging.version import Version
 
+from cudalock.implied import Strength
 from cudalock.indexes.cache import Cache
 from cudalock.inventory import Inventory
 from cudalock.lockfile import REVISION
@@ -12,7 +13,7 @@ from cudalock.manifests import store
 from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import additions, machine
+from cudalock.rules import additions, machine, undeclared
 
 
 def bans(
@@ -70,11 +71,9 @@ def _additions(inventory: Inventory, cache: Cache) -> dict[str, str]:
 def _limits(inventory: Inventory) -> Iterator[tuple[str, str]]:
     for package in inventory.packages:
         if package.ecosystem == "pypi":
-            for limit in inventory.catalog.limits(
-                package.name, package.version, inventory.target.platform
-            ):
-                if limit.requires and not limit.conda_build:
-                    yield limit.bound
+            for each in undeclared.requirements_of(inventory, package):
+                if each.specifier and each.strength == Strength.CERTAIN:
+                    yield each.name, each.specifier
 
 
 def _stack_bounds(inventory: Inventory, release: ToolkitRelease) -> Iterator[tuple[str, str]]:

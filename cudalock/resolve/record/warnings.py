@@ -11,8 +11,7 @@ from cudalock.inventory import Package
 from cudalock.manifests.extensions import conventions
 from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.explanations.conflicts import described, uninstallable
-from cudalock.resolve.pip.inherited_bounds import is_capped
+from cudalock.resolve.explanations.conflicts import uninstallable
 from cudalock.resolve.record import variables
 from cudalock.resolve.solved import Solved
 from cudalock.rules import extension_links
@@ -110,16 +109,10 @@ def _from_the_system(solved: Solved) -> Iterator[Finding]:
 
 def _escapes(solved: Solved) -> Iterator[Finding]:
     """Warn of each release that fits only because it predates its package's bounds."""
-    if solved.context.inherits_bounds:
-        return
-    for name, (best, clashes) in solved.solution.rejected.items():
-        locked, catalog = solved.solution.candidates[name], solved.context.catalog
-        own = {r.name for r in solved.provider.dependencies(locked, frozenset()) if is_capped(r)}
-        for each in clashes if best.version > locked.version else ():
-            is_of_stack = catalog.framework_of(each.name) or catalog.wheel_major(each.name)
-            if each.by == name and is_of_stack and each.name not in own:
-                values = {"found": locked.version, "required": each, "asked": described(each)}
-                yield warning(Code.HELD_BACK, "predates-bound", package=name, **values)
+    for each in solved.wheels:
+        if need := solved.provider.escapes.get(each):
+            about = {"package": each.name, "found": each.version, "asked": need}
+            yield warning(Code.HELD_BACK, "predates-bound", **about)
 
 
 def _unlisted_frameworks(solved: Solved) -> Iterator[Finding]:

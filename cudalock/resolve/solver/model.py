@@ -4,11 +4,12 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from functools import cached_property
-from typing import Protocol
+from typing import Protocol, Self
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from cudalock.implied import Concession, ImpliedRequirement
 from cudalock.indexes.pypi.pages import File
 
 ANY_VERSION = SpecifierSet()
@@ -29,15 +30,32 @@ class Requirement:
     reason: str = ""
     # conda has already checked what its packages need of each other.
     is_from_conda: bool = False
-    # The search drops a preference if nothing else works.
-    is_preference: bool = False
+    # It is set if the package has the requirement without declaring it.
+    implied: ImpliedRequirement | None = None
     # A listed framework does not work with an empty placeholder for what it needs.
     needs_code: bool = False
+
+    @classmethod
+    def of_implied(cls, implied: ImpliedRequirement, by_version: str) -> Self:
+        """Return the requirement as one release of its package has it."""
+        return cls(
+            implied.name,
+            SpecifierSet(implied.specifier),
+            by=implied.package,
+            by_version=by_version,
+            is_constraint=not implied.installs,
+            reason=implied.evidence,
+            implied=implied,
+        )
+
+    @property
+    def concession(self) -> Concession | None:
+        return self.implied.concession if self.implied else None
 
     @cached_property
     def term(self) -> Hashable:
         """Requirements have the same term if they ask the same thing, whoever has them."""
-        flags = self.is_constraint, self.is_from_conda, self.needs_code
+        flags = self.is_constraint, self.is_from_conda, self.needs_code, self.concession
         return self.name, str(self.specifier), self.extras, self.url, *flags
 
     def __str__(self) -> str:
@@ -113,17 +131,47 @@ class CandidateProvider(Protocol):
         """Hear of each step of the search, and raise an error to end it."""
 
 
+@dataclass
+class Obstacle:
+    """This is all that had a part in a conflict, however deep."""
+
+    requirements: set[Requirement] = field(default_factory=set)
+    # These packages ran out of candidates.
+    exhausted: set[str] = field(default_factory=set)
+
+    def include(self, other: "Obstacle") -> None:
+        self.requirements |= other.requirements
+        self.exhausted |= other.exhausted
+
+    @property
+    def names(self) -> set[str]:
+        """These are the packages on either side of the requirements."""
+        return {name for each in self.requirements for name in (each.name, each.by)} - {""}
+
+
+@dataclass(frozen=True)
+class SteppedBack:
+    """This says why a package did not get its best candidate."""
+
+    best: Candidate
+    # These ruled the best one out.
+    clashes: list[Requirement]
+    # This ruled out all that came before the chosen one.
+    obstacle: Obstacle
+
+
 @dataclass(frozen=True)
 class Solution:
     candidates: dict[str, Candidate]
     # Every requirement on each chosen package.
     requirements: dict[str, list[Requirement]]
-    # For a package that had to step back: its best candidate, and the requirements that clashed.
-    rejected: dict[str, tuple[Candidate, list[Requirement]]]
+    stepped_back: dict[str, SteppedBack]
 
 
 class Conflict(Exception):
     """No choice of versions meets the `roots`, since the `requirements` exclude each other."""
 
-    def __init__(self, roots: list[Requirement], requirements: list[Requirement]) -> None:
-        self.roots, self.requirements = roots, requirements
+    def __init__(
+        self, roots: list[Requirement], requirements: list[Requirement], obstacle: Obstacle
+    ) -> None:
+        self.roots, self.requirements, self.obstacle = roots, requirements, obstacle

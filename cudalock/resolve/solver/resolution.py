@@ -24,8 +24,10 @@ from cudalock.resolve.solver.model import (
     Candidate,
     CandidateProvider,
     Conflict,
+    Obstacle,
     Requirement,
     Solution,
+    SteppedBack,
 )
 from cudalock.resolve.solver.priorities import Priorities, Rejection
 
@@ -41,9 +43,11 @@ class Incompatibility:
     terms: set[Hashable] = field(default_factory=set)
     # The requirements that clashed, by their name and their parent's. The newest are kept.
     clashes: dict[tuple[str, str], Requirement] = field(default_factory=dict)
+    obstacle: Obstacle = field(default_factory=Obstacle)
 
     def include(self, other: "Incompatibility") -> None:
         self.terms |= other.terms
+        self.obstacle.include(other.obstacle)
         for key, requirement in other.clashes.items():
             self.clashes.setdefault(key, requirement)
 
@@ -59,7 +63,7 @@ class _Decision:
     # What undoing it takes away, and the criteria that it restores.
     terms: list[Hashable]
     earlier_criteria: dict[str, _Criterion | None]
-    rejected: tuple[Candidate, list[Requirement]] | None
+    stepped_back: SteppedBack | None
 
 
 class _Adapter(resolvelib.AbstractProvider[Requirement, Candidate, str]):
@@ -117,7 +121,7 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
         return Solution(
             {name: decisions[name].candidate for name in sorted(decisions)},
             {name: requirements[name] for name in sorted(decisions)},
-            {name: each.rejected for name, each in decisions.items() if each.rejected},
+            {name: each.stepped_back for name, each in decisions.items() if each.stepped_back},
         )
 
     def _push_new_state(self) -> None:
@@ -126,10 +130,6 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
     def _is_current_pin_satisfying(self, name: str, criterion: _Criterion) -> bool:
         """A decision stands until it is undone, and a mere constraint calls for none."""
         return name in self._states[0].mapping or isinstance(criterion.candidates, tuple)
-
-    def _attempt_to_pin_criterion(self, name: str) -> list[_Criterion]:
-        self._rejections, self._causes = [], Incompatibility()
-        return super()._attempt_to_pin_criterion(name)
 
     def _get_updated_criteria(self, candidate: Candidate) -> dict[str, _Criterion]:
         if candidate is not _SPEC:
@@ -216,15 +216,17 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
             other = None
             clashing = self._essential(requirements, lambda found: next(found, None) is None)
             terms = {each.term for each in clashing}
+            obstacle = Obstacle(set(clashing), {name})
         else:
             if pin is None:
                 return
             other, clashing = next(iter(criteria[name].candidates)), [requirement]
             terms = {requirement.term, pin}
+            obstacle = Obstacle({requirement})
         best = pin or (next(iter(before.candidates), None) if before else None)
         self._reject(
             parent,
-            Incompatibility(terms, {(each.name, each.by): each for each in clashing}),
+            Incompatibility(terms, {(each.name, each.by): each for each in clashing}, obstacle),
             new,
             requirement=requirement,
             is_cap=bool(
@@ -270,10 +272,9 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
         new: Mapping[Hashable, tuple[Hashable, ...]],
         **details: Any,
     ) -> None:
-        causes = {cause for term in conflict.terms for cause in new.get(term, (term,))} - {
-            candidate
-        }
-        self._causes.include(Incompatibility(causes, conflict.clashes))
+        causes = {cause for term in conflict.terms for cause in new.get(term, (term,))}
+        causes.discard(candidate)
+        self._causes.include(Incompatibility(causes, conflict.clashes, conflict.obstacle))
         levels = sorted({self._levels[term] for term in causes} - {0})
         culprits = [self._decisions[level].candidate for level in levels]
         logger.debug("rejecting %s: %s", candidate, ", ".join(map(str, conflict.clashes.values())))
@@ -293,10 +294,12 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
         logger.debug("choosing %s", candidate if candidate is not _SPEC else "the spec's entries")
         self._levels |= dict.fromkeys(terms, len(self._decisions))
         earlier = {name: self.state.criteria.get(name) for name in changed}
-        rejected = (
-            (self._rejections[0].candidate, self._first_clashes) if self._rejections else None
-        )
-        self._decisions.append(_Decision(candidate, requirements, terms, earlier, rejected))
+        stepped_back = None
+        if self._rejections:
+            best = self._rejections[0].candidate
+            stepped_back = SteppedBack(best, self._first_clashes, self._causes.obstacle)
+        self._decisions.append(_Decision(candidate, requirements, terms, earlier, stepped_back))
+        self._rejections, self._causes = [], Incompatibility()
         for requirement in requirements:
             if not requirement.is_constraint:
                 self._priorities.add(requirement)
@@ -305,16 +308,18 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
         """Learn from a package that has no candidate left, and undo as far as that requires."""
         tried = {rejection.candidate for rejection in self._rejections}
         name, learned = next(iter(tried)).name, self._causes
+        self._rejections, self._causes = [], Incompatibility()
         if name:
             requirements = list(self.state.criteria[name].iter_requirement())
             essential = self._essential(requirements, lambda found: all(c in tried for c in found))
             limits = {(r.name, r.by): r for r in essential if r.specifier}
-            learned.include(Incompatibility({each.term for each in essential}, limits))
+            obstacle = Obstacle(set(essential), {name})
+            learned.include(Incompatibility({each.term for each in essential}, limits, obstacle))
         level = max((self._levels[term] for term in learned.terms), default=0)
         if level == 0:
             clashes = list(learned.clashes.values())
             roots = [root for root in self._roots if root.term in learned.terms or root in clashes]
-            raise Conflict(roots, clashes)
+            raise Conflict(roots, clashes, learned.obstacle)
         for term in learned.terms:
             self._learned[term].append(learned)
         while len(self._decisions) > level:

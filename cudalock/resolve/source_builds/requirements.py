@@ -8,13 +8,14 @@ from packaging.requirements import InvalidRequirement
 
 from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, error
+from cudalock.implied import Strength
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.lockfile import PypiPackage
 from cudalock.resolve.context import Preferences
-from cudalock.resolve.pip.backend import is_cuda, solve_wheels
 from cudalock.resolve.pip.candidate_filter import NoFilter
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.pip.requirements import as_requirement
+from cudalock.resolve.pip.solving import is_cuda, solve_wheels
 from cudalock.resolve.record.entries import file_entry
 from cudalock.resolve.solved import Solved
 
@@ -33,7 +34,9 @@ def build_requirements(solved: Solved, name: str, texts: Iterable[str]) -> tuple
     # A package that is compiled against NumPy should see the one that it will run with.
     pins = Preferences(pypi={**context.preferences.build_requirements, **locked})
     spec = replace(context.spec, overrides=(), exclude=stack, packages=(), groups={}, framework=())
-    apart = dataclasses.replace(context, spec=spec, preferences=pins, inherits_bounds=False)
+    apart = dataclasses.replace(
+        context, spec=spec, preferences=pins, weakest_kept=Strength.CERTAIN, learned=()
+    )
     roots = [each for each in map(as_requirement, parsed) if each.name not in stack]
     roots = [dataclasses.replace(each, by=name) for each in roots]
     solution = solve_wheels(WheelProvider(NoFilter(apart, finder, None)), roots)

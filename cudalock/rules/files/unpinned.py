@@ -1,14 +1,15 @@
 """These rules name what the files leave open, so that it is not taken for checked."""
 
 from collections.abc import Iterator
-from fnmatch import fnmatch
 
 from cudalock.findings import Code, Finding, Severity, note, warning, worded
+from cudalock.implied import Strength
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.manifests.known_requirements import of_conda_build
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import machine, pairings
+from cudalock.rules import machine, undeclared
 
 # The findings that say there is nothing to check require this.
 ANY_CUDA_PACKAGE = "a CUDA package"
@@ -33,16 +34,17 @@ def libraries(builder: InventoryBuilder) -> Iterator[Finding]:
 def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
     """Warn where a range lets pip go past a bound that no metadata states."""
     newest_python = max(map(numbers, builder.environment.pythons))
-    for package, limit, other in pairings.bounded(inventory):
-        wanted = limit.bound[1]
-        is_open = other.ecosystem == "pypi" and not other.version and wanted.startswith("<")
-        may_pass = is_open and other.may_be(wanted) and other.may_be(wanted.replace("<", ">=", 1))
-        if may_pass and newest_python >= numbers(limit.since_python):
-            yield other.mark(
-                warning(
-                    Code.ABI_MISMATCH, "open-bound", **pairings.about_bound(package, limit, other)
-                )
-            )
+    for package, requirement, other in undeclared.bounded(inventory):
+        wanted = requirement.specifier
+        if other is None or other.ecosystem != "pypi" or other.version:
+            continue
+        is_cap = wanted.startswith("<") and requirement.strength == Strength.CERTAIN
+        if not (is_cap and other.may_be(wanted) and other.may_be(wanted.replace("<", ">=", 1))):
+            continue
+        first_python = inventory.catalog.first_python_beyond(requirement.name + wanted)
+        if newest_python >= numbers(first_python):
+            about = undeclared.fields_of_bound(package, requirement, other)
+            yield other.mark(warning(Code.ABI_MISMATCH, "open-bound", **about))
 
 
 def unlisted_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
@@ -50,12 +52,11 @@ def unlisted_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator
     for package, build in inventory.builds:
         if package.ecosystem != "conda" or not (package.is_open and package.version):
             continue
-        for limit in builder.catalog.limits(build.package, package.version, builder.platform):
-            if limit.conda_build and fnmatch(build.source, limit.conda_build):
-                name, wanted = limit.bound
-                if not inventory.find(name):
-                    about = {"package": package, "name": name, "required": wanted}
-                    yield package.mark(warning(Code.ABI_MISMATCH, "unlisted-bound", **about))
+        release = build.package, package.version, builder.platform
+        for each in of_conda_build(builder.catalog, *release, build.source):
+            if not inventory.find(each.name):
+                about = {"package": package, "name": each.name, "required": each.specifier}
+                yield package.mark(warning(Code.ABI_MISMATCH, "unlisted-bound", **about))
 
 
 def open_compilers(inventory: Inventory) -> Iterator[Finding]:
