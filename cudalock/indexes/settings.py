@@ -48,6 +48,7 @@ class ExtraSource(NamedTuple):
     is_flat: bool
     # This is the variable or the file that gives it.
     setting: str
+    comes_first: bool = False
 
 
 def index_url(project: Path) -> str | None:
@@ -82,7 +83,7 @@ def _pip_extra_sources() -> Iterator[ExtraSource]:
 def _uv_extra_sources(project: Path) -> Iterator[ExtraSource]:
     for variable in ("UV_INDEX", "UV_EXTRA_INDEX_URL"):
         for value in os.environ.get(variable, "").split():
-            yield ExtraSource(_variable_address(value), False, variable)
+            yield ExtraSource(_variable_address(value), False, variable, comes_first=True)
     for value in os.environ.get("UV_FIND_LINKS", "").split(","):
         if value.strip():
             yield ExtraSource(_location(value.strip(), Path()), True, "UV_FIND_LINKS")
@@ -90,9 +91,9 @@ def _uv_extra_sources(project: Path) -> Iterator[ExtraSource]:
         for index in options.index:
             if not (index.default or index.explicit):
                 address = _uv_address(index.url, index.name, path.parent)
-                yield ExtraSource(address, index.format == "flat", path.name)
+                yield ExtraSource(address, index.format == "flat", path.name, comes_first=True)
         for value in options.extra_index_url:
-            yield ExtraSource(_location(value, path.parent), False, path.name)
+            yield ExtraSource(_location(value, path.parent), False, path.name, comes_first=True)
         for value in options.find_links:
             yield ExtraSource(_location(value, path.parent), True, path.name)
 

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Place, note, phrase, warning
-from cudalock.formats.read.listing import Entry, Listing
+from cudalock.formats.read.listing import Entry, Listing, holds
 from cudalock.init import requested, sources, stack
 from cudalock.init.draft import Draft
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.environments import FileEnvironment, Machine, environments
+from cudalock.lockfile import PREFIX
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.model import CPU, PLATFORMS, numbers
+from cudalock.spec import values
+from cudalock.spec.table import Invalid
 
 # Parts of the toolkit on conda channels that no component's row names.
 _CONDA_PART = re.compile(
@@ -106,15 +109,57 @@ class _Conversion:
                     entry.place,
                     note(Code.DROPPED, "other-source", found=entry, source=draft.source),
                 )
-        for entry in self._overrides:
-            self._carry_wheel(replace(entry, is_editable=False), draft.overrides)
+        self._carry_overrides()
+        self._carry_constraints()
+        self._carry_activation()
         self._carry_inapplicable()
-        sources.carry_indexes(draft, builder, chosen, asked.values())
+        sources.IndexCarrier(draft, builder, self._folder).carry(chosen, asked.values())
         sources.carry_channels(draft, builder, chosen)
         self._report_the_rest()
         if not (draft.framework or draft.packages or draft.conda_packages):
             message = f"{self._listing.file} names no package that a spec can hold"
             raise BadInput(message, "Run `cudalock init` with no file, and edit the spec.")
+
+    def _carry_overrides(self) -> None:
+        draft, target = self.draft, self._builder.environment.target
+        applying = {entry.name for entry in self._overrides if holds(entry.marker, target)}
+        for entry in self._overrides:
+            if entry.name in applying:
+                self._carry_wheel(replace(entry, is_editable=False), draft.overrides)
+            elif entry.name not in draft.exclude:
+                # To uv, an override that does not apply removes the requirement.
+                draft.exclude.append(entry.name)
+        draft.exclude += [name for name in self._listing.excluded if name not in draft.exclude]
+        for name in self._listing.scoped:
+            about = warning(Code.NOT_CARRIED, "scoped", name=name)
+            draft.report(Place(self._listing.file), about)
+
+    def _carry_constraints(self) -> None:
+        draft, used = self.draft, {entry.name for entry in self._entries}
+        for entry in self._listing.entries:
+            if not entry.is_constraint or entry.name in used:
+                continue
+            if entry.url:
+                self._carry_wheel(entry, draft.overrides)
+            elif draft.framework and self._bound(entry):
+                self._carry(entry)
+            elif draft.framework and (reason := self._why_needless(entry)):
+                draft.drop(entry.place, entry, reason)
+            elif entry.ecosystem == "pypi":
+                self._carry_wheel(replace(entry, extras=frozenset()), draft.constraints)
+            else:
+                draft.report(entry.place, warning(Code.NOT_CARRIED, "constraint", found=entry))
+
+    def _carry_activation(self) -> None:
+        draft, place = self.draft, Place(self._listing.file)
+        for name, typed in self._listing.variables.items():
+            value = re.sub(r"\$CONDA_PREFIX\b|\$\{CONDA_PREFIX\}", PREFIX, typed)
+            try:
+                draft.variables[name] = values.variable(name, value)
+            except Invalid as problem:
+                draft.report(place, warning(Code.NOT_CARRIED, "variable", name=name, why=problem))
+        for script in self._listing.scripts:
+            draft.report(place, warning(Code.NOT_CARRIED, "script", found=script))
 
     def _carry(self, entry: Entry) -> None:
         is_conda, draft = entry.ecosystem == "conda", self.draft
@@ -207,21 +252,12 @@ class _Conversion:
             into.append(text)
 
     def _report_the_rest(self) -> None:
-        draft, used = self.draft, {entry.name for entry in self._entries}
+        draft = self.draft
         # A local package is carried over, though `check` does not read it.
         unread = (finding for finding in self._listing.unread if not finding.package)
         for finding in (*unread, *self._conflicts):
             place = Place(str(finding.file), finding.line or 1)
             draft.report(place, warning(Code.NOT_CARRIED, "unread", finding=finding))
-        for entry in self._builder.constraints.values():
-            if entry.name in used:
-                continue
-            if entry.url:
-                self._carry_wheel(entry, draft.overrides)
-            elif draft.framework and self._bound(entry):
-                self._carry(entry)
-            else:
-                draft.report(entry.place, warning(Code.NOT_CARRIED, "constraint", found=entry))
         if count := sum(e not in self._asked and not e.url for e in self._entries):
             draft.report(Place(self._listing.file), note(Code.DROPPED, "dependencies", count=count))
         if built := [e for e in self._asked.values() if e.build and "*" not in e.build]:

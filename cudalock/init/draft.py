@@ -18,6 +18,7 @@ class Draft:
     packages: list[str] = field(default_factory=list)
     conda_packages: list[str] = field(default_factory=list)
     channels: list[str] = field(default_factory=list)
+    constraints: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     # Only [tool.cudalock] has these.
@@ -30,8 +31,10 @@ class Draft:
     index_url: str = ""
     # This holds true or a mirror's address, by the name of a variant index.
     variant_indexes: dict[str, str | bool] = field(default_factory=dict)
-    package_indexes: dict[str, str] = field(default_factory=dict)
+    package_indexes: dict[str, str | dict[str, str]] = field(default_factory=dict)
     find_links: list[str] = field(default_factory=list)
+    extra_indexes: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
     # What was guessed, dropped or could not be carried over.
     findings: list[Finding] = field(default_factory=list)
 
@@ -66,6 +69,7 @@ class Draft:
         yield from _optional("packages", self.packages, ["transformers"], "from PyPI")
         yield from _optional("conda-packages", self.conda_packages, ["ffmpeg"], "from conda")
         yield from _optional("channels", self.channels)
+        yield from _optional("constraints", self.constraints, None, "bounds that install nothing")
         yield from _optional("overrides", self.overrides)
         yield from _optional("exclude", self.exclude, None, "never taken from an index")
         yield from _optional("compiler", self.compiler, None, "nvcc and headers")
@@ -77,15 +81,19 @@ class Draft:
         yield from _optional("glibc", self.glibc)
         yield from _optional("driver", self.driver, "535.161.08", "as nvidia-smi prints it")
         yield from _optional("gpus", self.gpus, ["A100"], "names or compute capabilities")
-        indexes = (self.index_url, self.package_indexes, self.find_links)
+        indexes = (self.index_url, self.package_indexes, self.find_links, self.extra_indexes)
         if any((*indexes, *self.variant_indexes.values())):
             yield f"\n[{prefix}index]"
             yield from _optional("url", self.index_url)
+            yield from _optional("extra", self.extra_indexes)
             yield from _optional("find-links", self.find_links)
             for name, value in self.variant_indexes.items():
                 yield from _optional(name, value, None, "for builds that PyPI lacks")
             for name, url in self.package_indexes.items():
                 yield _line(f"packages.{_literal(name)}", url)
+        if self.variables:
+            yield f"\n[{prefix}variables]"
+            yield from (_line(name, value) for name, value in self.variables.items())
 
 
 def _optional(key: str, value: object, example: object = None, comment: str = "") -> Iterator[str]:
@@ -104,4 +112,6 @@ def _line(key: str, value: object, comment: str = "") -> str:
 
 def _literal(value: object) -> str:
     """JSON spells strings, booleans and lists as TOML does."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(_line(key, item) for key, item in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)

@@ -8,7 +8,8 @@ from urllib.parse import quote
 
 from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Place, phrase, warning
-from cudalock.formats.read.listing import LOCAL, Entry
+from cudalock.formats.read.documents import bad_file
+from cudalock.formats.read.listing import LOCAL, Entry, Sources
 from cudalock.indexes.pypi.pages import default_index
 from cudalock.indexes.redaction import without_credentials
 from cudalock.init import stack
@@ -16,11 +17,14 @@ from cudalock.init.draft import Draft
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import values
-from cudalock.spec.model import DEFAULT_CHANNELS
+from cudalock.spec.model import DEFAULT_CHANNELS, MAIN_INDEX, path_url
+from cudalock.spec.project_indexes import is_copy_of
 from cudalock.spec.table import Invalid
 
 # `pip freeze` gives these for packages that conda installed.
 _CONDA_BUILD_FOLDER = re.compile(r"_\d{13}/(work|_build_env)|/conda-bld/|/feedstock_root/|/croot/")
+# The values of uv's --torch-backend are listed among the links.
+_TORCH_BACKEND = re.compile(r"auto|cpu|cu\d+|rocm[\d.]+|xpu")
 
 
 def address(draft: Draft, url: str, place: Place) -> str:
@@ -63,42 +67,86 @@ def _is_variant_index(catalog: Catalog, package: str, url: str) -> bool:
     return bool(index and (variants_in([url]) or re.search(index.all_variants, url)))
 
 
-def _index(draft: Draft, url: str, place: Place) -> str:
-    try:
-        return "" if _is_default(url) else values.url(address(draft, url, place))
-    except Invalid:
-        draft.report(place, warning(Code.NOT_CARRIED, "index", found=url))
-        return ""
+class IndexCarrier:
+    """It gives a draft every source of the file, since a name on one must not fall through."""
 
+    def __init__(self, draft: Draft, builder: InventoryBuilder, folder: Path) -> None:
+        self._draft, self._builder, self._folder = draft, builder, folder
+        self._listing, self._catalog = builder.environment.listings[0], builder.catalog
 
-def carry_indexes(
-    draft: Draft, builder: InventoryBuilder, frameworks: Sequence[Entry], asked: Iterable[Entry]
-) -> None:
-    catalog, listing = builder.catalog, builder.environment.listings[0]
-    if draft.source == "pip":
-        for name, url in stack.variant_indexes(builder, frameworks, draft.cuda).items():
-            draft.variant_indexes[name] = _index(draft, url, Place(listing.file)) if url else True
-    places = {url: listing.mentions.get(url, Place(listing.file)) for url in listing.sources.urls}
-    for entry in asked if listing.is_lock else builder.environment.entries:
-        # A lock's addresses say where a package was, not where it must come from.
-        if entry.sources is None or entry.completeness != "open" or entry.url:
-            continue
-        for url in entry.sources.urls:
-            if url != entry.sources.index or _is_variant_index(catalog, entry.name, url):
-                places.setdefault(url, entry.place)
-            elif own := _index(draft, url, entry.place):
-                draft.package_indexes[entry.name] = own
-    for url, place in places.items():
-        is_of_frameworks = any(_is_variant_index(catalog, e.name, url) for e in frameworks)
-        if url in listing.sources.links and "://" in url and not is_of_frameworks:
-            draft.find_links += filter(None, [_index(draft, url, place)])
-        elif is_of_frameworks:
-            if not any(draft.variant_indexes.values()):
-                draft.drop(place, url, phrase("no-build-needs-it"))
-        elif url == listing.sources.index:
-            draft.index_url = _index(draft, url, place)
-        elif not _is_default(url):
-            draft.report(place, warning(Code.NOT_CARRIED, "source", found=url))
+    def carry(self, frameworks: Sequence[Entry], asked: Iterable[Entry]) -> None:
+        draft, listing = self._draft, self._listing
+        if draft.source == "pip":
+            for name, url in stack.variant_indexes(self._builder, frameworks, draft.cuda).items():
+                draft.variant_indexes[name] = self._spelled(url) if url else True
+        for entry in asked if listing.is_lock else self._builder.environment.entries:
+            # A lock's addresses say where a package was, not where it must come from.
+            if entry.sources is not None and entry.completeness == "open" and not entry.url:
+                self._bind(entry, entry.sources)
+        for url in listing.sources.urls:
+            self._share(url, frameworks)
+
+    def _bind(self, entry: Entry, sources: Sources) -> None:
+        draft = self._draft
+        for url in sources.urls:
+            if _is_variant_index(self._catalog, entry.name, url):
+                self._note_if_needless(url)
+            elif url == sources.index:
+                draft.package_indexes[entry.name] = self._spelled(url) or MAIN_INDEX
+            elif url in sources.links and len(sources.urls) == 1:
+                draft.package_indexes[entry.name] = {"find-links": self._spelled(url)}
+            else:
+                self._add(url, is_flat=url in sources.links)
+
+    def _share(self, url: str, frameworks: Sequence[Entry]) -> None:
+        draft, sources = self._draft, self._listing.sources
+        rows = [
+            self._catalog.variant_index_of(entry.name)
+            for entry in frameworks
+            if _is_variant_index(self._catalog, entry.name, url)
+        ]
+        row = next(iter(rows), None)
+        if row and url in sources.extra_indexes and not url.startswith(row.url):
+            # Whether it is a mirror or another vendor's, it may have packages of its own.
+            self._add(url, is_flat=False)
+            if is_copy_of(row, url) and draft.source == "pip":
+                draft.variant_indexes.setdefault(row.name, self._spelled(url))
+        elif row:
+            self._note_if_needless(url)
+        elif url == sources.index:
+            draft.index_url = self._spelled(url)
+        elif not _TORCH_BACKEND.fullmatch(url):
+            self._add(url, is_flat=url in sources.links)
+
+    def _add(self, url: str, *, is_flat: bool) -> None:
+        into = self._draft.find_links if is_flat else self._draft.extra_indexes
+        if _is_default(url):
+            # Beside another main index, it is one source among several.
+            is_main = _is_default(self._listing.sources.index or url)
+            into += [] if is_main else [url.rstrip("/")]
+        elif (spelled := self._spelled(url)) not in into:
+            into.append(spelled)
+
+    def _note_if_needless(self, url: str) -> None:
+        if not any(self._draft.variant_indexes.values()):
+            self._draft.drop(self._place(url), url, phrase("no-build-needs-it"))
+
+    def _place(self, url: str) -> Place:
+        return self._listing.mentions.get(url, Place(self._listing.file))
+
+    def _spelled(self, url: str) -> str:
+        """Spell an index for the spec. The default one is empty."""
+        if _is_default(url):
+            return ""
+        if "://" not in url and not url.startswith("$"):
+            if os.path.isabs(url):  # noqa: PTH117
+                return Path(url).as_uri()
+            return path_url(Path(os.path.relpath(url, self._folder)).as_posix())
+        try:
+            return values.url(address(self._draft, url, self._place(url)))
+        except Invalid as problem:
+            message = without_credentials(f"the index {url} {problem}")
+            raise bad_file(self._place(url), message, problem.fix) from None
 
 
 def carry_channels(draft: Draft, builder: InventoryBuilder, frameworks: Sequence[Entry]) -> None:

@@ -20,6 +20,7 @@ from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.manifests.schema import Framework
 from cudalock.model import CPU, numbers, series_of
+from cudalock.spec.project_indexes import is_copy_of
 
 # Those that the most releases have wheels for come first.
 _PYTHONS = ("3.11", "3.12", "3.10", "3.13", "3.9", "3.8", "3.14", "3.15")
@@ -126,8 +127,11 @@ def _series_in_range(catalog: Catalog, entry: Entry, source: str) -> str:
 
 def _variant(builder: InventoryBuilder, entries: Sequence[Entry]) -> str:
     for entry in entries:
-        if entry.ecosystem == "pypi" and builder.catalog.variant_index_of(entry.name):
-            variants = tags.variants_in(indexes.sources_of(builder, entry).urls)
+        if entry.ecosystem == "pypi" and (row := builder.catalog.variant_index_of(entry.name)):
+            sources = indexes.sources_of(builder, entry)
+            # An extra index may be another vendor's, with folders of the same names.
+            others = [url for url in sources.extra_indexes if not is_copy_of(row, url)]
+            variants = tags.variants_in(url for url in sources.urls if url not in others)
             if variant := tags.local_variant(entry.version) or next(iter(variants), ""):
                 return variant
     return ""
@@ -169,6 +173,7 @@ def choose_cuda(
     majors += numbers(toolkit)[:1]
     majors += [inventory.system.release.major] if inventory.system.release else []
     majors += [catalog.wheel_major(entry.name) for entry in builder.environment.entries]
+    majors += numbers(builder.environment.listings[0].cuda)[:1]
     return str(next(filter(None, majors), ""))
 
 

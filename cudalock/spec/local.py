@@ -93,12 +93,19 @@ class _Setup(msgspec.Struct):
     extras_require: dict[str, str | tuple[str, ...]] = {}
 
 
-def _from_setuptools(folder: Path) -> Declaration:
-    """Read setup.cfg, and the arguments of setup() that are written out as literals."""
+def setup_options(folder: Path) -> dict[str, Any]:
+    """Read setup.cfg, and the arguments of setup() that are written out as literals.
+
+    An argument that only code can give is None, and "**" stands for any that are unseen.
+    """
     try:
-        given = _setup_cfg(folder / "setup.cfg") | _setup_arguments(folder / "setup.py")
+        return _setup_cfg(folder / "setup.cfg") | _setup_arguments(folder / "setup.py")
     except (SyntaxError, ValueError, configparser.Error):
-        return Declaration()
+        return {"**": None}
+
+
+def _from_setuptools(folder: Path) -> Declaration:
+    given = setup_options(folder)
     name, version, python = (
         value if isinstance(value := given.get(key), str) and ":" not in value else ""
         for key in ("name", "version", "python_requires")
@@ -136,7 +143,6 @@ def _setup_cfg(path: Path) -> dict[str, Any]:
 
 
 def _setup_arguments(path: Path) -> dict[str, Any]:
-    """An argument that only code can give is None, and "**" stands for any that are unseen."""
     if not path.is_file():
         return {}
     calls = [

@@ -1,7 +1,6 @@
 """This module holds one environment of a spec, checked and in normal form."""
 
 import hashlib
-import os
 import re
 from datetime import datetime
 from pathlib import Path
@@ -11,6 +10,7 @@ from urllib.parse import quote, unquote
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+from packaging.version import Version
 
 from cudalock.findings import Finding
 from cudalock.indexes.redaction import without_logins
@@ -51,6 +51,22 @@ class Accepted(_Value, frozen=True):
 class DeclaredMetadata(_Value, frozen=True):
     requires: tuple[str, ...]
     version: str = ""
+
+
+class Scoped(_Value, frozen=True):
+    """These overrides or exclusions hold for one package, in one version or in any."""
+
+    package: str
+    dependencies: tuple[str, ...]
+    version: str = ""
+
+
+class Cutoff(_Value, frozen=True):
+    """Files from after the moment are left out. With no moment, none is."""
+
+    moment: datetime | None = None
+    # It is set where the moment lies this long before the reading of the spec.
+    duration: str = ""
 
 
 class BuildSettings(_Value, frozen=True):
@@ -111,9 +127,17 @@ class Spec(_Value, frozen=True):
     channels: tuple[str, ...] = DEFAULT_CHANNELS
     compiler: bool = False
     exclude_newer: datetime | None = None
+    # This is the duration that gave `exclude_newer`, if one did.
+    cooldown: str = ""
+    # These take its place for a package, or else for the index at an address.
+    package_cutoffs: dict[str, Cutoff] = {}
+    index_cutoffs: dict[str, Cutoff] = {}
+    # The address of an index can also be a `path_url`.
     index_url: str | None = None
     # The address of each variant index that is enabled, by its name in the manifests.
     variant_indexes: dict[str, str] = {}
+    # These packages come from their variant index and from no other.
+    only_variants: tuple[str, ...] = ()
     package_indexes: dict[str, str] = {}
     # Pages or folders that list wheels, beside the indexes.
     find_links: tuple[str, ...] = ()
@@ -133,9 +157,17 @@ class Spec(_Value, frozen=True):
     constraints: tuple[str, ...] = ()
     builds: dict[str, BuildSettings] = {}
     overrides: tuple[str, ...] = ()
+    # The overrides of these names are uv's, which replace a requirement and not only its range.
+    replaced: tuple[str, ...] = ()
+    scoped_overrides: tuple[Scoped, ...] = ()
     exclude: tuple[str, ...] = ()
+    scoped_exclusions: tuple[Scoped, ...] = ()
     allow_build: tuple[str, ...] = ()
     metadata: dict[str, DeclaredMetadata] = {}
+    # uv lets a package have several such entries. These follow the one in `metadata`.
+    more_metadata: dict[str, tuple[DeclaredMetadata, ...]] = {}
+    # These are set in the environment. `{prefix}` in a value stands for its folder.
+    variables: dict[str, str] = {}
     accept: tuple[Accepted, ...] = ()
     base_image: str | None = None
     test: SpecTest = SpecTest()
@@ -156,9 +188,20 @@ class Spec(_Value, frozen=True):
         grouped = (text for group in self.groups.values() for text in group)
         return tuple(dict.fromkeys((*self.packages, *grouped)))
 
-    def path_of(self, url: str) -> Path:
-        """Return the absolute path that a `path_url` stands for."""
-        return Path(os.path.normpath(Path(self.folder, unquote(url))))
+    def url_of(self, address: str) -> str:
+        """Return the address of an index, as a file: URL if the spec gives a path."""
+        if not is_path_url(address):
+            return address
+        return Path(self.folder, unquote(address)).resolve().as_uri()
+
+    def stated_metadata(self, name: str, version: Version) -> DeclaredMetadata | None:
+        """Return what is stated for this very version, or else for every version."""
+        if name not in self.metadata:
+            return None
+        entries = self.metadata[name], *self.more_metadata.get(name, ())
+        exact = [each for each in entries if each.version and Version(each.version) == version]
+        general = [each for each in entries if not each.version]
+        return next(iter(exact + general), None)
 
     def acceptance(self, finding: Finding) -> Accepted | None:
         return next((entry for entry in self.accept if entry.covers(finding)), None)
@@ -168,15 +211,24 @@ class Spec(_Value, frozen=True):
         # A changed test leaves the pins as they are, and only ends their proof.
         portable = replace(self, test=SpecTest(), folder="", reading_notes=())
         table = msgspec.json.decode(msgspec.json.encode(portable, order="sorted"))
+        # A duration is recorded as such, so that the passing of time makes no lock stale.
+        if self.cooldown:
+            table["exclude-newer"] = table.pop("cooldown")
+        for key in ("package-cutoffs", "index-cutoffs"):
+            for cutoff in table.get(key, {}).values():
+                if "duration" in cutoff:
+                    del cutoff["moment"]
         table |= {f"{name}-index": url for name, url in self.variant_indexes.items()}
-        elsewhere = ("name", "target", "is-glibc-assumed", "variant-indexes")
+        elsewhere: tuple[str, ...] = ("name", "target", "is-glibc-assumed", "variant-indexes")
+        # These only say how other keys are applied.
+        elsewhere += ("only-variants", "replaced")
         return {key: _public(table[key]) for key in sorted(table) if key not in elsewhere}
 
 
 def _public(value: Any) -> Any:
     """Drop logins and conda's tokens. The reader has refused every other literal secret."""
     if isinstance(value, dict):
-        return {key: _public(item) for key, item in value.items()}
+        return {_public(key): _public(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_public(item) for item in value]
     if isinstance(value, str):

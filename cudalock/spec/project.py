@@ -1,22 +1,23 @@
 """This module gives a spec the packages of its [project] table, and the project's Python."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from cudalock.findings import Code, note
+from cudalock.findings import Code, Finding, note
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.model import CPU, series_of
-from cudalock.spec import values
+from cudalock.spec import conflicts, values
+from cudalock.spec.entries import package_entry
 from cudalock.spec.location import read_text
 from cudalock.spec.model import Listed, Spec
-from cudalock.spec.pyproject import ProjectFile
-from cudalock.spec.pyproject_tables import DEV
+from cudalock.spec.overrides import name_in, overrides_of
+from cudalock.spec.pyproject import ProjectFile, Written
 from cudalock.spec.sources import SourceTracker
 from cudalock.spec.table import Invalid, Table, did_you_mean
 
@@ -52,53 +53,59 @@ class ProjectPackages:
     """It collects what the project requires in one environment, by group."""
 
     def __init__(
-        self, project: ProjectFile, table: Table, tracker: SourceTracker, interpreter: Interpreter
+        self,
+        project: ProjectFile,
+        table: Table,
+        tracker: SourceTracker,
+        interpreter: Interpreter,
+        spec: Spec,
     ) -> None:
-        self._project, self._table = project, table
+        self._project, self._table, self._spec = project, table, spec
         self._tracker, self._applies = tracker, interpreter.applies
-        self._extras = project.extras()
+        self._notes: list[Finding] = []
 
-    def added_to(self, spec: Spec, catalog: Catalog) -> Spec:
-        project = self._project
+    def added_to_spec(self, catalog: Catalog) -> Spec:
+        project, spec = self._project, self._spec
         if not admits_python(wanted := project.project.requires_python, spec.target.python):
             problem = f"the project requires Python {wanted}, not {spec.target.python}"
             raise project.error(
                 problem, "Set `python` under [tool.cudalock] to one that it admits."
             )
-        extras = self._chosen("extras", self._extras or {})
-        groups, left_out = self._groups(extras)
-        found = {_MAIN: list(self._expanded(self._dependencies(), extras))}
-        found |= {name: list(self._expanded(entries, ())) for name, entries in groups.items()}
+        extras = self._chosen("extras", project.extras() or {})
+        groups = self._groups(extras)
+        found = {_MAIN: self._required(self._dependencies(), extras)}
+        for name in groups:
+            found[name] = self._required(project.group(name), (), name)
         followed = {*extras}
         # A workspace member may ask for an extra of the project.
         while more := sorted(self._tracker.own_extras - followed):
             followed.update(more)
-            found[_MAIN] += self._expanded((), more)
+            found[_MAIN] += self._required((), more)
+        found[_MAIN] += self._added_by_overrides()
         if project.name and project.is_package:
             found[_MAIN].append(self._tracker.follow(project.name))
-        found = {group: list(self._overridden(spec, found[group])) for group in found}
+        found = {group: list(self._with_own_ranges(found[group])) for group in found}
         spec = _with_frameworks(spec, catalog, found)
-        notes = [note(Code.NOT_CARRIED, "conflicting-groups", names=left_out)] * bool(left_out)
         return replace(
             spec,
             packages=tuple(sorted({*spec.packages, *map(str, found.pop(_MAIN))})),
             groups={group: tuple(sorted(set(map(str, found[group])))) for group in sorted(found)},
             extras=tuple(sorted(extras)),
-            reading_notes=(*spec.reading_notes, *notes),
+            reading_notes=(*spec.reading_notes, *self._notes),
         )
 
-    def _dependencies(self) -> list[tuple[str, str]]:
+    def _dependencies(self) -> list[Written]:
         project = self._project
         if "project" not in project.table and not project.tool.poetry.dependencies:
             # The root of a workspace that is no project itself stands for all of its members.
-            return [(name, "") for name in project.workspace.members]
+            return [Written(name) for name in project.workspace.members]
         if project.project.dependencies and not project.name:
             raise project.error("[project] has no name", 'Add one, such as name = "app".')
         found = project.dependencies()
         if found is None and not self._table.names(str).keys() & {"packages", "framework"}:
             fix = "List them under [project], or as `packages` under [tool.cudalock]."
             raise project.error("[project] does not state the dependencies", fix)
-        return [(text, "") for text in found or ()]
+        return [Written(text) for text in found or ()]
 
     def _chosen(self, key: str, known: Iterable[str]) -> tuple[str, ...]:
         names = self._table.each(key, values.package_name)
@@ -107,61 +114,71 @@ class ProjectPackages:
             raise self._table.error(key, f"the project has no {key[:-1]} {name}", fix)
         return names
 
-    def _groups(self, extras: Iterable[str]) -> tuple[dict[str, list[tuple[str, str]]], list[str]]:
-        """Return the groups to lock, and those that are left out since they conflict."""
-        project, groups = self._project, self._project.groups()
+    def _groups(self, extras: Collection[str]) -> list[str]:
+        """Return the groups to lock. Unless the spec chooses, those that cannot be are left out."""
+        project, python = self._project, self._spec.target.python
         is_chosen = "groups" in self._table.names(str)
-        active = {("extra", name) for name in extras}
-        active |= {("group", n) for n in (self._chosen("groups", groups) if is_chosen else groups)}
-        left_out, usual = set(), {DEV, *project.uv.default_groups}
-        for conflict in project.workspace.root.uv.conflicts:
-            own = (each for each in conflict if each.get("package", project.name) == project.name)
-            sides = {(k, values.package_name(v)) for each in own for k, v in each.items()} & active
-            if len(sides) > 1 and not is_chosen:
-                left_out |= {name for kind, name in sides if kind == "group" and name not in usual}
-                sides -= {("group", name) for name in left_out}
-            if len(sides) > 1:
-                named = " and ".join(f"the {kind} {name}" for kind, name in sorted(sides))
-                fix = "Choose one with `extras` or `groups`, or give each an environment."
-                raise project.error(f"tool.uv.conflicts says that {named} exclude each other", fix)
-        kept = {n: groups[n] for n in groups if ("group", n) in active and n not in left_out}
-        return kept, sorted(left_out)
-
-    def _expanded(
-        self, entries: Iterable[tuple[str, str]], extras: Iterable[str]
-    ) -> Iterator[Requirement]:
-        """Yield what applies to the target. An entry like `myproject[gpu]` gives that extra's."""
-        queue = [(text, "", group) for text, group in entries]
-        seen: set[str] = set()
-
-        def add(names: Iterable[str]) -> None:
-            for extra in sorted(set(names) - seen):
-                if extra not in (self._extras or {}):
-                    raise self._project.error(f"the project states no extra {extra}")
-                seen.add(extra)
-                queue.extend((text, extra, "") for text in (self._extras or {})[extra])
-
-        add(extras)
-        for text, extra, group in queue:
-            asked = set(self._tracker.own_extras)
-            requirement = self._tracker.follow(text, extra, group)
-            if not self._applies(requirement, extra):
-                continue
-            if requirement.name == self._project.name:
-                self._tracker.own_extras = asked
-                add(requirement.extras)
+        groups = []
+        for name in self._chosen("groups", project.groups) if is_chosen else project.groups:
+            wanted = project.python_of(name)
+            if admits_python(wanted, python):
+                groups.append(name)
+            elif is_chosen:
+                problem = f"the group {name} requires Python {wanted}, not {python}"
+                raise project.error(problem, "Leave it out of `groups`, or change `python`.")
             else:
-                requirement.marker = None
-                yield requirement
+                self._notes.append(note(Code.NOT_CARRIED, "group-python", name=name, found=wanted))
+        left_out = conflicts.groups_to_leave_out(project, extras, groups, are_chosen=is_chosen)
+        if left_out:
+            self._notes.append(note(Code.NOT_CARRIED, "conflicting-groups", names=left_out))
+        return [name for name in groups if name not in left_out]
 
-    def _overridden(self, spec: Spec, requirements: list[Requirement]) -> Iterator[Requirement]:
-        """As in uv, an override or an exclusion holds for the project's own dependencies too."""
+    def _required(
+        self, entries: Iterable[Written], extras: Iterable[str], group: str = _MAIN
+    ) -> list[Requirement]:
+        """Return what the entries and the extras require of the target, after uv's overrides."""
+
+        def applies(entry: Written) -> bool:
+            return self._applies(package_entry(entry.text).requirement, entry.extra)
+
+        python, found = self._spec.target.python, []
+        entries = [each for each in entries if admits_python(each.requires_python, python)]
+        for entry in self._project.with_own_extras(entries, extras, applies):
+            groups = (entry.group, group) if entry.group else ()
+            for text in self._overridden(entry):
+                requirement = self._tracker.follow(text, entry.extra, groups)
+                if self._applies(requirement, entry.extra):
+                    requirement.marker = None
+                    found.append(requirement)
+        return found
+
+    def _overridden(self, entry: Written) -> list[str]:
+        overrides, release = overrides_of(self._spec), self._release()
+        if entry.group:
+            # A group is no part of the project's own metadata.
+            return overrides.not_excluded(overrides.applied([entry.text]), *release)
+        name = name_in(entry.text)
+        return [text for text in overrides.applied([entry.text], *release) if name_in(text) == name]
+
+    def _release(self) -> tuple[str, str]:
+        return self._project.name, self._project.project.version
+
+    def _added_by_overrides(self) -> list[Requirement]:
+        """An override that is scoped to the project adds what the project does not require."""
+        optional = [text for texts in (self._project.extras() or {}).values() for text in texts]
+        stated = set(map(name_in, (*(self._project.dependencies() or ()), *optional)))
+        added = overrides_of(self._spec).applied((), *self._release())
+        return self._required([Written(text) for text in added if name_in(text) not in stated], ())
+
+    def _with_own_ranges(self, requirements: list[Requirement]) -> Iterator[Requirement]:
+        """The table's `overrides` and any exclusion hold for the project's own dependencies too."""
+        spec = self._spec
         overrides = [Requirement(text) for text in spec.overrides]
         for each in requirements:
-            for override in overrides:
+            for override in overrides if each.name not in spec.replaced else ():
                 if override.name == each.name and self._applies(override):
-                    each.specifier, each.url = override.specifier, override.url or each.url
-                    each.specifier = SpecifierSet() if each.url else each.specifier
+                    each.url = override.url or each.url
+                    each.specifier = SpecifierSet() if each.url else override.specifier
             if each.name not in spec.exclude:
                 yield each
 

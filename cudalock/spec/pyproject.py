@@ -1,14 +1,15 @@
-"""This module reads what a pyproject.toml says of its dependencies, and finds its workspace."""
+"""This module is the one reader of a project's pyproject.toml, for every command."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name, is_normalized_name
 
 from cudalock.errors import BadInput
@@ -22,8 +23,26 @@ from cudalock.spec.pyproject_tables import (
     Pyproject,
     Source,
     UvIndex,
+    UvSettings,
     WorkspaceTable,
 )
+
+# A uv.toml beside the project gives these in place of [tool.uv]. Its indexes count as settings.
+_IN_UV_TOML = (
+    *("exclude-newer", "exclude-newer-package", "dependency-metadata", "index-strategy"),
+    *("extra-build-dependencies", "extra-build-variables", "no-sources", "no-sources-package"),
+    *("resolution", "prerelease", "no-build", "no-binary"),
+)
+
+
+class Written(NamedTuple):
+    """This is a requirement of the project, with the extra or the group that it is written in."""
+
+    text: str
+    extra: str = ""
+    group: str = ""
+    # Each group that leads to it may ask for a Python of its own.
+    requires_python: str = ""
 
 
 class ProjectFile:
@@ -36,16 +55,26 @@ class ProjectFile:
         self.table = table
         try:
             self._document = msgspec.convert(table, Pyproject)
+            self.uv_table = self._with_uv_toml(table.get("tool", {}).get("uv", {}))
+            self.uv = msgspec.convert(self.uv_table, UvSettings)
         except msgspec.ValidationError as error:
             raise self.error(str(error).replace("`$.", "`"), "Correct that value.") from None
         self.project, self.tool = self._document.project, self._document.tool
-        self.uv = self.tool.uv
+        self.build_backend = self._document.build_system.build_backend
         self.name: str = canonicalize_name(self.project.name or self.tool.poetry.name)
         for name in filter(None, (self.name, *self.uv.sources)):
             if not is_normalized_name(canonicalize_name(name)):
                 raise self.error(
                     f"{name!r} cannot name a package", "Use letters, digits and dashes."
                 )
+
+    def _with_uv_toml(self, table: dict[str, Any]) -> dict[str, Any]:
+        path = self.path.with_name("uv.toml")
+        if not path.is_file():
+            return table
+        beside = parse_toml(read_text(path), str(path))
+        kept = {key: value for key, value in table.items() if key not in _IN_UV_TOML}
+        return kept | {key: beside[key] for key in _IN_UV_TOML if key in beside}
 
     def error(self, problem: str, fix: str = "") -> BadInput:
         return BadInput(without_credentials(f"{self.path}: {problem}"), fix, Code.BAD_SPEC)
@@ -85,30 +114,103 @@ class ProjectFile:
         lines = (re.split(r"\s#", line)[0].strip() for line in text.splitlines())
         return tuple(line for line in lines if line and not line.startswith("#"))
 
-    def groups(self) -> dict[str, list[tuple[str, str]]]:
-        """Return each group's requirements, and with each the group that it is written in."""
-        for name in self._document.dependency_groups:
+    def with_own_extras(
+        self, entries: Iterable[Written], extras: Iterable[str], applies: Callable[[Written], bool]
+    ) -> Iterator[Written]:
+        """Yield the entries and those of the extras, with an extra's in place of `myproject[gpu]`.
+
+        `applies` decides the marker of such a requirement on the project itself.
+        """
+        known, queue = self.extras() or {}, list(entries)
+        seen: set[str] = set()
+
+        def add(names: Iterable[str]) -> None:
+            for extra in sorted(set(map(canonicalize_name, names)) - seen):
+                if extra not in known:
+                    raise self.error(f"the project states no extra {extra}")
+                seen.add(extra)
+                queue.extend(Written(text, extra) for text in known[extra])
+
+        add(extras)
+        for entry in queue:
+            named = re.match(r"\s*([\w.-]+)\s*(?:\[([^\]]*)\])?", entry.text)
+            if not (named and canonicalize_name(named[1]) == self.name):
+                yield entry
+            elif applies(entry):
+                add(re.findall(r"[\w.-]+", named[2] or ""))
+
+    @cached_property
+    def groups(self) -> dict[str, list[str | Included]]:
+        """These are the dependency groups as they are written, by their normal names."""
+        groups: dict[str, list[str | Included]] = {}
+        for name, entries in self._document.dependency_groups.items():
             # It becomes part of a file's name.
             if not re.fullmatch(r"[^\W_]([\w.-]*[^\W_])?", name, re.ASCII):
                 raise self.error(f"{name!r} cannot name a group", "Use letters, digits and dashes.")
-        written: dict[str, list[str | Included]] = {
-            canonicalize_name(name): entries
-            for name, entries in self._document.dependency_groups.items()
-        }
+            groups[canonicalize_name(name)] = entries
         if self.uv.dev_dependencies:
-            written[DEV] = [*written.get(DEV, ()), *self.uv.dev_dependencies]
+            groups[DEV] = [*groups.get(DEV, ()), *self.uv.dev_dependencies]
+        return groups
 
-        def flattened(name: str) -> Iterator[tuple[str, str]]:
-            for group in (reached := [name]):
-                for entry in written[group]:
-                    if isinstance(entry, str):
-                        yield entry, group
-                    elif (included := canonicalize_name(entry.include_group)) not in written:
-                        raise self.error(f"the group {group} includes {included}, which is absent")
-                    elif included not in reached:
-                        reached.append(included)
+    def python_of(self, group: str) -> str:
+        """Return the group's own `requires-python`, if it has one."""
+        for name, settings in self.uv.dependency_groups.items():
+            if canonicalize_name(name) == group:
+                return settings.requires_python
+        return ""
 
-        return {name: list(flattened(name)) for name in written}
+    def reached_from(self, name: str) -> dict[str, str]:
+        """Return the group and all that it includes, each with the Python that it takes."""
+        pythons, queue = {name: self.python_of(name)}, [name]
+        for group in queue:
+            for entry in self.groups[group]:
+                if isinstance(entry, str):
+                    continue
+                included = canonicalize_name(entry.include_group)
+                if included not in self.groups:
+                    raise self.error(f"the group {group} includes {included}, which is absent")
+                if included == name:
+                    raise self.error(f"the group {name} includes itself", "Break the circle.")
+                if included not in pythons:
+                    ranges = pythons[group], self.python_of(included)
+                    pythons[included] = ",".join(filter(None, ranges))
+                    queue.append(included)
+        return pythons
+
+    def group(self, name: str) -> Iterator[Written]:
+        """Yield the requirements of the group and of all that it includes."""
+        for group, python in self.reached_from(name).items():
+            for entry in self.groups[group]:
+                if isinstance(entry, str):
+                    yield Written(entry, group=group, requires_python=python)
+
+    def sources_of(
+        self, name: str, extra: str = "", groups: Collection[str] = ()
+    ) -> Iterator[tuple[Source, "ProjectFile"]]:
+        """Yield the sources for a requirement of the extra or groups, each with its file.
+
+        Their markers are left to the caller. A member's sources for a name replace the root's.
+        """
+        root = self.workspace.root
+        without = [str(canonicalize_name(each)) for each in root.uv.no_sources_package]
+        if root.uv.no_sources or name in without:
+            return
+        owner = self if name in self.sources else root
+        for source in owner.sources.get(name, ()):
+            fits_extra = canonicalize_name(source.extra) in ("", canonicalize_name(extra))
+            fits_group = canonicalize_name(source.group) in ("", *groups)
+            if fits_extra and fits_group:
+                yield source, owner
+
+    def member(self, name: str, workspace: bool | str) -> "ProjectFile":
+        """Return the member that a source means, of this workspace or of the one at a path."""
+        members = self.workspace.members
+        if isinstance(workspace, str):
+            members = Workspace(ProjectFile(self.folder / workspace / PYPROJECT)).members
+        if name not in members:
+            fix = "Add its folder to `members` under [tool.uv.workspace]."
+            raise self.error(f"{name} is not a member of the workspace", fix)
+        return members[name]
 
     @cached_property
     def sources(self) -> dict[str, list[Source]]:
@@ -127,18 +229,47 @@ class ProjectFile:
                     found[canonicalize_name(name)] = sources
         return found
 
-    @property
+    @cached_property
     def indexes(self) -> list[UvIndex]:
-        """These are in the order in which they are searched."""
-        return [
-            *self.uv.index,
-            *map(UvIndex, self.uv.extra_index_url),
-            *([UvIndex(self.uv.index_url, default=True)] if self.uv.index_url else []),
-            *(
-                UvIndex(each.url, each.name, explicit=each.priority != "primary")
-                for each in self.tool.poetry.source
-            ),
-        ]
+        """These are in the order in which they are searched, with those that are only links."""
+        found = [*self._uv_indexes(), *self._other_tools_indexes()]
+        return [replace(index, folder=str(self.folder)) for index in found if index.url]
+
+    def _uv_indexes(self) -> Iterator[UvIndex]:
+        uv = self.uv
+        for index in (*uv.index, *map(UvIndex, uv.extra_index_url)):
+            if uv.no_index:
+                index = replace(index, explicit=True, default=False)
+            yield replace(index, is_unordered=uv.index_strategy != "first-index")
+        if not uv.no_index:
+            yield UvIndex(uv.index_url, default=True)
+        for url in uv.find_links:
+            yield UvIndex(url, is_find_links=True)
+
+    def _other_tools_indexes(self) -> Iterator[UvIndex]:
+        for each in self.tool.poetry.source:
+            is_later = each.priority in ("supplemental", "secondary")
+            yield UvIndex(each.url, each.name, each.priority == "explicit", is_unordered=is_later)
+        for each in self.tool.pdm.source:
+            is_main, is_links = each.name.lower() == "pypi", each.type == "find_links"
+            yield UvIndex(
+                each.url, each.name, default=is_main, is_find_links=is_links, is_unordered=True
+            )
+        for options in (self.tool.pixi.pypi_options, self.tool.pixi.workspace.pypi_options):
+            yield from map(UvIndex, options.extra_index_urls)
+            yield UvIndex(options.index_url, default=True)
+            for links in options.find_links:
+                yield UvIndex(links.url or links.path, is_find_links=True)
+
+    def index_named(self, label: str) -> UvIndex | None:
+        """Return the index that a source names. PyPI, by Poetry's name for it, has no address."""
+        for index in (*self.indexes, *self.workspace.root.indexes):
+            if index.name == label:
+                return index
+        # pixi gives the address itself.
+        if "://" in label:
+            return UvIndex(label)
+        return UvIndex("") if label.lower() == "pypi" else None
 
     def member_folders(self) -> list[Path]:
         def matches(patterns: tuple[str, ...]) -> set[Path]:

@@ -17,13 +17,24 @@ class UvIndex(_Table, frozen=True):
     explicit: bool = False
     default: bool = False
     format: str = "simple"
+    exclude_newer: Any = None
+    # No file has these three. A path in `url` starts from the folder.
+    folder: str = field(default="", name="_folder")
+    is_find_links: bool = field(default=False, name="_is-find-links")
+    # Its tool would merge its files with those of the other indexes.
+    is_unordered: bool = field(default=False, name="_is-unordered")
+
+    @property
+    def is_flat(self) -> bool:
+        return self.is_find_links or self.format == "flat"
 
 
 class Source(_Table, frozen=True):
     """This is an entry of [tool.uv.sources]. Poetry and pixi use nearly the same keys."""
 
     path: str = ""
-    workspace: bool = False
+    # Text is the path of another workspace.
+    workspace: bool | str = False
     editable: bool | None = None
     package: bool | None = None
     url: str = ""
@@ -64,6 +75,22 @@ class _BuildRequirement(_Table, frozen=True):
     requirement: str
 
 
+class _Release(_Table, frozen=True):
+    name: str
+    version: str = ""
+
+
+class ForPackage(_Table, frozen=True):
+    """This is an override or an exclusion that holds for one package's dependencies."""
+
+    package: _Release
+    dependencies: tuple[str, ...]
+
+
+class _GroupSettings(_Table, frozen=True):
+    requires_python: str = ""
+
+
 class UvSettings(_Table, frozen=True):
     sources: dict[str, Source | list[Source]] = {}
     index: tuple[UvIndex, ...] = ()
@@ -75,13 +102,19 @@ class UvSettings(_Table, frozen=True):
     dev_dependencies: tuple[str, ...] = ()
     default_groups: str | tuple[str, ...] = (DEV,)
     constraint_dependencies: tuple[str, ...] = ()
-    override_dependencies: tuple[str, ...] = ()
-    exclude_dependencies: tuple[str, ...] = ()
+    override_dependencies: tuple[str | ForPackage, ...] = ()
+    exclude_dependencies: tuple[str | ForPackage, ...] = ()
     dependency_metadata: tuple[_StatedMetadata, ...] = ()
     extra_build_dependencies: dict[str, list[str | _BuildRequirement]] = {}
     extra_build_variables: dict[str, dict[str, str]] = {}
     conflicts: tuple[tuple[dict[str, str], ...], ...] = ()
     exclude_newer: Any = None
+    exclude_newer_package: dict[str, Any] = {}
+    dependency_groups: dict[str, _GroupSettings] = {}
+    index_strategy: str = "first-index"
+    no_index: bool = False
+    no_sources: bool = False
+    no_sources_package: tuple[str, ...] = ()
 
 
 Dependencies = dict[str, str | Source | list[Source]]
@@ -91,6 +124,7 @@ class _NamedIndex(_Table, frozen=True):
     name: str = ""
     url: str = ""
     priority: str = "primary"
+    type: str = "index"
 
 
 class _Needs(_Table, frozen=True):
@@ -109,7 +143,26 @@ class _Pdm(_Table, frozen=True):
     source: tuple[_NamedIndex, ...] = ()
 
 
-class _Pixi(_Table, frozen=True):
+class _Links(_Table, frozen=True):
+    url: str = ""
+    path: str = ""
+
+
+class PypiOptions(_Table, frozen=True):
+    """This is pixi's table of that name."""
+
+    index_url: str = ""
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[_Links, ...] = ()
+    dependency_overrides: dict[str, str | Source] = {}
+
+
+class _PixiWorkspace(_Table, frozen=True):
+    pypi_options: PypiOptions = PypiOptions()
+
+
+class _Pixi(_PixiWorkspace, frozen=True):
+    workspace: _PixiWorkspace = _PixiWorkspace()
     pypi_dependencies: Dependencies = {}
 
 
@@ -147,7 +200,12 @@ class Included(_Table, frozen=True):
     include_group: str
 
 
+class _BuildSystem(_Table, frozen=True):
+    build_backend: str = ""
+
+
 class Pyproject(_Table, frozen=True):
+    build_system: _BuildSystem = _BuildSystem()
     project: _ProjectTable = _ProjectTable()
     dependency_groups: dict[str, list[str | Included]] = {}
     tool: _Tools = field(default_factory=_Tools)

@@ -17,14 +17,25 @@ from cudalock.manifests.schema import VariantIndex
 from cudalock.model import CPU, DEFAULT_GLIBC, Target, numbers
 from cudalock.spec import uv_settings, values
 from cudalock.spec.builds import read_build
+from cudalock.spec.cutoffs import cutoff
 from cudalock.spec.location import PYPROJECT, parse_toml, read_text
-from cudalock.spec.model import DEFAULT_CHANNELS, Accepted, DeclaredMetadata, Listed, Spec, SpecTest
+from cudalock.spec.model import (
+    DEFAULT_CHANNELS,
+    MAIN_INDEX,
+    Accepted,
+    Cutoff,
+    DeclaredMetadata,
+    Listed,
+    Spec,
+    SpecTest,
+)
 from cudalock.spec.project import ProjectPackages, default_python, joined
+from cudalock.spec.project_indexes import ProjectIndexes
 from cudalock.spec.pyproject import ProjectFile, absolute
-from cudalock.spec.pyproject_tables import UvSettings
+from cudalock.spec.pyproject_tables import UvIndex, UvSettings
 from cudalock.spec.schema import INDEX_KEYS, KEYS, MACHINE_KEYS, METADATA_KEYS, TEST_KEYS
 from cudalock.spec.sources import SourceTracker
-from cudalock.spec.table import Invalid, Table
+from cudalock.spec.table import Invalid, Table, normal_key
 
 T = TypeVar("T")
 _HOMES = {
@@ -92,26 +103,28 @@ def _with_packages(
     tracker = SourceTracker(folder, interpreter, project)
     uv = project.workspace.root.uv if project else UvSettings()
 
-    def limits(key: str, from_uv: tuple[str, ...]) -> list[Requirement]:
-        return [*map(tracker.limit, from_uv), *table.each(key, tracker.limit)]
-
     packages = _extended(table, "packages", tracker.follow)
-    spec = replace(spec, packages=_texts(packages), folder=str(absolute(folder)))
-    overrides = limits("overrides", uv.override_dependencies)
-    own = {each.name for each in overrides[len(uv.override_dependencies) :]}
-    kept = [
-        r
-        for at, r in enumerate(overrides)
-        if at >= len(uv.override_dependencies) or r.name not in own
-    ]
-    spec = replace(spec, overrides=_texts(kept))
+    own = table.each("overrides", tracker.limit)
+    general = (tracker.limit(text) for text in uv.override_dependencies if isinstance(text, str))
+    of_uv = [each for each in general if each.name not in {other.name for other in own}]
+    spec = replace(
+        spec,
+        packages=_texts(packages),
+        folder=str(absolute(folder)),
+        overrides=_texts((*of_uv, *own)),
+        replaced=tuple(sorted({each.name for each in of_uv})),
+    )
     if project:
         spec = uv_settings.with_settings(spec, project.workspace.root)
-        spec = ProjectPackages(project, table, tracker, interpreter).added_to(spec, catalog)
-    constraints = _texts(limits("constraints", uv.constraint_dependencies))
+        spec = ProjectPackages(project, table, tracker, interpreter, spec).added_to_spec(catalog)
+    limits = (
+        *map(tracker.limit, uv.constraint_dependencies),
+        *table.each("constraints", tracker.limit),
+    )
     local, held = tracker.finish()
-    spec = replace(spec, local=local, constraints=tuple(sorted({*constraints, *held})))
-    return uv_settings.with_indexes(spec, table, catalog, project, tracker.indexes)
+    spec = replace(spec, local=local, constraints=tuple(sorted({*_texts(limits), *held})))
+    decided = table.table("index").names(str)
+    return ProjectIndexes(spec, catalog, decided).added(project, tracker.indexes)
 
 
 def _texts(requirements: Iterable[Requirement]) -> tuple[str, ...]:
@@ -122,6 +135,8 @@ def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile
     """Read the keys that do not lead to other files."""
     index = table.table("index").allow(INDEX_KEYS, _HOMES)
     channels = tuple(c for c in table.each("channels", values.channel) if c != "nodefaults")
+    newest = table.get("exclude-newer", cutoff, Cutoff())
+    own_sources = _by_package(index.table("packages"), lambda t, key: t.get(key, _own_source, None))
     return Spec(
         target=_target(table, catalog, project),
         name=name,
@@ -131,17 +146,19 @@ def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile
         conda_packages=tuple(sorted(_extended(table, "conda-packages", values.match_spec))),
         channels=channels or DEFAULT_CHANNELS,
         compiler=table.get("compiler", values.boolean, False),
-        exclude_newer=table.get("exclude-newer", values.cutoff, None),
-        index_url=index.get("url", values.url, None),
+        exclude_newer=newest.moment,
+        cooldown=newest.duration,
+        index_url=index.get("url", values.location, None),
         variant_indexes={
             row.name: url
             for row in (catalog.indexes.variant_index if index.names(str) else ())
             if (url := index.get(row.name, partial(_variant_index, row), None))
         },
-        package_indexes=_by_package(
-            index.table("packages"), lambda t, key: t.get(key, values.url, "")
-        ),
-        find_links=index.each("find-links", values.url),
+        package_indexes={name: source.url for name, source in own_sources.items()},
+        find_links=index.each("find-links", values.location),
+        other_indexes=index.each("extra", values.location),
+        flat_indexes=tuple(sorted({each.url for each in own_sources.values() if each.is_flat})),
+        variables=table.get("variables", _variables, {}),
         builds=_by_package(table.table("build"), read_build),
         exclude=tuple(sorted(table.each("exclude", values.package_name))),
         allow_build=tuple(sorted(table.each("allow-build", values.package_name))),
@@ -196,6 +213,20 @@ def _variant_index(row: VariantIndex, value: Any) -> str | None:
     if isinstance(value, str) and value.lower() not in ("true", "false"):
         return values.url(value)
     return row.url if values.boolean(value) else None
+
+
+def _own_source(value: Any) -> UvIndex:
+    if isinstance(value, Mapping) and list(map(normal_key, value)) == ["find-links"]:
+        return UvIndex(values.location(*value.values()), format="flat")
+    if values.text(value).lower() == MAIN_INDEX:
+        return UvIndex(MAIN_INDEX)
+    return UvIndex(values.location(value))
+
+
+def _variables(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise Invalid("must be a table", 'Write it like { NCCL_DEBUG = "INFO" }.')
+    return {name: values.variable(name, value[name]) for name in sorted(value)}
 
 
 def _by_package(table: Table, read: Callable[[Table, str], Any]) -> dict[str, Any]:

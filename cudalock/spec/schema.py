@@ -36,8 +36,12 @@ MACHINE_KEYS = {
 INDEX_KEYS = {
     "url": _key(_TEXT, "Default: your pip or uv setting, else PyPI."),
     "pytorch": _key({"type": ["boolean", "string"]}, "Use PyTorch's index, or a mirror's URL."),
-    "find-links": _key(_some(_TEXT), "Pages that list prebuilt wheels."),
-    "packages": _key(_by_name(_TEXT), "The index of each package that has its own."),
+    "find-links": _key(_some(_TEXT), "Pages or folders that list wheels."),
+    "extra": _key(_some(_TEXT), "More indexes. Where two have a name, `packages` must choose."),
+    "packages": _key(
+        _by_name({"anyOf": [_TEXT, _table({"find-links": _TEXT}, "find-links")]}),
+        'The index of each package that has its own, or "main".',
+    ),
 }
 METADATA_KEYS = {"version": _VERSION, "requires": _some(_TEXT)}
 TEST_KEYS = {
@@ -60,11 +64,12 @@ KEYS = {
     "conda-packages": _key(_some(_TEXT), "conda match specs, with either source."),
     "channels": _key(_some(_TEXT), "conda channels, by name or URL. Default: conda-forge."),
     "compiler": _key({"type": "boolean"}, "Add nvcc and headers of the same release."),
-    "exclude-newer": _key(_TEXT, "Ignore files uploaded after this date or time."),
+    "exclude-newer": _key(_TEXT, 'Ignore files newer than a date, a time or "4 weeks".'),
     "overrides": _key(_some(_TEXT), "Requirements that replace what packages declare."),
     "exclude": _key(_some(_TEXT), "Dependencies to leave out."),
     "allow-build": _key(_some(_TEXT), "Packages whose code may run to give their metadata."),
     "base-image": _key(_TEXT, "The Dockerfile's base."),
+    "variables": _key(_by_name(_VERSION), "Set in the environment; {prefix} is its folder."),
     "machine": _key(_table(MACHINE_KEYS), "The machine that the lock is for."),
     "index": _key(_table(INDEX_KEYS), "Python indexes."),
     "metadata": _key(_by_name(_table(METADATA_KEYS, "requires")), "Stated for a package."),

@@ -18,6 +18,7 @@ from cudalock.spec import local, values
 from cudalock.spec.entries import UNNAMED, PackageEntry, package_entry
 from cudalock.spec.location import PYPROJECT
 from cudalock.spec.model import LocalPackage, path_url
+from cudalock.spec.overrides import under_extra
 from cudalock.spec.pyproject import ProjectFile, absolute
 from cudalock.spec.pyproject_tables import Source, UvIndex
 from cudalock.spec.table import Invalid
@@ -40,7 +41,8 @@ class _Scope:
 
     file: ProjectFile | None
     extra: str = ""
-    group: str = ""
+    # These are the group that it is written in, and the one that includes that.
+    groups: tuple[str, ...] = ()
     # Only a requirement that is sure to be installed may choose an index, or fail for its path.
     is_used: bool = True
 
@@ -61,9 +63,9 @@ class SourceTracker:
                 project.folder, project, stated, project.is_package, not project.is_package
             )
 
-    def follow(self, text: str, extra: str = "", group: str = "") -> Requirement:
+    def follow(self, text: str, extra: str = "", groups: tuple[str, ...] = ()) -> Requirement:
         """Return an entry of the spec or of its project, with the source in it."""
-        return self._lowered(package_entry(text), _Scope(self._project, extra, group))
+        return self._lowered(package_entry(text), _Scope(self._project, extra, groups))
 
     def limit(self, text: str) -> Requirement:
         """Do the same for a constraint or an override, which installs nothing by itself."""
@@ -88,7 +90,7 @@ class SourceTracker:
     def _lowered(self, entry: PackageEntry, scope: _Scope) -> Requirement:
         requirement = entry.requirement
         name, applies = requirement.name, self._interpreter.applies(requirement, scope.extra)
-        scope = _Scope(scope.file, scope.extra, scope.group, scope.is_used and applies)
+        scope = _Scope(scope.file, scope.extra, scope.groups, scope.is_used and applies)
         source, owner = self._source(name, scope)
         if entry.path:
             source, owner = Source(path=entry.path, editable=entry.is_editable), scope.file
@@ -115,18 +117,12 @@ class SourceTracker:
         """Return the source that applies, and the file that gives it."""
         if scope.file is None:
             return Source(), None
-        workspace = scope.file.workspace
-        for owner in (scope.file, workspace.root):
-            for source in owner.sources.get(name, ()):
-                is_in_scope = source.extra in ("", scope.extra) and source.group in (
-                    "",
-                    scope.group,
-                )
-                if is_in_scope and self._holds(source.marker or source.markers, scope, owner):
-                    return source, owner
-        return (
-            (Source(workspace=True), scope.file) if name in workspace.members else (Source(), None)
-        )
+        for source, owner in scope.file.sources_of(name, scope.extra, scope.groups):
+            if self._holds(source.marker or source.markers, scope, owner):
+                return source, owner
+        if name in scope.file.workspace.members:
+            return Source(workspace=True), scope.file
+        return Source(), None
 
     def _holds(self, marker: str, scope: _Scope, owner: ProjectFile) -> bool:
         probe = Requirement(UNNAMED)
@@ -138,10 +134,7 @@ class SourceTracker:
 
     def _path(self, name: str, source: Source, owner: ProjectFile | None) -> Path:
         if owner and source.workspace:
-            if name not in owner.workspace.members:
-                fix = "Add its folder to `members` under [tool.uv.workspace]."
-                raise owner.error(f"{name} is not a member of the workspace", fix)
-            return owner.workspace.members[name].folder
+            return owner.member(name, source.workspace).folder
         # The parser of entries refuses an absolute path, and mends one from Windows.
         relative = package_entry(f"{UNNAMED} @ {source.path}").path or source.path
         return absolute((owner.folder if owner else self._folder) / relative)
@@ -161,7 +154,7 @@ class SourceTracker:
             fix = "Give a folder with a pyproject.toml or a setup.py, or a wheel or an sdist."
             problem = "is not a Python package" if path.exists() else "does not exist"
             raise Invalid(f"{shown} {problem}", fix)
-        is_editable = source.workspace if source.editable is None else source.editable
+        is_editable = bool(source.workspace) if source.editable is None else source.editable
         is_editable = (is_editable or source.develop) and path.is_dir()
         file = ProjectFile(path / PYPROJECT)
         declared = local.declaration(file) if path.is_dir() else local.archive_declaration(path)
@@ -204,10 +197,7 @@ class SourceTracker:
         declared, requires = package.declared, []
         for extra in ("", *declared.extras):
             for each in self._requirements(package, extra, is_used=False):
-                if extra:
-                    own = f"({each.marker}) and " if each.marker else ""
-                    each.marker = Marker(f'{own}extra == "{values.package_name(extra)}"')
-                requires.append(str(each))
+                requires.append(under_extra(each, extra) if extra else str(each))
         return LocalPackage(
             self._relative(package.path),
             values.version(declared.version) if declared.version else "",
@@ -220,11 +210,7 @@ class SourceTracker:
         )
 
     def _choose_index(self, name: str, label: str, owner: ProjectFile) -> None:
-        known = [*owner.indexes, *owner.workspace.root.indexes]
-        index = next((each for each in known if each.name == label), None)
-        # pixi gives the address itself, and Poetry knows PyPI by its name.
-        if index is None and ("://" in label or label.lower() == "pypi"):
-            index = UvIndex(label if "://" in label else "")
+        index = owner.index_named(label)
         if index is None:
             fix = "Declare it under [[tool.uv.index]]."
             raise owner.error(

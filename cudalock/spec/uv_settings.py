@@ -1,128 +1,103 @@
-"""This module carries uv's indexes and settings into a spec, whose own keys win over them."""
+"""This module carries the settings of [tool.uv] into a spec, whose own keys win over them."""
 
-import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec.structs import replace
 
-from cudalock.findings import Code, Finding, note, warning
-from cudalock.manifests.catalog import Catalog
+from cudalock.findings import Code, Finding, note
 from cudalock.spec import values
-from cudalock.spec.model import BuildSettings, DeclaredMetadata, Spec
+from cudalock.spec.cutoffs import cutoff, cutoff_or_none
+from cudalock.spec.model import BuildSettings, DeclaredMetadata, Scoped, Spec
 from cudalock.spec.pyproject import ProjectFile
-from cudalock.spec.pyproject_tables import DEV, UvIndex, UvSettings
-from cudalock.spec.table import Invalid, Table
+from cudalock.spec.pyproject_tables import DEV, ForPackage, UvSettings
+from cudalock.spec.table import Invalid
 
 # These keys of [tool.uv] have no bearing on what a lock for one machine holds.
 _IRRELEVANT = re.compile(
     r"environments|required-(environments|version)|fork-strategy|managed|add-bounds|build-backend"
     r"|(no-)?cache.*|compile-bytecode|concurrent-.*|link-mode|native-tls|system-certs|preview.*"
-    r"|(python|pypy)-.*|publish-url|check-url|trusted-publishing|keyring-provider|pip"
-    r"|no-build-isolation.*|dependency-groups"
+    r"|(python|pypy)-.*|publish-url|check-url|trusted-publishing|keyring-provider|pip|audit"
+    r"|no-build-isolation.*|torch-backend"
 )
-_VARIANT = re.compile(r"/(cu\d{3}|cpu)$")
 
 
 def with_settings(spec: Spec, root: ProjectFile) -> Spec:
     uv, name = root.uv, values.package_name
-    stated = {
-        name(each.name): DeclaredMetadata(
-            tuple(map(values.requirement, each.requires_dist)),
-            each.version and values.version(each.version),
-        )
-        for each in uv.dependency_metadata
-    }
-    builds = {
-        name(key): BuildSettings(
-            tuple(
-                values.requirement(each if isinstance(each, str) else each.requirement)
-                for each in uv.extra_build_dependencies.get(key, ())
-            ),
-            uv.extra_build_variables.get(key, {}),
-        )
-        for key in uv.extra_build_dependencies | uv.extra_build_variables
-    }
+    excluded = [name(each) for each in uv.exclude_dependencies if isinstance(each, str)]
     spec = replace(
         spec,
-        exclude=tuple(sorted({*spec.exclude, *map(name, uv.exclude_dependencies)})),
-        metadata=stated | spec.metadata,
-        builds=builds | spec.builds,
-        reading_notes=(*spec.reading_notes, *_not_honoured(spec, root)),
+        exclude=tuple(sorted({*spec.exclude, *excluded})),
+        scoped_overrides=scoped(uv.override_dependencies, values.requirement),
+        scoped_exclusions=scoped(uv.exclude_dependencies, name),
+        builds=_builds(uv) | spec.builds,
+        reading_notes=(*spec.reading_notes, *_not_honoured(root)),
     )
-    with suppress(Invalid):
-        spec = replace(spec, exclude_newer=spec.exclude_newer or values.cutoff(uv.exclude_newer))
-    return spec
+    return _with_cutoffs(_with_metadata(spec, uv), uv)
 
 
-def _not_honoured(spec: Spec, root: ProjectFile) -> Iterator[Finding]:
-    given = root.table.get("tool", {}).get("uv", {})
+def scoped(
+    entries: Iterable[str | ForPackage], convert: Callable[[str], str]
+) -> tuple[Scoped, ...]:
+    """Return those of uv's overrides or exclusions that hold for one package's dependencies."""
+    found = []
+    for entry in entries:
+        if isinstance(entry, ForPackage):
+            name, version = values.package_name(entry.package.name), entry.package.version
+            dependencies = tuple(map(convert, entry.dependencies))
+            found.append(Scoped(name, dependencies, version and values.version(version)))
+    return tuple(found)
+
+
+def _builds(uv: UvSettings) -> dict[str, BuildSettings]:
+    builds = {}
+    for key in uv.extra_build_dependencies | uv.extra_build_variables:
+        given = uv.extra_build_dependencies.get(key, ())
+        texts = (each if isinstance(each, str) else each.requirement for each in given)
+        builds[values.package_name(key)] = BuildSettings(
+            tuple(map(values.requirement, texts)), uv.extra_build_variables.get(key, {})
+        )
+    return builds
+
+
+def _with_metadata(spec: Spec, uv: UvSettings) -> Spec:
+    stated: dict[str, list[DeclaredMetadata]] = {}
+    for each in uv.dependency_metadata:
+        if (name := values.package_name(each.name)) not in spec.metadata:
+            requires = tuple(map(values.requirement, each.requires_dist))
+            version = each.version and values.version(each.version)
+            stated.setdefault(name, []).append(DeclaredMetadata(requires, version))
+    return replace(
+        spec,
+        metadata={name: entries[0] for name, entries in stated.items()} | spec.metadata,
+        more_metadata={name: tuple(rest) for name, (_, *rest) in stated.items() if rest},
+    )
+
+
+def _with_cutoffs(spec: Spec, uv: UvSettings) -> Spec:
+    try:
+        own = {
+            values.package_name(n): cutoff_or_none(v) for n, v in uv.exclude_newer_package.items()
+        }
+        if spec.exclude_newer is None and uv.exclude_newer not in (None, False):
+            general = cutoff(uv.exclude_newer)
+            spec = replace(spec, exclude_newer=general.moment, cooldown=general.duration)
+    except Invalid as problem:
+        raise Invalid(f"uv's exclude-newer: {problem}", problem.fix) from None
+    return replace(spec, package_cutoffs=own)
+
+
+def _not_honoured(root: ProjectFile) -> Iterator[Finding]:
     honoured = set(UvSettings.__struct_encode_fields__)
     if root.uv.default_groups != (DEV,):
         honoured.remove("default-groups")
-    try:
-        spec.exclude_newer or values.cutoff(root.uv.exclude_newer)
-    except Invalid:
-        honoured.remove("exclude-newer")
-    keys = [
-        f"tool.uv.{key}" for key in given if key not in honoured and not _IRRELEVANT.fullmatch(key)
-    ]
-    keys += ["tool.poetry.group"] * bool(root.tool.poetry.group)
-    keys += ["tool.pixi"] * ("pixi" in root.table.get("tool", {}))
-    keys += ["tool.pdm"] * ("pdm" in root.table.get("tool", {}))
-    keys += ["uv.toml"] * (root.folder / "uv.toml").is_file()
+    keys = []
+    for key in root.uv_table:
+        if key not in honoured and not _IRRELEVANT.fullmatch(key):
+            keys.append(f"tool.uv.{key}")
+    if root.tool.poetry.group:
+        keys.append("tool.poetry.group")
+    tools = root.table.get("tool", {})
+    keys += [f"tool.{name}" for name in ("pixi", "pdm") if name in tools]
     if keys:
         yield note(Code.NOT_CARRIED, "not-honoured", keys=keys)
-
-
-def with_indexes(
-    spec: Spec,
-    table: Table,
-    catalog: Catalog,
-    project: ProjectFile | None,
-    chosen: Mapping[str, UvIndex],
-) -> Spec:
-    """`chosen` has the index that a source names for each package."""
-    files = dict.fromkeys((project, project.workspace.root)) if project else {}
-    shared = [each for file in files for each in file.indexes if not each.explicit]
-    shared += [UvIndex(url, format="flat") for file in files for url in file.uv.find_links]
-    decided = table.table("index").names(str)
-    for name, index in (*sorted(chosen.items()), *(("", each) for each in shared)):
-        if not index.url or name in spec.package_indexes:
-            continue
-        if "://" not in index.url and not name:
-            found = warning(Code.NOT_CARRIED, "local-index", found=index.url)
-            spec = replace(spec, reading_notes=(*spec.reading_notes, found))
-            continue
-        try:
-            url = values.url(_with_login(index))
-        except Invalid as problem:
-            raise Invalid(f"the index {index.name or index.url} {problem}", problem.fix) from None
-        rows = catalog.indexes.variant_index
-        row = catalog.variant_index_of(name) if name else next(iter(rows), None)
-        if row and (variant := _VARIANT.search(url)) and index.format != "flat":
-            if row.name not in decided:
-                spec = replace(spec, variant_indexes={row.name: url} | spec.variant_indexes)
-            spec = replace(spec, cuda=spec.cuda or values.cuda(variant[1]))
-        elif index.format == "flat":
-            notes = [warning(Code.NOT_CARRIED, "flat-source", package=name)] * bool(name)
-            links = tuple(dict.fromkeys((*spec.find_links, url)))
-            spec = replace(spec, find_links=links, reading_notes=(*spec.reading_notes, *notes))
-        elif name:
-            spec = replace(spec, package_indexes=spec.package_indexes | {name: url})
-        elif index.default:
-            spec = replace(spec, index_url=spec.index_url or url)
-        else:
-            spec = replace(spec, extra_indexes=(*spec.extra_indexes, url))
-    return spec
-
-
-def _with_login(index: UvIndex) -> str:
-    """Refer to the variables that uv takes the index's login from, if they are set."""
-    stem = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', index.name.upper())}"
-    names = [f"{stem}_USERNAME", f"{stem}_PASSWORD"]
-    login = [f"${{{name}}}" if name in os.environ else "" for name in names]
-    if not any(login) or "@" in index.url:
-        return index.url
-    return index.url.replace("://", f"://{':'.join(login)}@", 1)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time
 from typing import Any
+from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
@@ -13,7 +13,7 @@ from cudalock.indexes.redaction import VARIABLE, without_credentials, without_lo
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.model import CPU, PLATFORMS, numbers
 from cudalock.spec.gpu_names import capabilities
-from cudalock.spec.model import Listed
+from cudalock.spec.model import Listed, path_url
 from cudalock.spec.table import Invalid, did_you_mean
 
 _PLATFORM_ALIASES = {
@@ -101,19 +101,6 @@ def platform(value: Any) -> str:
     raise Invalid(f"{typed!r} is not a supported platform", f"Use one of: {', '.join(PLATFORMS)}.")
 
 
-def cutoff(value: Any) -> datetime:
-    """Return a moment in UTC. A date runs to the end of that day."""
-    try:
-        if isinstance(value, str):
-            typed = value.strip()
-            value = date.fromisoformat(typed) if len(typed) <= 10 else datetime.fromisoformat(typed)
-        if isinstance(value, datetime):
-            return value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
-        return datetime.combine(value, time.max, UTC)
-    except (ValueError, TypeError, OverflowError):
-        raise Invalid(f"{value!r} is not a date", "Write it like 2026-12-24.") from None
-
-
 def _without_literal_secret(typed: str) -> str:
     """Refuse a secret that a lock would have to repeat. A login is not one: it is dropped."""
     if (public := without_credentials(typed)) != without_logins(typed):
@@ -130,6 +117,26 @@ def url(value: Any) -> str:
     if not re.fullmatch(r"(https?://|file://|(?=\$[{\w]))[^\s\"'\\#]+", without_logins(typed)):
         raise Invalid("is not an http(s) URL", 'Write it like "https://mirror.example/simple".')
     return _without_literal_secret(typed).rstrip("/")
+
+
+def location(value: Any) -> str:
+    """Check an index's address, or its path from the spec's folder, which begins with a dot."""
+    typed = text(value).replace("\\", "/")
+    if typed.partition("/")[0] in (".", ".."):
+        return path_url(unquote(typed).rstrip("/"))
+    return url(value)
+
+
+def variable(name: str, value: Any) -> str:
+    """Check a value that goes between double quotes in a shell script and a Dockerfile."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise Invalid(f"{name!r} cannot name a variable", "Use letters, digits and underscores.")
+    typed = "" if value == "" else text(value)
+    typed = re.sub(rf":\$\{{{name}\}}$", f":${name}", typed)
+    if re.search(r'["`$\\]', typed.removesuffix(f":${name}")):
+        fix = f'Write {{prefix}} for the environment, and end in ":${name}" to add to a path.'
+        raise Invalid(f"{name} holds a double quote, a backtick, a backslash or a $", fix)
+    return typed
 
 
 def match_spec(value: Any) -> str:

@@ -124,15 +124,11 @@ def test_everything_left_out_is_listed(project):
     )
     spec, result = convert(project, "requirements.txt", text)
     assert spec["packages"] == ["tqdm<5"]
-    assert spec["index"] == {"url": "https://mirror.example/simple"}
+    assert spec["constraints"] == ["rich==13.0.0"]
+    indexes = {"url": "https://mirror.example/simple", "extra": ["https://other.example"]}
+    assert spec["index"] == indexes
     assert "nvidia-cudnn-cu12==9.1.0.70" in reported(result, "dropped")
-    for lost in (
-        "password",
-        "other.example",
-        "rich==13.0.0",
-        "of . are not read",
-        "six is left out",
-    ):
+    for lost in ("password", "of . are not read", "six is left out"):
         assert lost in reported(result, "not-carried")
     assert "secret" not in result.text
 

@@ -265,7 +265,6 @@ index = [
     ("rest", "named"),
     [
         ("[tool.uv]\nresolution = 'lowest'\nlink-mode = 'copy'", "tool.uv.resolution"),
-        ("[tool.uv]\nexclude-newer = '1 week'", "tool.uv.exclude-newer"),
         ("[tool.uv]\ndefault-groups = []", "tool.uv.default-groups"),
         ("[tool.poetry.group.dev.dependencies]\ntqdm = '*'", "tool.poetry.group"),
     ],

@@ -32,6 +32,7 @@ class _File(Struct):
     dependencies: list[str | dict[str, str | list[str]]] | str
     channels: list[str] | str = ""
     platforms: list[str] = []
+    variables: dict[str, str] | str = ""
 
 
 def read(document: Document, value: dict[str, Any]) -> list[Listing]:
@@ -42,6 +43,8 @@ def read(document: Document, value: dict[str, Any]) -> list[Listing]:
         for name in _each(file.channels)
     }
     listing = Listing(document.name, channels=list(channels), mentions=channels)
+    if isinstance(file.variables, dict):
+        listing.variables = file.variables
     install = PipInstall(listing, document.path.parent.joinpath)
     for item in _each(file.dependencies):
         for key, texts in item.items() if isinstance(item, dict) else [("", item)]:

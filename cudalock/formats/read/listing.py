@@ -100,6 +100,10 @@ class Listing:
     channels: list[str] = field(default_factory=list)
     # Requirements that replace what any package declares.
     overrides: tuple[Entry, ...] = ()
+    # Names that are never installed, whatever requires them.
+    excluded: tuple[str, ...] = ()
+    # The packages that have overrides or exclusions of their own.
+    scoped: tuple[str, ...] = ()
     # What the user asked for, where a lock records it.
     requested: tuple[Entry, ...] = ()
     # Whether it is a lock, most of whose entries are only the dependencies of others.
@@ -116,6 +120,11 @@ class Listing:
     glibc: str = ""
     driver: str = ""
     gpus: tuple[str, ...] = ()
+    # The newest CUDA that its driver is said to support.
+    cuda: str = ""
+    # What activating it sets, in a shell's syntax, and the scripts that it runs.
+    variables: dict[str, str] = field(default_factory=dict)
+    scripts: tuple[str, ...] = ()
     # A universal lock covers this platform without asking for it, so only errors matter.
     is_incidental: bool = False
     # Only cudalock.lock has these. Its spec also holds for a rendered file that has been edited.

@@ -1,26 +1,19 @@
 """This module reads where a package comes from, when that is a path, a URL or a git repository."""
 
 import re
-import tomllib
 from dataclasses import replace
 from os.path import normpath
 from pathlib import Path
-from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from packaging.utils import canonicalize_name
-
 from cudalock.errors import BadInput
-from cudalock.formats.read.documents import load
 from cudalock.formats.read.entries import requirement
 from cudalock.formats.read.listing import LOCAL, Entry
+from cudalock.spec.local import stated_name
 from cudalock.spec.pyproject_tables import Source
 
 # These are PDM's and Hatch's names for the project's folder.
 _PROJECT_ROOT = re.compile(r"^(file:/*\$\{PROJECT_ROOT\}|\{root:uri\})")
-_STATED_NAME = re.compile(
-    r"""(?m)(?:^\s*|setup\(\s*)name\s*=\s*["']?([A-Za-z\d][\w.-]*)["']?\s*(?:,|$)"""
-)
 
 
 def is_path(address: str) -> bool:
@@ -44,14 +37,12 @@ def with_source(entry: Entry, source: Source, folder: Path) -> Entry:
     if source.git:
         revision = source.rev or source.tag or source.branch
         address = git_address(source.git, revision, source.subdirectory)
-    elif source.workspace and not (address := workspace_member(entry.name, folder)):
-        return replace(entry, url=LOCAL)
     if not address:
         return entry
     # The address outranks a range, and a wheel's name gives the version.
     named = requirement(f"{entry.name} @ {address.replace(' ', '%20')}", entry.place)
     entry = replace(entry, version=named.version, specifier=named.specifier)
-    is_editable = source.editable or source.develop or source.workspace
+    is_editable = source.editable or source.develop or bool(source.workspace)
     return located(entry, address, folder, is_editable=is_editable)
 
 
@@ -74,42 +65,16 @@ def locked_git_address(address: str) -> str:
     return git_address(url, revision, options.get("subdirectory", ""))
 
 
-def _text(path: Path) -> str:
-    try:
-        return load(path).text
-    except (BadInput, ValueError):
-        return ""
-
-
-def _table(folder: Path, *keys: str) -> dict[str, Any]:
-    """Return a table of the folder's pyproject.toml, which is empty if it cannot be read."""
-    try:
-        table: Any = tomllib.loads(_text(folder / "pyproject.toml"))
-    except tomllib.TOMLDecodeError:
-        return {}
-    for key in keys:
-        table = table.get(key) if isinstance(table.get(key), dict) else {}
-    return dict(table)
+def index_address(address: str, folder: Path) -> str:
+    """Return a URL as it is, and a path that is relative to the folder as one from here."""
+    if "://" in address or not is_path(address):
+        return address
+    return Path(normpath(folder / address.removeprefix(LOCAL).replace("\\", "/"))).as_posix()
 
 
 def project_name(folder: Path) -> str:
     """Return the name that the project in a folder states, without running it, or else ""."""
-    names = [_table(folder, *keys).get("name") for keys in (["project"], ["tool", "poetry"])]
-    names += _STATED_NAME.findall(_text(folder / "setup.cfg"))[:1]
-    script = _text(folder / "setup.py").rpartition("setup(")[2]
-    names += re.findall(r"""^[^(]*?\bname\s*=\s*["']([\w.-]+)["']""", script)
-    return next((canonicalize_name(name) for name in names if isinstance(name, str)), "")
-
-
-def workspace_member(name: str, folder: Path) -> str:
-    """Return the path, from the folder, of a member of its uv workspace, or else ""."""
-    for depth in range(len(folder.resolve().parents) + 1):
-        up = Path(*[".."] * depth)
-        if workspace := _table(folder / up, "tool", "uv", "workspace"):
-            root = folder / up
-            patterns = [p for p in workspace.get("members", ()) if str(p).strip("./")]
-            relative = (p for p in patterns if isinstance(p, str) and not p.startswith("/"))
-            members = [root, *(path for pattern in relative for path in sorted(root.glob(pattern)))]
-            found = (up / path.relative_to(root) for path in members if project_name(path) == name)
-            return next(map(Path.as_posix, found), "")
-    return ""
+    try:
+        return stated_name(folder)
+    except (BadInput, OSError, ValueError):
+        return ""

@@ -95,15 +95,22 @@ class PipInstall:
         elif name == "--editable":
             self._add(value, place, is_constraint, frozenset(), is_editable=True)
         elif name == "--index-url":
-            self.sources |= Sources(index=value)
+            self.sources |= Sources(index=self._index(value, place))
         elif name == "--extra-index-url":
-            self.sources |= Sources(extra_indexes=(value,))
-        elif name in ("--find-links", "--torch-backend"):
+            self.sources |= Sources(extra_indexes=(self._index(value, place),))
+        elif name == "--find-links":
+            self.sources |= Sources(links=(self._index(value, place),))
+        elif name == "--torch-backend":
             self.sources |= Sources(links=(value,))
         elif name == "--no-deps":
             self._coverage = "loose"
         elif name in ("-U", "--upgrade", "--force-reinstall"):
             self.upgrades = True
+
+    def _index(self, value: str, place: Place) -> str:
+        address = origins.index_address(value, self._folder_of(value)) if value else ""
+        self._listing.mentions.setdefault(address, place)
+        return address
 
     def _add(
         self,

@@ -15,6 +15,10 @@ class Source(NamedTuple):
     is_flat: bool = False
     # The user's variable or settings file that gives it. It is empty for one that the spec names.
     setting: str = ""
+    # uv searches such an index before the main one. pip's have no order.
+    comes_first: bool = False
+    # The spec gives it as a path from its own folder.
+    is_by_path: bool = False
 
 
 def user_extra_sources(http: Http, project: Path) -> list[Source]:
@@ -22,5 +26,5 @@ def user_extra_sources(http: Http, project: Path) -> list[Source]:
     found = {}
     for each in settings.extra_sources(project):
         url = http.register(each.address).rstrip("/")
-        found[url, each.is_flat] = Source(url, each.is_flat, each.setting)
+        found[url, each.is_flat] = Source(url, each.is_flat, each.setting, each.comes_first)
     return list(found.values())

@@ -50,7 +50,7 @@ def direct_candidate(
             raise Unsatisfiable([error(Code.NO_WHEEL, "at-url", **about)])
         if rejection := candidate_filter.rejection(name, finder.release_of(version, file), extras):
             raise Unsatisfiable([rejection])
-    if declared:
+    if spec.stated_metadata(name, version):
         own = finder.metadata(name, version, file)
         metadata = replace(
             own, build_requires=metadata.build_requires, builds_against=metadata.builds_against

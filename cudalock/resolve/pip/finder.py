@@ -35,7 +35,6 @@ class PackageFinder:
         self.catalog, self.target = context.catalog, target
         self.interpreter = self._repository.once(target, lambda: Interpreter(target))
         self.applies, self.is_glibc_assumed = self.interpreter.applies, spec.is_glibc_assumed
-        self._cutoff = spec.exclude_newer.timestamp() if spec.exclude_newer else None
         # People paste the address of one variant.
         self._variant_indexes = {
             name: re.sub(r"/(cu\d+|cpu)$", "", context.address(url))
@@ -59,8 +58,14 @@ class PackageFinder:
             return Source(self._variant_indexes[row.name])
         return self._linked.get(file.url) or self._sources.of(name)[-1]
 
+    def is_in_project(self, name: str, file: File) -> bool:
+        """Tell whether the file is in a folder that the spec gives by its path."""
+        return self.source_of(name, file).is_by_path and file.url.startswith("file:")
+
     def is_off_default_index(self, name: str, file: File) -> bool:
-        return self.source_of(name, file) != self._sources.main
+        """Tell whether an installer that is given the main index would not find the file there."""
+        source = self.source_of(name, file)
+        return source != self._sources.main or source.is_flat
 
     def page(self, name: str) -> Page:
         return self._repository.listing(self._sources.of(name)[-1], name)
@@ -93,13 +98,24 @@ class PackageFinder:
         key = name, variant, edition, series
         if key not in self._releases:
             # Every finder for this target shares them.
+            cutoff = self._cutoff(name, sources[-1].url)
             usual = self._repository.once(
-                (sources[-1], name, self.interpreter, self._cutoff, edition),
-                lambda: releases_on(self.page(name), self.interpreter, self._cutoff),
+                (sources[-1], name, self.interpreter, cutoff, edition),
+                lambda: releases_on(self.page(name), self.interpreter, cutoff),
             )
             found = self._with_variant(name, list(usual), row, variant) if row else usual
             self._releases[key] = self._with_prebuilt(name, found, series) if has_builds else found
         return self._releases[key]
+
+    def _cutoff(self, name: str, index: str) -> float | None:
+        spec = self._context.spec
+        moment = spec.exclude_newer
+        for url, cutoff in spec.index_cutoffs.items():
+            if self._sources.named(url).url == index:
+                moment = cutoff.moment
+        if name in spec.package_cutoffs:
+            moment = spec.package_cutoffs[name].moment
+        return moment.timestamp() if moment else None
 
     def _with_prebuilt(
         self, name: str, listed: Lazy[ProjectRelease], series: str
@@ -109,7 +125,7 @@ class PackageFinder:
         linked: list[ProjectRelease] = []
         for source in others:
             page = self._repository.listing(source, name)
-            linked += releases_on(page, self.interpreter, self._cutoff)
+            linked += releases_on(page, self.interpreter, self._cutoff(name, source.url))
             self._linked.update({file.url: source for file in page.files})
         tags = (build_tag(str(r.version), f.url) for r in listed for f in r.files)
         is_own = last != self._sources.main
@@ -137,7 +153,9 @@ class PackageFinder:
             others=(CPU, *reversed(known[-_VARIANTS_PROBED:])),
         )
         self._variants.update({file.url: variant for file in page.files})
-        own = [each for each in releases_on(page, self.interpreter, self._cutoff) if each.file]
+        own = [each for each in releases_on(page, self.interpreter, None) if each.file]
+        if name in self._context.spec.only_variants:
+            return Lazy(own)
         # Of equal versions, only a framework's differs by index.
         usable = [] if self.catalog.framework_of(name) else [r for r in usual if r.has_wheel]
         by_version = {each.version: each for each in (*usual, *own, *usable)}
@@ -145,8 +163,7 @@ class PackageFinder:
 
     def metadata(self, name: str, version: Version, file: File) -> Metadata:
         spec = self._context.spec
-        declared = spec.metadata.get(name)
-        if declared and (not declared.version or Version(declared.version) == version):
+        if declared := spec.stated_metadata(name, version):
             extras = re.findall(r'extra == "([^"]+)"', " ".join(declared.requires))
             return Metadata(str(version), declared.requires, tuple(extras))
         found = self._repository.metadata(name, file, spec.allow_build)

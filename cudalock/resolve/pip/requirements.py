@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
+import msgspec
 import packaging.requirements
 from packaging.utils import canonicalize_name
 
@@ -20,6 +21,7 @@ from cudalock.resolve.pip.undeclared import UndeclaredRequirements
 from cudalock.resolve.solver.model import Candidate, Requirement
 from cudalock.rules.candidates import FIRST_MAJOR_WITH_NVCC_WHEEL
 from cudalock.spec.model import Listed
+from cudalock.spec.overrides import overrides_of
 
 
 def as_requirement(
@@ -58,6 +60,7 @@ class DependencyReader:
         self._context, self._applies = candidate_filter.context, candidate_filter.finder.applies
         self._spec, self._catalog = self._context.spec, self._context.catalog
         self._from_conda = frozenset(from_conda)
+        self._of_uv = overrides_of(self._spec)
         self.undeclared = UndeclaredRequirements(candidate_filter, self._from_conda, found)
 
     def listed_packages(self) -> list[Requirement]:
@@ -90,7 +93,9 @@ class DependencyReader:
         self, candidate: Candidate, extras: frozenset[str], metadata: Metadata, build: Build | None
     ) -> list[Requirement]:
         """Return what the candidate requires or, if there are extras, what they add to that."""
-        found = list(self._declared(candidate, extras, metadata, build))
+        requires = self._of_uv.applied(metadata.requires, candidate.name, str(candidate.version))
+        as_overridden = msgspec.structs.replace(metadata, requires=tuple(requires))
+        found = list(self._declared(candidate, extras, as_overridden, build))
         if candidate.file is None:
             found = [replace(each, is_from_conda=True) for each in found]
         if not extras:
@@ -103,8 +108,15 @@ class DependencyReader:
 
     def as_the_spec_has_them(self, requirements: Iterable[Requirement]) -> list[Requirement]:
         """Apply `exclude` and `overrides`."""
-        kept = (each for each in requirements if each.name not in self._spec.exclude)
-        return [self._overridden(each) for each in kept]
+        return [self._overridden(each) for each in requirements if not self._is_removed(each)]
+
+    def _is_removed(self, requirement: Requirement) -> bool:
+        name, asker = requirement.name, (requirement.by, requirement.by_version)
+        if name in self._spec.exclude or not self._of_uv.not_excluded([name], *asker):
+            return True
+        # One of uv's overrides leaves nothing of a requirement where its marker is false.
+        is_replaced = name in self._spec.replaced and not self._of_uv.is_scoped(name, *asker)
+        return is_replaced and name not in self._overrides
 
     def _declared(
         self, candidate: Candidate, asked: frozenset[str], metadata: Metadata, build: Build | None
@@ -150,13 +162,18 @@ class DependencyReader:
 
     @cached_property
     def _overrides(self) -> dict[str, Requirement]:
-        parsed = map(parse_requirement, self._spec.overrides)
-        return {each.name: as_requirement(each) for each in parsed if self._applies(each)}
+        found: dict[str, Requirement] = {}
+        for parsed in filter(self._applies, map(parse_requirement, self._spec.overrides)):
+            override = found.setdefault(parsed.name, as_requirement(parsed))
+            found[parsed.name] = replace(override, specifier=override.specifier & parsed.specifier)
+        return found
 
     def _overridden(self, requirement: Requirement) -> Requirement:
         if (override := self._overrides.get(requirement.name)) is None:
             return requirement
         reason = phrase("as-overridden")
+        if self._of_uv.is_scoped(requirement.name, requirement.by, requirement.by_version):
+            return replace(requirement, reason=reason)
         return replace(
             requirement, specifier=override.specifier, url=override.url, reason=reason, implied=None
         )

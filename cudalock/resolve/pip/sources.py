@@ -40,30 +40,32 @@ class SourceChooser:
         self._context, self._spec = context, context.spec
         self._repository, self._catalog = context.repository, context.catalog
         self._interpreter, self._is_cpu_build = interpreter, is_cpu_build
-        self.main = Source(context.default_index)
         self._chosen: dict[str, tuple[Source, ...]] = {}
-        self._first = [self._named(url) for url in self._spec.extra_indexes]
-        self._links = [self._named(url)._replace(is_flat=True) for url in self._spec.find_links]
-        self._others = [*map(self._named, self._spec.other_indexes), *self._of_the_user()]
+        spec = self._spec
+        self.main = self.named(spec.index_url) if spec.index_url else Source(context.default_index)
+        self._first = [self.named(url) for url in spec.extra_indexes]
+        self._links = [self.named(url)._replace(is_flat=True) for url in spec.find_links]
+        self._variants = [self.named(url) for url in spec.variant_indexes.values()]
+        self._others = [*map(self.named, spec.other_indexes)]
+        self._others += self._of_the_user()
 
-    def _named(self, url: str) -> Source:
-        is_flat = url in self._spec.flat_indexes
+    def named(self, url: str) -> Source:
+        """Return the source at one of the spec's addresses."""
         if url == MAIN_INDEX:
             return self.main
+        is_flat = url in self._spec.flat_indexes
         if is_path_url(url):
-            url = self._spec.path_of(url).as_uri()
+            return Source(self._context.address(self._spec.url_of(url)), is_flat, is_by_path=True)
         return Source(self._context.address(url), is_flat)
 
     def _of_the_user(self) -> list[Source]:
         """List the user's own extra sources. uv's are also read from the project's own files."""
-        folder, spec = Path(self._spec.folder), self._spec
+        folder = Path(self._spec.folder)
         own = self._repository.once(
             ("extra sources", folder), lambda: user_extra_sources(self._repository.http, folder)
         )
-        urls = *spec.extra_indexes, *spec.find_links, *spec.other_indexes
-        named = {self.main.url, *(self._named(url).url for url in urls)}
-        named |= {self._named(url).url for url in spec.variant_indexes.values()}
-        return [source for source in own if source.url not in named]
+        named = self.main, *self._first, *self._links, *self._variants, *self._others
+        return [source for source in own if source.url not in {each.url for each in named}]
 
     def of(self, name: str) -> tuple[Source, ...]:
         """Return the sources whose files make up the package's releases."""
@@ -73,20 +75,32 @@ class SourceChooser:
 
     def _choose(self, name: str) -> tuple[Source, ...]:
         if own := self._spec.package_indexes.get(name):
-            return (self._named(own),)
+            return (self.named(own),)
+        if name in self._spec.only_variants:
+            return (self.main,)
+        row = self._catalog.variant_index_of(name)
+        has_variants = row is not None and row.name in self._spec.variant_indexes
         links = [source for source in self._links if self._has(source, name)]
         for source in self._first:
+            # A variant index also holds old copies of what its own packages need.
+            if source in self._variants and (has_variants or not self._adds_to_main(source, name)):
+                continue
             if self._has(source, name):
                 return (*links, source)
         if links and self._is_public(name) and self._has(self.main, name):
             # Where no prebuilt wheel fits, the release on the main index is the same project's.
             return (*links, self.main)
-        if not all(self._repeats(source, self.main, name) for source in links):
+        if any(self._adds_to_main(source, name) for source in links):
             return tuple(links)
-        row = self._catalog.variant_index_of(name)
-        if row and row.name in self._spec.variant_indexes:
+        if has_variants:
             return (self.main,)
+        for source in self._others:
+            if source.comes_first and self._adds_to_main(source, name):
+                return (source,)
         return (self._only_one_with(name),)
+
+    def _adds_to_main(self, source: Source, name: str) -> bool:
+        return self._has(source, name) and not self._repeats(source, self.main, name)
 
     def _only_one_with(self, name: str) -> Source:
         """Choose among sources that have no order, as pip's extra indexes have none."""

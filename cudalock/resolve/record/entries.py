@@ -1,7 +1,9 @@
 """This module lists the packages of a successful attempt as a lock does."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -57,6 +59,10 @@ def file_entry(
     )
     if candidate.url:
         package = replace(package, by_url=True)
+    elif finder.is_in_project(name, file):
+        path = context.repository.http.local_path(file.url)
+        relative = os.path.relpath(str(path), Path(spec.folder).resolve())
+        package = replace(package, url="", path=Path(relative).as_posix())
     elif (source := finder.source_of(name, file)).setting:
         package = replace(package, url="", by_url=True, follows_settings=True)
     elif finder.is_off_default_index(name, file):

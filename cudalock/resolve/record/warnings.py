@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from cudalock.findings import Code, Finding, note, warning
+from cudalock.findings import Code, Finding, error, note, warning
 from cudalock.inventory import Package
 from cudalock.manifests.extensions import conventions
 from cudalock.model import CPU
@@ -22,7 +22,8 @@ def unmet_declarations(solved: Solved) -> list[str]:
     solution, applies, spec = solved.solution, solved.finder.applies, solved.context.spec
     unmet = []
     # Only these can make a solution depart from what its packages declare.
-    may_depart = spec.overrides or spec.exclude or solved.prefix
+    is_scoped = spec.scoped_overrides or spec.scoped_exclusions
+    may_depart = spec.overrides or spec.exclude or is_scoped or solved.prefix
     for name, candidate in solution.candidates.items() if may_depart else ():
         extras = solved.extras(name)
         for parsed in solved.provider.metadata(candidate).requirements(extras):
@@ -84,7 +85,7 @@ def _stub_sources(solved: Solved) -> Iterator[Finding]:
             re.split(r"[^\w.-]", t)[0] for t in solved.provider.metadata(each).build_requires
         )
         if not set(map(canonicalize_name, builders)).isdisjoint(conventions().stub_builders):
-            yield warning(Code.STUB_PACKAGE, "downloads", package=each.name, found=each.version)
+            yield error(Code.STUB_PACKAGE, "downloads", package=each.name, found=each.version)
 
 
 def system_libraries(solved: Solved) -> dict[Package, list[str]]:
