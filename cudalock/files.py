@@ -1,6 +1,8 @@
-"""This module writes files so that a reader never sees half of one."""
+"""This module hashes files, and writes them so that a reader never sees half of one."""
 
+import hashlib
 import os
+import shutil
 import sys
 import time
 import uuid
@@ -10,6 +12,24 @@ from pathlib import Path
 
 STAGING_SUFFIX = ".cudalock-tmp"
 _ABANDONED_AFTER_SECONDS = 600
+# A larger file is data, and its times stand for its content.
+_LARGEST_READ = 1 << 20
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint_of(path: Path) -> str:
+    """Return a value that changes when the file does, and is empty if it cannot be read."""
+    try:
+        status = path.stat()
+        if path.is_file() and status.st_size <= _LARGEST_READ:
+            return f"{sha256_of(path)} {status.st_mode}"
+    except OSError:
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def write_atomically(contents: Mapping[Path, bytes], *, durable: bool = True) -> None:
@@ -22,6 +42,9 @@ def write_atomically(contents: Mapping[Path, bytes], *, durable: bool = True) ->
         for path, temporary in staged.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with temporary.open("xb") as file:
+                # A file that holds a password must not become readable by others.
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, temporary)
                 file.write(contents[path])
                 if durable:
                     file.flush()

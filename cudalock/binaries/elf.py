@@ -192,6 +192,13 @@ class Elf:
                 found.update(_LIBRARY_NAME.findall(chunk))
         return {name.decode() for name in found}
 
+    def debug_spans(self) -> list[slice]:
+        """Return where in the file the data for debuggers is."""
+        with _damage_as_unreadable():
+            names = self._content_of(self._sections[self._names_index])
+            sections = [each for each in self._sections if names.startswith(b".debug", each.name)]
+        return [slice(each.offset, each.offset + each.size) for each in sections]
+
     def _named(self, name: bytes) -> _Section | None:
         names = self._content_of(self._sections[self._names_index])
         return next((s for s in self._sections if names.startswith(name + b"\0", s.name)), None)

@@ -60,7 +60,7 @@ def _resolved(given: list[FileEnvironment]) -> tuple[list[FileEnvironment], list
     from cudalock.indexes.uv import Uv
 
     with open_repository() as repository:
-        uv = Uv(repository.http, repository.http.register(user_index(Path.cwd())))
+        uv = Uv(repository.http, Path.cwd(), repository.http.register(user_index(Path.cwd())))
         python = "{}.{}".format(*sys.version_info)
         results = [each if each.is_incidental else resolved(uv, each, python) for each in given]
     chosen = [

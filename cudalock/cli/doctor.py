@@ -10,6 +10,7 @@ from cudalock.rules.policy import Policy
 
 @click.command("doctor", epilog="Example: cudalock doctor .venv --lock lock")
 @click.argument("prefix", required=False, type=click.Path(path_type=Path))
+@click.option("--active", is_flag=True, help="Take the active environment, not the project's.")
 @click.option(
     "--program",
     metavar="PATH",
@@ -25,6 +26,7 @@ from cudalock.rules.policy import Policy
 @json_option
 def command(
     prefix: Path | None,
+    active: bool,
     program: Path | None,
     lock: Path | None,
     environment: str | None,
@@ -32,7 +34,7 @@ def command(
     strict: bool,
     as_json: bool,
 ) -> int:
-    """Audit the venv or conda prefix PREFIX (default: the active one) as this host loads it.
+    """Audit the venv or conda prefix PREFIX (default: the project's) as this host loads it.
 
     Nothing in it is imported or run. Linux only.
     """
@@ -40,7 +42,11 @@ def command(
 
     if environment and not lock:
         raise click.UsageError("--environment goes with --lock")
-    done = doctor(prefix, program=program, lock=lock, environment=environment, rehash=rehash)
+    if prefix and active:
+        raise click.UsageError("give PREFIX or --active, not both")
+    done = doctor(
+        prefix, program=program, lock=lock, environment=environment, rehash=rehash, active=active
+    )
     findings = Policy(strict=strict).applied(done.findings)
     if not as_json:
         driver = f"driver {done.host.driver}" if done.host.driver else "no driver"

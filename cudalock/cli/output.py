@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from os import environ
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -17,6 +17,10 @@ import msgspec
 from cudalock.findings import Finding
 from cudalock.indexes.redaction import without_credentials
 
+if TYPE_CHECKING:
+    from rich.status import Status
+
+_SHOWN: list["Status"] = []
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 
@@ -102,7 +106,21 @@ def progress() -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     with Console(stderr=True).status("Starting") as status:
-        yield lambda text: status.update(Text(text))
+        _SHOWN.append(status)
+        try:
+            yield lambda text: status.update(Text(text))
+        finally:
+            _SHOWN.pop()
+
+
+@contextmanager
+def pausing_progress() -> Iterator[None]:
+    """Take the changing line away while the user is asked something."""
+    for status in _SHOWN:
+        status.stop()
+    yield
+    for status in _SHOWN:
+        status.start()
 
 
 class _LogLines(logging.Handler):

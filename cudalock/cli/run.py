@@ -3,48 +3,65 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
 
 import click
+import msgspec
 
 from cudalock.cli.output import exit_status, json_option, report
 from cudalock.errors import BadInput
-from cudalock.rules.policy import Policy
 
 
 @click.command(
     "run",
-    epilog="Example: cudalock run --prefix .venv -- lmp -in in.melt",
+    epilog="Example: cudalock run train.py --epochs 3",
     context_settings={"allow_interspersed_args": False},
 )
-@click.argument("arguments", metavar="-- COMMAND", nargs=-1)
-@click.option(
-    "--prefix",
-    type=click.Path(path_type=Path),
-    help="Default: the active environment, else the project's .venv.",
-)
+@click.argument("arguments", metavar="[--] COMMAND", nargs=-1)
+@click.option("--prefix", type=click.Path(path_type=Path), help="Default: the project's .venv.")
+@click.option("--active", is_flag=True, help="Use the active environment, not the project's.")
+@click.option("--no-check", is_flag=True, help="Run even if the spec or the lock has changed.")
 @click.option(
     "--print", "prints", is_flag=True, help="Run nothing; print exports for a job script."
 )
-@click.option("--no-preload", is_flag=True, help="Set only the library path, which loses to RPATH.")
+@click.option(
+    "--preload/--no-preload",
+    default=None,
+    help="Preload all of the CUDA libraries, or none. Default: those that are shadowed.",
+)
 @click.option("--strict", is_flag=True, help="Exit 1, running nothing, if there is a warning.")
 @json_option
 def command(
     arguments: tuple[str, ...],
     prefix: Path | None,
+    active: bool,
+    no_check: bool,
     prints: bool,
-    no_preload: bool,
+    preload: bool | None,
     strict: bool,
     as_json: bool,
 ) -> int:
-    """Run COMMAND in the activated environment, so that its own CUDA libraries win. Linux only."""
+    """Run COMMAND, or a .py file, in the project's environment, whose CUDA libraries then win."""
+    from cudalock.prefixes.location import chosen_prefix
+    from cudalock.run.currency import refuse_unless_current
     from cudalock.run.flow import launch
 
-    if bool(arguments) == (prints or as_json):
-        raise click.UsageError("give either a command after --, or --print or --json")
-    plan = launch(prefix, preload=not no_preload)
-    findings = Policy(strict=strict).applied(plan.findings)
+    if not (arguments or prints or as_json):
+        raise click.UsageError("give a command, or --print or --json")
+    if prefix and active:
+        raise click.UsageError("give --prefix or --active, not both")
+    prefix, project = chosen_prefix(prefix, os.environ, active=active)
+    if not no_check:
+        refuse_unless_current(prefix, project)
+    if arguments and arguments[0].endswith(".py") and Path(arguments[0]).is_file():
+        arguments = ("python", *arguments)
+    plan = launch(prefix, arguments, preload=preload)
+    findings = plan.findings
+    if strict:
+        findings = [msgspec.structs.replace(finding, severity="error") for finding in findings]
     about = {"libraries": list(map(str, plan.libraries)), "prepend": plan.prepends}
     report(findings, as_json=as_json, prefix=str(plan.prefix), **about)
     if as_json or exit_status(findings):
@@ -52,16 +69,20 @@ def command(
     if prints:
         click.echo("\n".join(plan.exports()))
         return 0
-    return _become(arguments, plan.variables(), plan.prefix)
+    return _start(arguments, plan.variables, plan.prefix)
 
 
-def _become(arguments: tuple[str, ...], variables: dict[str, str], prefix: Path) -> NoReturn:
-    """The program takes over this process, so signals and the exit status are its own."""
+def _start(arguments: Sequence[str], variables: dict[str, str], prefix: Path) -> int:
+    """Let the program take over this process, so that signals and the exit status are its own."""
     program = shutil.which(arguments[0], path=variables["PATH"])
     if program is None:
-        raise BadInput(f"{arguments[0]} is not a program on PATH or in {prefix / 'bin'}")
+        raise BadInput(f"{arguments[0]} is not a program on PATH or in {prefix}")
+    if sys.platform == "win32":
+        # Windows cannot replace a process. Ctrl-C reaches the child, which decides when to end.
+        signal.signal(signal.SIGINT, lambda *_: None)
+        return subprocess.run([program, *arguments[1:]], env=variables).returncode
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     # Python finds its venv from the first argument.
-    os.execve(program, [program, *arguments[1:]], variables)
+    return os.execve(program, [program, *arguments[1:]], variables)

@@ -67,11 +67,11 @@ def _summary(environment: Environment, commands: list[str]) -> dict[str, Any]:
 def _asked_for(environment: Environment) -> dict[str, str]:
     """A framework is named even where another package brings it."""
     askers = {THE_SPEC, *(package.name for package in environment.pypi if package.is_project)}
-    modules = {statement.split()[1].rstrip(";") for statement in environment.import_checks}
+    frameworks = {check.framework for check in environment.framework_checks}
     return environment.frameworks | {
         label_of(package): package.version
         for package in environment.packages
-        if package.name in modules or askers & set(package.needed_by)
+        if package.name in frameworks or askers & set(package.needed_by)
         if package.name not in ("python", "pip", *environment.frameworks)
     }
 

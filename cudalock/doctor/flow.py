@@ -19,6 +19,8 @@ from cudalock.inventory.prefix.installed import read_installation
 from cudalock.inventory.prefix.processes import Processes
 from cudalock.inventory.prefix.system import on_this_host
 from cudalock.manifests.catalog import Catalog
+from cudalock.prefixes.activation import activated_without_a_shell
+from cudalock.prefixes.location import chosen_prefix
 from cudalock.rules.policy import Policy
 from cudalock.rules.prefix import records, shadowing, stubs
 from cudalock.rules.prefix.drift import drift
@@ -47,9 +49,14 @@ def doctor(
     rehash: bool = False,
     variables: Mapping[str, str] = os.environ,
     host: Host | None = None,
+    active: bool = False,
 ) -> Diagnosis:
     """Model Python's imports, or the start of `program`. `lock` adds a check for drift."""
     host, catalog = host or read_host(), Catalog(own_manifests())
+    prefix, project = chosen_prefix(prefix, variables, active=active)
+    if project and str(prefix) not in map(variables.get, ("VIRTUAL_ENV", "CONDA_PREFIX")):
+        # The project's environment is used through `run`, or once it has been activated.
+        variables = activated_without_a_shell(prefix, variables)
     installation = read_installation(prefix, variables, host)
     locked = environments(lock, environment) if lock else []
     if len(locked) > 1:

@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,10 +16,11 @@ from cudalock.findings import Code, error
 from cudalock.indexes.http import Http
 from cudalock.indexes.redaction import without_credentials
 
-# Only the lock says what is installed, and where.
+# Only the lock says what is installed, where, and from which files.
 _OVERRULED = re.compile(
     r"UV_(CONSTRAINT|OVERRIDE|BUILD_CONSTRAINT|EXCLUDE\w*|PYTHON|SYSTEM_PYTHON|TORCH_BACKEND"
-    r"|\w*INDEX(_URL)?|FIND_LINKS|REQUIRE_HASHES|NO_VERIFY_HASHES|NO_BUILD\w*|VENV_\w+)"
+    r"|\w*INDEX(_URL)?|FIND_LINKS|REQUIRE_HASHES|NO_VERIFY_HASHES|NO_BUILD\w*|VENV_\w+"
+    r"|CONFIG_FILE|COMPILE_BYTECODE|LINK_MODE|WORKING_DIR\w*|PROJECT|NO_EDITABLE)"
     r"|PIP_CONSTRAINT|VIRTUAL_ENV|CONDA_PREFIX"
 )
 
@@ -26,16 +28,32 @@ _OVERRULED = re.compile(
 @dataclass(frozen=True)
 class Uv:
     http: Http
-    # Isolated builds get their requirements from this index. It is the public form.
-    index: str
+    # uv's settings files are looked for from this folder up.
+    project: Path
+    # This is the public form of the index to resolve against. An install uses none.
+    index: str = ""
+
+    @cached_property
+    def _cache_settings(self) -> dict[str, str]:
+        """Return the one setting that is taken from uv's files: where its cache is."""
+        command = [find_uv_bin(), "cache", "dir", "--color=never"]
+        folder = self.project if self.project.is_dir() else Path()
+        done = subprocess.run(command, cwd=folder, capture_output=True, stdin=subprocess.DEVNULL)
+        if done.returncode or os.environ.keys() & {"UV_CACHE_DIR", "UV_NO_CACHE"}:
+            return {}
+        return {"UV_CACHE_DIR": str(folder / os.fsdecode(done.stdout).strip())}
 
     def attempt(
         self, *arguments: str | Path, variables: Mapping[str, str] = os.environ
     ) -> subprocess.CompletedProcess[str]:
-        """Run it, with its two streams as one, and without its secrets."""
+        """Run it, with its two streams as one, and with no secret in what it prints."""
         settings = {k: v for k, v in variables.items() if not _OVERRULED.fullmatch(k)}
         settings |= {"UV_PYTHON_DOWNLOADS": "never", "UV_NO_CONFIG": "1", "NO_COLOR": "1"}
-        settings |= {"UV_OFFLINE": "1"} if self.http.offline else self._index_settings()
+        settings |= self._cache_settings
+        if self.http.offline:
+            settings["UV_OFFLINE"] = "1"
+        elif self.index:
+            settings |= self._index_settings()
         done = subprocess.run(
             [find_uv_bin(), *map(str, arguments)],
             env=settings,
@@ -58,10 +76,9 @@ class Uv:
         private, login = self.http.addresses.reveal(self.index)
         if not private.startswith(("http", "file:")):
             return {}
-        if login := login or next(
-            (each.login for each, _ in self.http.addresses.nearest(private)), None
-        ):
-            private = private.replace(
-                "://", f"://{':'.join(quote(part, '') for part in login)}@", 1
-            )
+        if login is None:
+            login = next((each.login for each, _ in self.http.addresses.nearest(private)), None)
+        if login:
+            user = ":".join(quote(part, "") for part in login)
+            private = private.replace("://", f"://{user}@", 1)
         return {"UV_DEFAULT_INDEX": private}

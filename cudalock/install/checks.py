@@ -1,67 +1,75 @@
 """These checks end an install: the real loader's, by import, and then `doctor`'s."""
 
-import re
+import os
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from cudalock.findings import Code, Finding, error, note
+from cudalock.findings import Code, Finding, error, note, phrase
+from cudalock.formats.write import import_script
+from cudalock.formats.write.import_checks import framework_statements
 from cudalock.host import Host
-from cudalock.install.state import Layout, recorded_files
-from cudalock.lockfile import THE_SPEC, Environment
-from cudalock.manifests import link_names
-from cudalock.manifests.catalog import Catalog
-from cudalock.run.activation import activated
+from cudalock.install.layout import Layout
+from cudalock.lockfile import Environment
+from cudalock.lockfile.plan import CheckImports
+from cudalock.run.flow import launch
 
 _SECONDS_FOR_AN_IMPORT = 600
-_NOT_MODULES = ("tests", "test", "examples", "benchmarks", "docs", "nvidia")
+# Each may hold a framework in memory.
+_MOST_AT_ONCE = 4
 
 
-def statements(catalog: Catalog, layout: Layout, environment: Environment) -> dict[str, str]:
-    """Return an import for each framework, and for each compiled package that was asked for."""
-    installed, found = layout.distributions(), {}
-    absent = {p.name for p in environment.pypi if p.name not in installed}
-    for statement in environment.import_checks:
-        if (module := statement.split()[1].rstrip(";")) not in absent:
-            found[module] = statement
-    # An extension may count on its framework having been imported.
-    first = [
-        f"import {h.framework}" for h in link_names.conventions().hosts[:1] if h.framework in found
-    ]
-    askers = {THE_SPEC, *(package.name for package in environment.pypi if package.is_project)}
-    for package in environment.pypi:
-        is_asked = askers & set(package.needed_by) or not package.file.endswith(".whl")
-        if is_asked and package.name in installed and not catalog.framework_with_part(package.name):
-            needs_first = package.name in environment.extensions or not package.file.endswith(
-                ".whl"
-            )
-            if modules := _compiled_modules(installed[package.name]):
-                imports = (f"import {module}" for module in modules)
-                found[package.name] = "; ".join((*first * needs_first, *imports))
-    return found
+@dataclass
+class Checked:
+    imported: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
 
-def _compiled_modules(info: Path) -> list[str]:
-    paths = recorded_files(info)
-    if not any(re.search(r"\.(so|pyd)(\.\d+)*$", path) for path in paths):
-        return []
-    tops = (re.fullmatch(r"(\w+)(/__init__\.py|(\.[\w-]+)?\.(so|pyd))", path) for path in paths)
-    names = {top[1] for top in tops if top and not re.match(r"_|lib|\d", top[1])}
-    return sorted(name for name in names if name not in _NOT_MODULES and "mypyc" not in name)
+def run_checks(
+    layout: Layout,
+    environment: Environment,
+    step: CheckImports,
+    host: Host,
+    progress: Callable[[str], None],
+) -> Checked:
+    """Import what was asked for in a Python that is started as `run` starts it, and audit it."""
+    variables = launch(layout.prefix, [str(layout.python)]).variables
+    commands = {name: ["-c", code] for name, code in framework_statements(step).items()}
+    script = Path(import_script.__file__).read_text("utf-8")
+    for name, first in step.distributions:
+        commands.setdefault(name, ["-c", script, "--one", f"{name}:{first}"])
 
-
-def imports(
-    layout: Layout, checks: Mapping[str, str], host: Host, progress: Callable[[str], None]
-) -> Iterator[tuple[str, Finding | None]]:
-    """Yield each name, with a finding unless it imported. Each has a process of its own."""
-    variables = activated(layout.prefix)
-    for name, statement in checks.items():
+    def attempt(name: str) -> subprocess.CompletedProcess[str] | None:
         progress(f"Importing {name}")
-        # Neither the current folder nor PYTHONPATH may stand in for what was installed.
-        command = [str(layout.python), "-I", "-c", statement]
+        return _python(layout, commands[name], variables)
+
+    checked = Checked()
+    with ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1)) as pool:
+        for name, done in zip(commands, pool.map(attempt, commands), strict=True):
+            if done is None:
+                checked.findings.append(note(Code.UNCHECKED, "import-hangs", package=name))
+            elif done.returncode == 0:
+                checked.imported.append(name)
+            elif done.returncode != import_script.NOTHING_TO_IMPORT:
+                checked.findings.append(_failure(name, done, host))
+    progress("Checking how the libraries load")
+    checked.findings += _diagnosis(layout, environment, host, variables)
+    return checked
+
+
+def _python(
+    layout: Layout, arguments: list[str], variables: Mapping[str, str]
+) -> subprocess.CompletedProcess[str] | None:
+    """Run the environment's Python, and return None if it hangs."""
+    # The current folder must not stand in for what was installed, nor gain what an import writes.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         try:
-            done = subprocess.run(
-                command,
+            return subprocess.run(
+                [str(layout.python), "-B", *arguments],
+                cwd=folder,
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -70,32 +78,31 @@ def imports(
                 timeout=_SECONDS_FOR_AN_IMPORT,
             )
         except subprocess.TimeoutExpired:
-            yield name, note(Code.UNCHECKED, "import-hangs", package=name)
-            continue
-        yield name, _failure(name, done, host) if done.returncode else None
+            return None
 
 
 def _failure(name: str, done: subprocess.CompletedProcess[str], host: Host) -> Finding:
     from cudalock.explain.flow import explain
 
-    raised = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", done.stderr)
-    why = raised[-1][:300] if raised else f"exit status {done.returncode}"
-    causes = [each for each in explain(done.stderr).findings if each.severity == "note"]
-    if not host.driver and any(
-        each.code in (Code.NO_DRIVER, Code.DRIVER_TOO_OLD) for each in causes
-    ):
+    if not host.driver and import_script.needs_a_gpu(done.stderr):
         return note(Code.UNCHECKED, "import-needs-driver", package=name)
-    fix = "\n".join(text for each in causes[:1] for text in (each.message, each.fix))
-    return error(Code.IMPORT_FAILED, "after-install", package=name, why=why, fix=fix)
+    why = import_script.last_error(done.stderr)[:300] or f"exit status {done.returncode}"
+    causes = [each for each in explain(done.stderr).findings if each.severity == "note"]
+    advice = [text for cause in causes[:1] for text in (cause.message, cause.fix)]
+    if not any("cudalock prove" in text for text in advice):
+        advice.append(phrase("try-prove"))
+    return error(Code.IMPORT_FAILED, "after-install", package=name, why=why, fix="\n".join(advice))
 
 
-def diagnosis(layout: Layout, environment: Environment, host: Host) -> list[Finding]:
-    """Return `doctor`'s errors and warnings, for the environment as it is when activated."""
+def _diagnosis(
+    layout: Layout, environment: Environment, host: Host, variables: Mapping[str, str]
+) -> list[Finding]:
+    """Return `doctor`'s errors and warnings."""
     from cudalock.doctor.flow import doctor
     from cudalock.rules.policy import Policy
 
     if not (environment.target.is_linux and environment.support):
         return []
-    found = doctor(layout.prefix, variables=activated(layout.prefix), host=host).findings
+    found = doctor(layout.prefix, variables=variables, host=host).findings
     applied = Policy.of_inputs(environment.inputs).applied(found)
     return [finding for finding in applied if finding.severity != "note"]

@@ -40,7 +40,7 @@ def misfits(catalog: Catalog, environment: Environment, host: Host) -> Iterator[
 
 
 def choose(catalog: Catalog, environments: Sequence[Environment], host: Host) -> Environment:
-    """Prefer those for a GPU if the host has one, and among them those that name its GPU."""
+    """Return the one environment that fits this host best, or ask for a name."""
     if len(environments) == 1:
         return environments[0]
     errors = {
@@ -50,11 +50,22 @@ def choose(catalog: Catalog, environments: Sequence[Environment], host: Host) ->
     fitting = [each for each in environments if not errors[each.name]]
     if not fitting:
         raise CudalockError(in_environment(name, found[0]) for name, found in errors.items())
+    of_platform = [each for each in environments if each.target.platform == host.platform]
+    best = fitting
+    if any(each.support for each in of_platform):
+        # The CPU's is never taken for want of a driver: this may be a cluster's login node.
+        best = [each for each in fitting if each.support]
+        if not host.driver and len(best) < len(fitting):
+            best = []
     gpus = {capability(catalog, gpu) for gpu in host.gpus}
-    best = [each for each in fitting if bool(each.support) == bool(host.driver)] or fitting
     best = [each for each in best if gpus & set(each.target.gpus)] or best
-    if len(best) > 1:
-        names = ", ".join(each.name for each in fitting)
-        fix = f"Give --environment with one of: {names}."
-        raise BadInput("several of the lock's environments fit this host", fix, Code.USAGE)
-    return best[0]
+    if len(best) == 1:
+        return best[0]
+    if best:
+        message, names = "several of the lock's environments fit this host", fitting
+    elif host.driver:
+        message, names = "none of the lock's environments for a GPU fits this host", of_platform
+    else:
+        message, names = "this host has no driver, and may be installing for another", of_platform
+    fix = f"Give --environment with one of: {', '.join(each.name for each in names)}."
+    raise BadInput(message, fix, Code.USAGE)

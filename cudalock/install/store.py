@@ -1,27 +1,22 @@
 """The store supplies a lock's files by their hashes, from the network or from a download."""
 
 import hashlib
-import shutil
-import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from cudalock.errors import BadInput, CudalockError, NetworkError
+from cudalock.files import sha256_of
 from cudalock.findings import Code, error
 from cudalock.indexes.locating import address_of
 from cudalock.indexes.pypi import git
 from cudalock.indexes.pypi.repository import Repository
+from cudalock.install import commits
 from cudalock.lockfile import PypiPackage
 from cudalock.lockfile.queries import LockedPackage
 
 _STREAMS = 6
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -31,6 +26,8 @@ class Store:
     progress: Callable[[str], None]
     # This is the spec's folder, where settings may name an index.
     project: Path
+    # A file is hashed once in a run.
+    _checked: set[Path] = field(default_factory=set)
 
     @property
     def is_offline(self) -> bool:
@@ -49,7 +46,8 @@ class Store:
     def fetch(self, package: LockedPackage) -> Path:
         """Return the file, once its hash is checked."""
         path = self.path(package)
-        if path.is_file() and package.sha256 in ("", sha256_of(path)):
+        if path in self._checked or (path.is_file() and self._is_sound(package, path)):
+            self._checked.add(path)
             return path
         if self.is_offline:
             problem = "is damaged" if path.exists() else "is missing"
@@ -63,7 +61,32 @@ class Store:
                 self._pack_commit(package, partial)
             else:
                 self._download(package, partial)
-            return partial.replace(path)
+            partial.replace(path)
+        self._checked.add(path)
+        return path
+
+    def _is_sound(self, package: LockedPackage, path: Path) -> bool:
+        if not (isinstance(package, PypiPackage) and package.is_git):
+            return package.sha256 in ("", sha256_of(path))
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                commits.unpack(path, git.split_revision(package.url)[1], Path(scratch))
+            except commits.DamagedCommit:
+                return False
+        return True
+
+    def public_addresses(self, packages: Sequence[PypiPackage]) -> dict[PypiPackage, str]:
+        """Return the addresses that hold no secret, and that uv may therefore keep."""
+        if self.is_offline or not packages:
+            return {}
+        urls = self.repository.map(lambda p: address_of(self.repository, p, self.project), packages)
+        addresses, found = self.repository.http.addresses, {}
+        for package, url in zip(packages, urls, strict=True):
+            private, login = addresses.reveal(url)
+            has_login = login or any(each.login for each, _ in addresses.nearest(private))
+            if url.startswith("http") and private == url and not has_login:
+                found[package] = url
+        return found
 
     def _download(self, package: LockedPackage, path: Path) -> None:
         about = {"package": package, "found": package.file_name}
@@ -83,11 +106,16 @@ class Store:
     def _pack_commit(self, package: PypiPackage, path: Path) -> None:
         http, tree = self.repository.http, path.with_name("tree")
         tree.mkdir()
-        git.checkout(http, package.name, http.addresses.register(package.url), tree, whole=True)
-        with tarfile.open(path, "w") as archive:
-            archive.add(tree, ".")
+        source = http.addresses.register(package.url)
+        # The lock has no login. The spec's is for the same repository, at the revision it named.
+        repository = git.split_revision(source.private)[0]
+        for address, _ in http.addresses.nearest(source.private):
+            if address.login and git.split_revision(address.private)[0] == repository:
+                source = replace(source, login=address.login)
+        git.checkout(http, package.name, source, tree, whole=True)
+        commits.pack(tree, path)
 
     def unpack_commit(self, package: PypiPackage, folder: Path) -> Path:
         """Return the package's own folder within its repository."""
-        shutil.unpack_archive(self.fetch(package), folder, "tar", filter="tar")
+        commits.unpack(self.fetch(package), git.split_revision(package.url)[1], folder)
         return git.subdirectory(package.name, package.url, folder)

@@ -10,6 +10,7 @@ from cudalock.classify.conda import conda_build
 from cudalock.classify.images import image_system
 from cudalock.errors import BadInput
 from cudalock.indexes import settings
+from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Package
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
@@ -96,7 +97,9 @@ def project_folder(lock: Path) -> Path:
     return (lock if lock.is_dir() else lock.parent).absolute().parent
 
 
-def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> None:
+def register_logins(
+    http: "Http", chosen: Iterable[Environment], lock: Path, spec_path: Path | None = None
+) -> None:
     """A lock holds no credentials. The user's own settings may, and so may the spec beside it."""
     from cudalock.indexes.pypi.repository import user_index
 
@@ -111,9 +114,13 @@ def register_logins(http: "Http", chosen: Iterable[Environment], lock: Path) -> 
             http.register(channel_url(name, settings.conda_settings()))
     # The lock may have been copied away from its spec.
     with suppress(BadInput):
-        for spec in read_spec(find_spec(home), Catalog()):
+        for spec in read_spec(find_spec(spec_path or home), Catalog()):
             indexes = *spec.package_indexes.values(), *spec.variant_indexes.values()
             others = *spec.extra_indexes, *spec.other_indexes, *spec.find_links, *spec.channels
-            for address in (*indexes, *others, spec.index_url or ""):
+            requirements = [*spec.packages, *spec.overrides]
+            requirements += [text for texts in spec.groups.values() for text in texts]
+            requirements += [text for build in spec.builds.values() for text in build.requires]
+            links = [parse_requirement(text).url or "" for text in requirements if "://" in text]
+            for address in (*indexes, *others, *links, spec.index_url or ""):
                 if "://" in address and without_credentials(address) != address:
                     http.register(address)

@@ -2,18 +2,16 @@
 
 import re
 import subprocess
-import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
-import msgspec
 from msgspec.structs import replace
 from packaging.version import InvalidVersion, Version
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
-from cudalock.lockfile import LOCK_NAME, CondaPackage, Lock, PypiPackage
+from cudalock.lockfile import LOCK_NAME, CondaPackage, Lock, PypiPackage, loads
 from cudalock.model import numbers
 
 P = TypeVar("P", CondaPackage, PypiPackage)
@@ -54,8 +52,8 @@ def _staged(folder: Path, stage: int) -> str:
 
 def _parsed(text: str) -> Lock | None:
     try:
-        return msgspec.convert(tomllib.loads(text), Lock)
-    except (ValueError, msgspec.ValidationError):
+        return loads(text)
+    except ValueError:
         return None
 
 

@@ -8,8 +8,7 @@ from cudalock import lockfile
 from cudalock.errors import BadInput
 from cudalock.files import remove_leftovers, taking_turns, write_atomically
 from cudalock.findings import Code
-from cudalock.formats.write import FILE_PATTERNS
-from cudalock.formats.write import render as render_environment
+from cudalock.formats.write import FILE_PATTERNS, recorded_digests, render_all
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 
 _HEAD_BYTES = 2048
@@ -39,13 +38,8 @@ def refuse_if_in_the_way(folder: Path, name: str) -> None:
 
 def render(environments: tuple[Environment, ...]) -> tuple[Lock, dict[str, str]]:
     """Return the lock and the text of every file, by its path within the folder."""
-    texts = {
-        f"{environment.name}/{name}".lstrip("/"): text
-        for environment in environments
-        for name, text in render_environment(environment).items()
-    }
-    digests = {name: lockfile.digest(text.encode()) for name, text in sorted(texts.items())}
-    lock = Lock(lockfile.FORMAT, environments, digests, lockfile.REVISION)
+    texts = render_all(environments)
+    lock = Lock(lockfile.FORMAT, environments, recorded_digests(texts), lockfile.REVISION)
     # The lock goes last: until it is replaced, --check sees that a run did not finish.
     return lock, texts | {LOCK_NAME: lockfile.dumps(lock)}
 

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from cudalock import lockfile
 from cudalock.findings import Code, Finding, error
+from cudalock.formats.write import expected_digests
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import Spec, find_spec, read_spec
-from cudalock.spec.location import PYPROJECT, parse_toml, read_text
+from cudalock.spec.location import is_spec
 
 
 def default_folder(spec_path: Path) -> Path:
@@ -56,7 +57,7 @@ def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Findi
 
 
 def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:
-    for name, digest in lock.rendered.items():
+    for name, digest in expected_digests(lock).items():
         path = folder / name
         if not path.is_file():
             yield error(Code.EDITED_OUTPUT, "missing", path=path)
@@ -76,17 +77,20 @@ def with_paths_from(folder: Path, spec: Spec, environment: Environment) -> Envir
     return replace(environment, pypi=tuple(map(moved, environment.pypi)))
 
 
+def spec_of(folder: Path) -> Path | None:
+    """Return the spec beside a lock's folder, unless the lock was copied away from it."""
+    beside = find_spec(folder.parent)
+    if default_folder(beside) == folder and is_spec(beside):
+        return beside
+    return None
+
+
 def against_its_spec(lock: Path, spec_path: Path | None) -> list[Finding]:
     """Say why a lock should not be installed. One that was copied away from its spec may be."""
     found, is_sealed = lockfile.read_with_seal(lock)
     folder = (lock if lock.is_dir() else lock.parent).resolve()
     findings = [] if is_sealed else [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
-    beside = find_spec(folder.parent)
-    if spec_path is None and default_folder(beside) == folder and beside.is_file():
-        is_spec = beside.name != PYPROJECT or "cudalock" in parse_toml(
-            read_text(beside), beside.name
-        ).get("tool", {})
-        spec_path = beside if is_spec else None
+    spec_path = spec_path or spec_of(folder)
     if spec_path:
         findings += _spec_changes(read_spec(find_spec(spec_path), Catalog()), folder, found)
     return findings

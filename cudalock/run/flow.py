@@ -1,24 +1,24 @@
 """This flow finds the variables under which an environment's own CUDA libraries win."""
 
+import hashlib
 import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec.structs import replace
-
-from cudalock.binaries.elf import Unreadable
-from cudalock.binaries.files import ElfFiles
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, warning
 from cudalock.host import read_host
-from cudalock.indexes.cache import own_manifests
-from cudalock.inventory.prefix.contents import PrefixContents
-from cudalock.inventory.prefix.installed import read_installation
-from cudalock.manifests import link_names
-from cudalock.manifests.catalog import Catalog
-from cudalock.run.activation import activated, activation_lines, is_locked, project_prefix
+from cudalock.lockfile.names import LINKS_FOLDER
+from cudalock.prefixes.activation import activated, activation_lines
+from cudalock.prefixes.library_links import make_links
+from cudalock.prefixes.location import chosen_prefix, is_environment
+from cudalock.prefixes.state import read_state
+from cudalock.run import preloads
+from cudalock.run.survey import Library, Survey, survey_of
+
+_CXX_RUNTIME = ("libgcc_s.so.1", "libstdc++.so.6")
 
 
 @dataclass(frozen=True)
@@ -26,19 +26,11 @@ class Launch:
     prefix: Path
     # Each comes after all that it needs.
     libraries: list[Path]
-    # Variable -> what goes in front of its present value.
+    # Variable -> what goes in front of its value once the environment is active.
     prepends: dict[str, list[str]]
     findings: list[Finding]
-
-    def variables(self, inherited: Mapping[str, str] = os.environ) -> dict[str, str]:
-        """Return a whole environment for a child process."""
-        inherited = activated(self.prefix, inherited)
-        # An empty element of a path would mean the current folder.
-        changed = {
-            name: ":".join(filter(None, (*values, inherited.get(name))))
-            for name, values in self.prepends.items()
-        }
-        return {**inherited, **changed}
+    # This is a whole environment for the program.
+    variables: dict[str, str]
 
     def exports(self) -> list[str]:
         """Return lines for sh, which keep whatever the variables hold when the lines run."""
@@ -50,90 +42,76 @@ class Launch:
 
 def ordered_libraries(prefix: Path | None = None) -> list[Path]:
     """Return the environment's CUDA libraries in an order in which they can be opened."""
-    return launch(prefix).libraries
+    prefix, _ = chosen_prefix(prefix, os.environ)
+    return [Path(library.path) for library in survey_of(prefix, os.environ).ordered]
 
 
 def launch(
-    prefix: Path | None = None, *, preload: bool = True, variables: Mapping[str, str] = os.environ
+    prefix: Path,
+    command: Sequence[str] = (),
+    *,
+    preload: bool | None = None,
+    variables: Mapping[str, str] = os.environ,
 ) -> Launch:
-    """The library path beats RUNPATH and the system's copies; only a preload beats RPATH."""
-    host, catalog = read_host(with_gpus=False), Catalog(own_manifests())
-    installation = read_installation(prefix or project_prefix(variables), variables, host)
-    prefix = installation.prefix
+    """Prepare to start the command. Unless `preload` says, only what is shadowed is preloaded."""
+    host = read_host(with_gpus=False)
+    if not (host.glibc and host.platform):
+        if not is_environment(prefix):
+            raise BadInput(f"{prefix} is not a venv or conda prefix", "Name its folder.")
+        return Launch(prefix, [], {}, [], activated(prefix, variables))
     if {":", ";"} & set(str(prefix)):
-        raise BadInput(
-            f"{prefix} has a colon or semicolon, which no search path can hold", "Move it."
-        )
-    contents = PrefixContents(installation, catalog, host)
-    order = _Order(contents)
-    libraries, findings = order.libraries(), order.findings
-    names = [str(path) for path in libraries] if preload else []
-    folders = [path.parent for path in libraries]
-    if any(" " in name for name in names):
-        names = [path.name for path in libraries]
-        findings.append(warning(Code.UNCHECKED, "space-in-prefix", prefix=prefix))
-    elif preload:
-        # conda's lib folder would also replace OpenSSL and the like in every other program.
-        folders = [folder for folder in folders if folder != prefix / "lib"]
-    if not (libraries or is_locked(prefix)):
+        message = f"{prefix} has a colon or semicolon, which no search path can hold"
+        raise BadInput(message, "Move it.")
+    survey = survey_of(prefix, variables)
+    findings = list(survey.findings)
+    if not (survey.ordered or read_state(prefix)):
         findings.append(warning(Code.MISSING_LIBRARY, "none-to-put-first", prefix=prefix))
-    prepends = {
-        "PATH": [str(prefix / "bin")],
-        "LD_LIBRARY_PATH": list(dict.fromkeys(map(str, folders))),
-        "LD_PRELOAD": names,
-    }
-    return Launch(prefix, libraries, {k: v for k, v in prepends.items() if v}, findings)
+    active = activated(prefix, variables)
+    prepends = {"PATH": [str(prefix / "bin")], "LD_LIBRARY_PATH": _folders(prefix, survey)}
+    if preload is None:
+        forced = preloads.shadowed(survey, command, _prepended(prepends, active))
+    else:
+        forced = survey.ordered if preload else []
+    if forced and " " in str(prefix):
+        # LD_PRELOAD cannot hold such a path, so the loader has to search for each name.
+        prepends["LD_PRELOAD"] = [library.soname for library in forced]
+        findings.append(warning(Code.UNCHECKED, "space-in-prefix", prefix=prefix))
+    else:
+        prepends["LD_PRELOAD"] = _cxx_runtime(prefix, forced) + [each.path for each in forced]
+    prepends = {name: values for name, values in prepends.items() if values}
+    libraries = [Path(library.path) for library in survey.ordered]
+    return Launch(prefix, libraries, prepends, findings, _prepended(prepends, active))
 
 
-class _Order:
-    """This walks DT_NEEDED depth first. A preload that cannot load would stop every program."""
+def _prepended(prepends: Mapping[str, list[str]], variables: Mapping[str, str]) -> dict[str, str]:
+    result = dict(variables)
+    for name, values in prepends.items():
+        # An empty element of a path would mean the current folder.
+        present = variables[name].split(":") if variables.get(name) else []
+        if values:
+            result[name] = ":".join(dict.fromkeys([*values, *present]))
+    return result
 
-    def __init__(self, contents: PrefixContents) -> None:
-        self._contents, self._files = contents, ElfFiles()
-        self.findings: list[Finding] = []
-        self._paths: dict[str, str] = {}
-        self._needs: dict[str, tuple[str, ...]] = {}
-        self._done: dict[str, bool] = {}
-        for name, paths in sorted(contents.own.items(), key=lambda entry: len(entry[0])):
-            self._add(name, paths)
 
-    def _add(self, name: str, paths: list[str]) -> None:
-        # conda links its libraries into lib from a folder that holds CUDA's alone.
-        path = max(paths, key=lambda path: "/targets/" in path)
-        try:
-            file = self._files.at(path)
-        except Unreadable as error:
-            self._report(warning(Code.UNCHECKED, "left-out", path=path, why=error))
-            return
-        if file and (file.dynamic.soname or name) == name:
-            self._paths[name], self._needs[name] = path, file.dynamic.needed
-            if len({Path(each).resolve() for each in paths}) > 1:
-                self._report(
-                    warning(Code.DUPLICATE_LIBRARY, "two-copies", required=name, found=path)
-                )
+def _folders(prefix: Path, survey: Survey) -> list[str]:
+    """Return the folders for the library path. Links stand in for conda's lib folder."""
+    folders = list(dict.fromkeys(Path(library.path).parent for library in survey.ordered))
+    if prefix / "lib" not in folders:
+        return list(map(str, folders))
+    in_lib = [path for path in map(Path, survey.paths) if path.parent == prefix / "lib"]
+    links = prefix / LINKS_FOLDER
+    if not all((links / path.name).exists() for path in in_lib):
+        # The prefix may be someone else's, or read-only.
+        from cudalock.indexes.cache import cache_folder
 
-    def libraries(self) -> list[Path]:
-        # The others are opened by these, or stand in for BLAS and FFTW, and must not be forced.
-        roots = sorted(name for name in self._paths if link_names.has_public_symbols(name))
-        return [Path(self._paths[name]) for root in roots for name in self._visit(root)]
+        name = hashlib.sha256(os.fsencode(prefix)).hexdigest()[:16]
+        links = cache_folder().resolve() / "library-links" / name
+        make_links(links, in_lib)
+    return [str(links if folder == prefix / "lib" else folder) for folder in folders]
 
-    def _visit(self, name: str) -> Iterator[str]:
-        if name in self._done:
-            return
-        self._done[name] = True
-        needs = [
-            n for n in self._needs[name] if link_names.component_of(n) or link_names.is_driver(n)
-        ]
-        for needed in filter(self._paths.__contains__, needs):
-            yield from self._visit(needed)
-        if unmet := [needed for needed in needs if not self._done.get(needed)]:
-            self._done[name] = False
-            # A login node has no driver, so what links it is left to the library path.
-            if not all(map(link_names.is_driver, unmet)):
-                self._report(warning(Code.MISSING_LIBRARY, "left-out", name=name, required=unmet))
-        else:
-            yield name
 
-    def _report(self, finding: Finding) -> None:
-        fix = shlex.join(["cudalock", "doctor", str(self._contents.installation.prefix)])
-        self.findings.append(replace(finding, fix=fix))
+def _cxx_runtime(prefix: Path, forced: list[Library]) -> list[str]:
+    """Return conda's C++ libraries, lest a preload bring in the system's older ones first."""
+    needed = {name for library in forced for name in library.needed}
+    paths = [prefix / "lib" / name for name in _CXX_RUNTIME if name in needed]
+    return [str(path) for path in paths if path.exists()]

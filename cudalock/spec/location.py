@@ -3,6 +3,9 @@
 import re
 import tomllib
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from cudalock.findings import Code
 SPEC_NAME = "spec.toml"
 PYPROJECT = "pyproject.toml"
 SIZE_LIMIT = 256 << 10
+_READS: ContextVar[set[Path]] = ContextVar("reads")
 
 
 def find_spec(path: Path = Path()) -> Path:
@@ -22,8 +26,30 @@ def find_spec(path: Path = Path()) -> Path:
     return path / (PYPROJECT if is_project else SPEC_NAME)
 
 
+def is_spec(path: Path) -> bool:
+    """Tell whether the file is a spec, as a pyproject.toml is if it has cudalock's table."""
+    if not path.is_file():
+        return False
+    if path.name != PYPROJECT:
+        return True
+    tools = parse_toml(read_text(path), path.name).get("tool")
+    return isinstance(tools, dict) and "cudalock" in tools
+
+
+@contextmanager
+def noting_reads() -> Iterator[set[Path]]:
+    """Yield a set that gains the path of each file which a spec is read from."""
+    paths: set[Path] = set()
+    token = _READS.set(paths)
+    try:
+        yield paths
+    finally:
+        _READS.reset(token)
+
+
 def read_text(path: Path) -> str:
     """Return the text with its own line ends and byte order mark, so that an edit can keep them."""
+    _READS.get(set()).add(path)
     try:
         with path.open("rb") as file:
             data = file.read(SIZE_LIMIT + 1)

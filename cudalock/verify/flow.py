@@ -14,7 +14,6 @@ from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.binaries import Binary, Contents, cuda_libraries
 from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, Severity, error, warning, worded
-from cudalock.formats.write import selection
 from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.locating import address_of
 from cudalock.indexes.pypi.repository import Repository, open_repository
@@ -22,6 +21,7 @@ from cudalock.inventory import Inventory, Package
 from cudalock.inventory.lock import environments, lock_inventory, project_folder, register_logins
 from cudalock.inventory.records import RecordEntry
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
+from cudalock.lockfile.plan import whole_plan
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
@@ -156,9 +156,11 @@ class _Verification:
 
     def _unread(self, package: Package) -> None:
         if package.is_rebuilt:
-            locked, builds = self._locked[package], selection.builds(self._environment)
+            locked = self._locked[package]
+            is_local = isinstance(locked, PypiPackage) and bool(locked.path)
+            compiled = whole_plan(self._environment).compiled
             # The user's own Python code has nothing to link.
-            if package.name in builds or not (isinstance(locked, PypiPackage) and locked.path):
+            if locked in compiled or not is_local:
                 self._findings.append(warning(Code.UNCHECKED, "from-source", package=package))
         elif not any(finding.package == package.name for finding in self._findings):
             fix = shlex.join(["cudalock", "resolve", "--upgrade-package", package.name])

@@ -1,14 +1,16 @@
 """`install` makes a real venv or conda prefix equal to a lock."""
 
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from cudalock import api
 from cudalock.host import Gpu
+from cudalock.lockfile import Variable
+from cudalock.project import outputs
 from tests.support.project import versions
 
 CUDA_12 = 'framework = "torch"\ncuda = "12.4"'
@@ -40,12 +42,12 @@ def test_a_second_environment_downloads_nothing(world, venv):
 
 def test_an_edited_file_is_restored_though_the_cache_shares_it(world, venv):
     record = "".join(f"app-1.0.dist-info/{name},,\n" for name in ("METADATA", "WHEEL", "RECORD"))
-    files = {"app.py": "locked", "app-1.0.dist-info/RECORD": f"{record}app.py,,6\n"}
+    files = {"app.py": "# locked", "app-1.0.dist-info/RECORD": f"{record}app.py,,8\n"}
     world.pypi("app", "1.0", files=files)
     venv.install('packages = ["app"]')
     (venv.site / "app.py").write_text("edited in place")
     assert venv.install()["installed"] == ["app"]
-    assert (venv.site / "app.py").read_text() == "locked"
+    assert (venv.site / "app.py").read_text() == "# locked"
 
 
 def test_a_move_to_cuda_13_leaves_nothing_behind(world, project, venv):
@@ -68,13 +70,13 @@ def test_a_file_that_a_removed_package_shared_comes_back(world, venv):
 
 
 def test_other_bytes_under_the_locked_version_are_replaced(world, venv):
-    world.pypi("app", "1.0", files={"app.py": "locked"})
-    other = world.pypi("app", "1.0", files={"app.py": "stolen"}, index="other")
+    world.pypi("app", "1.0", files={"app.py": "# locked"})
+    other = world.pypi("app", "1.0", files={"app.py": "# stolen"}, index="other")
     venv.install('packages = ["app"]')
     venv.shell(f"pip install --force-reinstall {other}")
-    assert (venv.site / "app.py").read_text() == "stolen"
+    assert (venv.site / "app.py").read_text() == "# stolen"
     assert venv.install()["installed"] == ["app"]
-    assert (venv.site / "app.py").read_text() == "locked"
+    assert (venv.site / "app.py").read_text() == "# locked"
 
 
 def test_a_changed_file_is_not_installed(world, venv):
@@ -140,30 +142,29 @@ def test_a_package_that_does_not_import_is_an_error(world, venv):
         assert (finding["code"], "no good" in finding["message"]) == ("import-failed", True)
 
 
-def test_later_installs_see_the_constraints(world, venv):
+def test_later_installs_see_the_constraints(world, venv, monkeypatch):
     venv.install(CUDA_12)
     world.pypi("intruder", "1.0", ["nvidia-cublas-cu11"])
-    uv = f"{Path(sys.executable).parent}/uv pip install --default-index {world.url}/simple"
-    for installer in ("pip install", uv):
+    monkeypatch.delenv("PIP_CONFIG_FILE")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:/usr/bin:/bin")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", f"{world.url}/simple")
+    for installer in ("pip install", "uv pip install"):
         assert "nvidia-cublas-cu11<0" in venv.shell(f"{installer} intruder")
     assert "intruder" not in venv.versions
+    # They bind no other environment.
+    assert "CONSTRAINT" not in venv.shell("env")
+    assert "+ intruder" in venv.shell("uv pip install --target other intruder")
+    assert "intruder==1.0" in venv.shell("echo intruder | uv pip compile -")
 
 
 def test_deactivating_restores_the_variables(world, project, venv):
     venv.prefix = project.folder / "it's my $env"
-    venv.install(TQDM, "--prefix", venv.prefix)
-    script = 'echo "$UV_CONSTRAINT"; deactivate; echo "${UV_CONSTRAINT-unset}"'
-    during, after = venv.shell(script).splitlines()
-    assert (during, after) == ((venv.prefix / "etc/cudalock/constraints.txt").as_uri(), "unset")
-
-
-def test_run_finds_the_projects_environment(world, venv):
-    venv.install(TQDM)
-    Path("deep/down").mkdir(parents=True)
-    code = "import os, sys; print(sys.prefix, 'PIP_CONSTRAINT' in os.environ)"
-    command = [sys.executable, "-m", "cudalock", "run", "--", "python", "-c", code]
-    done = subprocess.run(command, cwd="deep/down", capture_output=True, text=True)
-    assert done.stdout == f"{venv.prefix} True\n", done.stderr
+    sound = venv.lock(TQDM)
+    variable = Variable("TOOL_PATH", ("{prefix}/tool",), ":")
+    outputs.write(Path("lock"), outputs.render((replace(sound, variables=(variable,)),))[1], None)
+    venv.install(None, "--prefix", venv.prefix)
+    script = 'echo "$TOOL_PATH"; deactivate; echo "${TOOL_PATH-unset}"'
+    assert venv.shell(script).splitlines() == [f"{venv.prefix}/tool", "unset"]
 
 
 def test_a_download_installs_with_no_network(world, project, venv):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cudalock.formats.write.build_script import without_paths
-from cudalock.install.builds import cause_in
+from cudalock.install.building import cause_in
 from tests.installing.conftest import PYTHON
 from tests.support import archives
 from tests.support.project import versions

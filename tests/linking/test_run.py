@@ -1,7 +1,10 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+from cudalock.host import Host
+from cudalock.prefixes.activation import activated
 from cudalock.run.flow import launch, ordered_libraries
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
 from tests.linking.prefix import Prefix, put
@@ -71,12 +74,9 @@ def test_a_space_in_the_prefix_still_beats_the_library_path(cuda, tmp_path):
     prefix = Prefix(tmp_path / "my env")
     cuda.install(prefix)
     old = put(tmp_path / "old/libnvJitLink.so.12", cuda.old_jitlink).parent
-    plan = launch(prefix.root)
+    plan = launch(prefix.root, preload=True, variables={"LD_LIBRARY_PATH": str(old)})
     assert [finding.code for finding in plan.findings] == ["unchecked"]
-    assert (
-        real_dlopen("libcusparse.so.12", variables=plan.variables({"LD_LIBRARY_PATH": str(old)}))
-        == ""
-    )
+    assert real_dlopen("libcusparse.so.12", variables=plan.variables) == ""
 
 
 def test_a_library_that_cannot_load_is_not_forced_on_every_program(prefix, cuda):
@@ -89,10 +89,47 @@ def test_a_library_that_cannot_load_is_not_forced_on_every_program(prefix, cuda)
 
 def test_condas_lib_folder_stays_off_the_path(prefix, cuda):
     prefix.conda("libnvjitlink", "12.9.86", {"lib/libnvJitLink.so.12": cuda.jitlink})
-    assert launch(prefix.root).prepends.keys() == {"PATH", "LD_PRELOAD"}
-    assert launch(prefix.root, preload=False).prepends["LD_LIBRARY_PATH"] == [
-        str(prefix.root / "lib")
-    ]
+    prefix.conda("openssl", "3.5.0", {"lib/libcrypto.so.3": cuda.gcc.cuda("libcrypto.so.3")})
+    (folder,) = launch(prefix.root).prepends["LD_LIBRARY_PATH"]
+    assert [path.name for path in Path(folder).iterdir()] == ["libnvJitLink.so.12"]
+    assert real_dlopen("libnvJitLink.so.12", variables=launch(prefix.root).variables) == ""
+
+
+def test_nothing_is_preloaded_unless_something_would_shadow_it(prefix, cuda, tmp_path):
+    cuda.install(prefix)
+    old = put(tmp_path / "old/libnvJitLink.so.12", cuda.old_jitlink).parent
+
+    def preloaded(*command, **variables):
+        plan = launch(prefix.root, command, variables={"PATH": os.environ["PATH"], **variables})
+        return [Path(path).name for path in plan.prepends.get("LD_PRELOAD", ())]
+
+    assert preloaded("python", LD_LIBRARY_PATH=str(old)) == []
+    assert preloaded(str(cuda.program(rpath=tmp_path / "empty"))) == []
+    assert preloaded("env", "A=1", str(cuda.program(rpath=old))) == ["libnvJitLink.so.12"]
+
+
+def test_a_module_with_an_rpath_to_another_copy_gets_the_preload(prefix, cuda, tmp_path):
+    cuda.install(prefix)
+    old = put(tmp_path / "old/libnvJitLink.so.12", cuda.old_jitlink).parent
+    prefix.wheel("own-build", "1.0", {"own/_C.so": Path(cuda.program(rpath=old))})
+    assert launch(prefix.root, ["python"]).prepends["LD_PRELOAD"] == [str(prefix.site / JITLINK)]
+
+
+def test_outside_linux_it_only_activates(prefix, cuda, monkeypatch):
+    cuda.install(prefix)
+    monkeypatch.setattr("cudalock.run.flow.read_host", lambda **_: Host("osx-arm64", None))
+    variables = launch(prefix.root, variables={"PATH": "/usr/bin"}).variables
+    assert variables == {"PATH": f"{prefix.root}/bin:/usr/bin", "VIRTUAL_ENV": str(prefix.root)}
+
+
+def test_windows_is_activated_with_no_shell(prefix, monkeypatch):
+    prefix.conda("tool", "1.0", {"etc/conda/env_vars.d/tool.json": b'{"TOOL": "on"}'})
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        patch.delattr(subprocess, "run")
+        variables = activated(prefix.root, {})
+    assert (variables["TOOL"], variables["CONDA_PREFIX"]) == ("on", str(prefix.root))
+    assert str(prefix.root / "Library/bin") in variables["PATH"].split(os.pathsep)
 
 
 def test_usage(project, prefix, cuda):

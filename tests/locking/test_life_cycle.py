@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from cudalock import lockfile
+from cudalock.project import outputs
 from tests.support.project import versions
 
 SPEC = 'framework = ["torch", "torchvision"]\npackages = ["tqdm"]'
@@ -242,8 +243,8 @@ def test_a_current_lock_costs_no_request(world, project, spec):
 def test_a_lock_that_the_rules_now_refuse_is_searched_again(world, project):
     sound = project.lock('framework = "torch==2.2.2"\npackages = "numpy"')
     pypi = [replace(p, version="2.1.3") if p.name == "numpy" else p for p in sound.pypi]
-    lock = replace(lockfile.read_lock(Path("lock")), environments=(replace(sound, pypi=pypi),))
-    Path("lock/cudalock.lock").write_text(lockfile.dumps(lock))
+    _, texts = outputs.render((replace(sound, pypi=tuple(pypi)),))
+    outputs.write(Path("lock"), texts, None)
     assert project.resolve(None, "--check").status == 0
     assert "numpy: 2.1.3 -> 1.26.4 (torch 2.2.2 needs numpy<2" in project.resolve().out
 

@@ -119,10 +119,35 @@ def test_a_channel_cannot_add_a_line(world, project):
 def test_format_1_opens_whole():
     """This fixture is never regenerated."""
     stored = tomllib.loads((FORMAT_1 / "cudalock.lock").read_text())
-    del stored["seal"]
-    lock = lockfile.read_lock(FORMAT_1)
-    assert json.loads(msgspec.json.encode(lock)) == stored
+    lock, is_sealed = lockfile.read_with_seal(FORMAT_1)
+    assert is_sealed
     assert [(e.name, e.cuda) for e in lock.environments] == [("pip", "12.4.1"), ("conda", "12.6.3")]
+    opened = json.loads(msgspec.json.encode(lock))
+    assert opened["rendered"] == stored["rendered"]
+    for old, new, package in zip(
+        stored["environments"], opened["environments"], ("torch", "pytorch"), strict=True
+    ):
+        assert old.pop("import-checks") == ["import torch; assert torch.version.cuda"]
+        check = {"framework": "torch", "package": package, "is-cuda-build": True}
+        assert new.pop("framework-checks") == [check]
+        assert all(wheel.pop("follows-settings") for wheel in new["pypi"])
+        assert new == old
+
+
+def test_format_1_takes_condas_lib_off_the_library_path():
+    text = (FORMAT_1 / "cudalock.lock").read_text()
+    variable = '{ name = "LD_LIBRARY_PATH", values = ["{prefix}/lib"], separator = ":" }'
+    text = text.replace('name = "conda"\n', f'name = "conda"\nvariables = [{variable}]\n', 1)
+    environment = lockfile.loads(text).environments[1]
+    assert environment.variables[0].values == ("{prefix}/etc/cudalock/lib",)
+    assert "lib/libcublas*.so*" in environment.library_links
+
+
+def test_format_1_shows_an_edit(project):
+    shutil.copytree(FORMAT_1, "lock")
+    path = Path("lock/cudalock.lock")
+    path.write_text(path.read_text().replace("4.66.0", "4.67.0"))
+    assert project.run("resolve", FORMAT_1 / "spec.toml", "-o", "lock", "--check").status == 1
 
 
 def test_format_1_is_current_and_its_pins_are_kept(world, project):
@@ -133,8 +158,8 @@ def test_format_1_is_current_and_its_pins_are_kept(world, project):
     assert versions(kept.pypi) == versions(lockfile.read_lock(FORMAT_1).environments[0].pypi)
 
 
-def test_format_1_gives_installers_the_same_bytes():
+def test_format_1_gives_installers_the_same_lines():
     stored = lockfile.read_lock(FORMAT_1)
-    rendered = outputs.render(stored.environments)[0].rendered
-    changed = {name for name, digest in stored.rendered.items() if rendered[name] != digest}
+    texts = outputs.render(stored.environments)[1]
+    changed = {n for n in stored.rendered if texts[n].split() != (FORMAT_1 / n).read_text().split()}
     assert changed == {"pip/Dockerfile", "conda/Dockerfile"}

@@ -8,6 +8,7 @@ from cudalock.errors import BadInput
 from cudalock.formats.read import entries
 from cudalock.formats.read.documents import Document, load
 from cudalock.formats.read.listing import Image, Listing, Sources
+from cudalock.formats.write import expected_digests
 from cudalock.lockfile import Environment
 
 
@@ -68,7 +69,7 @@ def rendered_from(document: Document) -> Listing | None:
         for environment in lock.environments:
             if environment.name == name:
                 listing = _listing(load(path), lock.environments, environment)
-                known = lock.rendered.get(Path(name, document.path.name).as_posix())
+                known = expected_digests(lock).get(Path(name, document.path.name).as_posix())
                 is_unedited = known == lockfile.digest(document.text.encode())
                 return listing if is_unedited else replace(listing, entries=[], lock=None)
     return None

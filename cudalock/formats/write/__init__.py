@@ -1,18 +1,19 @@
 """This package renders one environment of a lock as files for installers. It does no I/O."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from cudalock.formats.write import (
     apptainer,
     conda_files,
     dockerfile,
     image_steps,
+    import_checks,
     pip_files,
-    selection,
     shell,
     source_builds,
 )
-from cudalock.lockfile import HEADER, Environment
+from cudalock.lockfile import HEADER, Environment, Lock, digest
+from cudalock.lockfile.plan import groups_of
 
 # A renderer returns None where its file does not apply.
 _RENDERERS: dict[str, Callable[[Environment], str | None]] = {
@@ -25,6 +26,7 @@ _RENDERERS: dict[str, Callable[[Environment], str | None]] = {
     pip_files.BUILD_SCRIPT: source_builds.build_script,
     "Dockerfile": dockerfile.dockerfile,
     "apptainer.def": apptainer.definition,
+    import_checks.SCRIPT: import_checks.script,
     **image_steps.LAYER_FILES,
 }
 FILE_NAMES = (
@@ -35,10 +37,41 @@ FILE_NAMES = (
 )
 # These glob patterns match every name that `render` can give, those of groups included.
 FILE_PATTERNS = (*FILE_NAMES, "requirements*.*.txt")
+# These name no versions, so two upgrades do not both change their hashes in the lock.
+_WITHOUT_PINS = (shell.SCRIPT, "Dockerfile", "apptainer.def", import_checks.SCRIPT)
 
 
 def render(environment: Environment) -> dict[str, str]:
     texts = {name: renderer(environment) for name, renderer in _RENDERERS.items()}
-    for group in ("", *selection.groups(environment)):
+    for group in ("", *groups_of(environment)):
         texts |= pip_files.requirements_files(environment, group)
     return {name: HEADER + text for name, text in texts.items() if text is not None}
+
+
+def render_all(environments: tuple[Environment, ...]) -> dict[str, str]:
+    """Return the text of every environment's files, by path within the lock's folder."""
+    return {
+        f"{environment.name}/{name}".lstrip("/"): text
+        for environment in environments
+        for name, text in render(environment).items()
+    }
+
+
+def recorded_digests(texts: Mapping[str, str]) -> dict[str, str]:
+    """Return what a lock records of its rendered files."""
+    found = {}
+    for path, text in sorted(texts.items()):
+        has_pins = path.rpartition("/")[2] not in _WITHOUT_PINS
+        found[path] = "" if has_pins else digest(text.encode())
+    return found
+
+
+def expected_digests(lock: Lock) -> dict[str, str]:
+    """Return the hash that each rendered file has while nobody has edited it."""
+    if all(lock.rendered.values()):
+        return lock.rendered
+    texts = render_all(lock.environments)
+    return {
+        path: recorded or digest(texts.get(path, "").encode())
+        for path, recorded in lock.rendered.items()
+    }

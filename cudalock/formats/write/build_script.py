@@ -2,7 +2,7 @@
 
 Run this with the environment's Python, after the rest of the lock is installed:
 
-    python build.py [--wheels FOLDER] [--source NAME=FOLDER]...
+    python build.py [--group NAME] [--wheels FOLDER] [--source NAME=FOLDER]...
 
 It needs pip and nothing else. The toolchain and the build requirements are fetched by their
 hashes into a temporary folder, and are gone afterwards.
@@ -24,7 +24,7 @@ import tarfile
 import tempfile
 import urllib.request
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,14 +35,29 @@ _NEWER_LIBSTDCXX = "_ZSt28__throw_bad_array_new_lengthv"
 _BYTES_FOR_A_JOB = 8 << 30
 
 
+def scratch_variables(scratch: Path, *, is_users_folder: bool) -> dict[str, str]:
+    """Return the variables that send a build's by-products to a folder of its own.
+
+    setuptools would otherwise reuse object files that were compiled against another framework.
+    """
+    folder = str(scratch).replace("%", "%%")
+    settings = f"[build]\nbuild_base = {folder}/build\n"
+    # An sdist's own egg-info lists its data files, and so must stay in use.
+    if is_users_folder:
+        settings += f"[egg_info]\negg_base = {folder}\n"
+    (scratch / "setup.cfg").write_text(settings, "utf-8")
+    return {
+        "DIST_EXTRA_CONFIG": str(scratch / "setup.cfg"),
+        "CARGO_TARGET_DIR": os.environ.get("CARGO_TARGET_DIR", str(scratch / "cargo")),
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+
+
 def build_variables(
-    own: Mapping[str, str], prefix: Path, requires: Path, toolchain: Path | None, scratch: Path
+    inherited: Mapping[str, str], prefix: Path, requires: Path, toolchain: Path | None
 ) -> dict[str, str]:
-    """Return the whole environment for a build. `own` are its recipe's and the spec's variables."""
-    # setuptools would otherwise reuse object files that were compiled against another framework.
-    (scratch / "setup.cfg").write_text(f"[build]\nbuild_base = {scratch / 'build'}\n", "utf-8")
-    variables = {**os.environ, "DIST_EXTRA_CONFIG": str(scratch / "setup.cfg")}
-    variables["PYTHONPATH"] = str(requires)
+    """Return the whole environment for a build that sees the prefix's packages."""
+    variables = {**inherited, "PYTHONPATH": str(requires)}
     paths = {"PATH": [requires / "bin", prefix / "bin"]}
     if toolchain:
         (target,) = toolchain.glob("targets/*-linux")
@@ -66,7 +81,7 @@ def build_variables(
         variables.setdefault("MAX_JOBS", str(jobs))
     for name, folders in paths.items():
         variables[name] = os.pathsep.join(filter(None, [*map(str, folders), variables.get(name)]))
-    return {**variables, **own}
+    return variables
 
 
 def without_paths(binary: bytes, toolchain: Path) -> bytes:
@@ -88,7 +103,12 @@ def without_paths(binary: bytes, toolchain: Path) -> bytes:
 
 
 def clean_wheel(wheel: Path, toolchain: Path) -> None:
-    """Take the toolchain's path out of the wheel's binaries, and keep its RECORD true."""
+    """Take the toolchain's path out of the wheel's binaries."""
+    rewrite_binaries(wheel, lambda binary: without_paths(binary, toolchain))
+
+
+def rewrite_binaries(wheel: Path, rewritten: Callable[[bytes], bytes]) -> None:
+    """Replace each of the wheel's binaries by one of the same size, and keep its RECORD true."""
     with zipfile.ZipFile(wheel) as archive:
         members = {entry: archive.read(entry) for entry in archive.infolist()}
     record = next(entry for entry in members if entry.filename.endswith(".dist-info/RECORD"))
@@ -98,7 +118,7 @@ def clean_wheel(wheel: Path, toolchain: Path) -> None:
 
     for entry, content in members.items():
         if content.startswith(b"\x7fELF"):
-            members[entry] = without_paths(content, toolchain)
+            members[entry] = rewritten(content)
             members[record] = members[record].replace(digest(content), digest(members[entry]))
     with zipfile.ZipFile(wheel, "w") as archive:
         for entry, content in members.items():
@@ -144,7 +164,12 @@ def _build(
     requires, listing, output = scratch / "requires", scratch / "requirements.txt", scratch / "out"
     listing.write_text("\n".join(build["requires"]), "utf-8")
     _pip("install", "--no-deps", "--require-hashes", "--target", requires, "-r", listing)
-    variables = build_variables(build["variables"], Path(sys.prefix), requires, toolchain, scratch)
+    variables = {**os.environ, "PIP_NO_INDEX": "1"} if source else dict(os.environ)
+    variables.update(
+        scratch_variables(scratch, is_users_folder=bool(source) and Path(source).is_dir())
+    )
+    variables = build_variables(variables, Path(sys.prefix), requires, toolchain)
+    variables.update(build["variables"])
     options = "--no-deps", "--no-build-isolation", "--no-cache-dir"
     if build["editable"] and not wheels:
         _pip("install", *options, "--editable", source, variables=variables)
@@ -165,17 +190,24 @@ def _build(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--group", default="", help="build this dependency group's packages")
     parser.add_argument("--wheels", type=Path, help="also save the wheels in this folder")
     parser.add_argument("--source", action="append", default=[], help="move a local package")
     options = parser.parse_args()
     moved = dict(text.split("=", 1) for text in options.source)
+    builds = [build for build in PLAN["builds"] if options.group in (build["groups"] or [""])]
+    if options.group and not builds:
+        sys.exit(f"The group {options.group} has nothing to build.")
     with tempfile.TemporaryDirectory() as name:
         scratch, toolchain = Path(name).resolve(), None
-        if PLAN["toolchain"]:
+        is_needed = PLAN["kept-in"] or any(build["uses-nvcc"] for build in builds)
+        if PLAN["toolchain"] and is_needed:
             toolchain = Path(sys.prefix, PLAN["kept-in"]) if PLAN["kept-in"] else scratch / "tools"
             if not (toolchain / "conda-meta").exists():
                 _make_toolchain(toolchain, scratch)
-        for build in PLAN["builds"]:
+                # This tells `cudalock install` that the folder is not the user's own.
+                (toolchain / "etc/cudalock").mkdir(parents=True, exist_ok=True)
+        for build in builds:
             (folder := scratch / f"build-{build['name']}").mkdir()
             path = build["path"] and str(Path(__file__).resolve().parent / build["path"])
             tools = toolchain if build["uses-nvcc"] else None

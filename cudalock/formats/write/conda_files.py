@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from cudalock.formats.write import pip_files, selection, shell
+from cudalock.formats.write import pip_files, shell
 from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
+from cudalock.lockfile.plan import install_plan
 
 
 def _dump(document: dict[str, Any]) -> str:
@@ -24,24 +25,26 @@ def _dependencies(package: CondaPackage) -> dict[str, str]:
 
 
 def environment_yml(environment: Environment) -> str:
+    plan = install_plan(environment)
     dependencies: list[Any] = [
         # Installers expand a variable under `channels`, and not in front of a package.
         f"{'' if '$' in p.channel else f'{p.channel}::'}{p.name}=={p.version}={p.build}"
-        for p in environment.conda
+        for p in plan.conda
     ]
     dependencies = dependencies or [*python_specs(environment.target.python), "pip"]
-    built = selection.builds(environment)
-    wheels = [package for package in selection.of_group(environment) if package.name not in built]
+    wheels = [package for package in plan.pypi if package not in plan.compiled]
     pins, afterwards = _pip_pins(environment, wheels)
     if pins:
         dependencies.append({"pip": [*pip_files.index_option(environment), *pins]})
     advice = [f"# Create it with {setting} set." for setting in shell.solver_settings(environment)]
     advice += [f"# Afterwards, install {name} with pip's --no-deps." for name in afterwards]
-    advice += pip_files.build_advice(environment)
+    advice += pip_files.build_advice(plan)
     if environment.variables:
         advice.append(f"# After activating it, source {shell.SCRIPT}.")
     document = {"channels": list(environment.channels), "dependencies": dependencies}
-    return pip_files.lines(advice) + _dump(document)
+    # A blank line between pins lets git merge changes to neighbours.
+    text = re.sub(r"(?m)^( *- .*==.*\n)(?= *- )", r"\1\n", _dump(document))
+    return pip_files.lines(advice) + text
 
 
 def python_specs(python: str) -> list[str]:
@@ -89,7 +92,7 @@ def in_install_order(packages: Iterable[CondaPackage]) -> list[CondaPackage]:
 
 def explicit_list(environment: Environment, packages: Iterable[CondaPackage]) -> str:
     urls = (f"{p.url}#{p.sha256 or p.md5}".rstrip("#") for p in in_install_order(packages))
-    return pip_files.lines((f"# platform: {environment.target.platform}", "@EXPLICIT", *urls))
+    return f"# platform: {environment.target.platform}\n@EXPLICIT\n{pip_files.spaced(urls)}"
 
 
 def explicit(environment: Environment) -> str | None:
@@ -104,8 +107,9 @@ def conda_lock(environment: Environment) -> str | None:
     """Render conda-lock's file, unless it needs a variable or a source that mamba cannot take."""
     if pip_files.variables_in(package.url for package in environment.packages):
         return None
-    wheels, built = selection.of_group(environment), selection.builds(environment)
-    if not environment.conda or any(p.is_git or p.path or p.name in built for p in wheels):
+    plan = install_plan(environment)
+    wheels = plan.pypi
+    if not plan.conda or plan.compiled or any(p.is_git or p.path for p in wheels):
         return None
     if pip_files.without_address(wheels):
         return None

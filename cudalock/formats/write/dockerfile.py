@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterator, Mapping
 from posixpath import dirname
 
-from cudalock.formats.write import image_steps, selection
+from cudalock.formats.write import image_steps
 from cudalock.formats.write.image_steps import ACTIVATOR, ImageStep
+from cudalock.formats.write.local_paths import path_of
 from cudalock.lockfile import LOCK_NAME, Environment
+from cudalock.lockfile.plan import KeepToolchain, install_plan
 
 _MICROMAMBA_IMAGE = "mambaorg/micromamba:2"
 _NETRC = "--mount=type=secret,id=netrc,target=/root/.netrc"
@@ -33,7 +35,7 @@ def _run(step: ImageStep, *mounts: str) -> str:
     lines = [f"# {step.comment}"] if step.comment else []
     # Debian drops superseded versions, so a pin would soon fail to build.
     lines += ["# hadolint ignore=DL3008"] if "apt-get" in step.commands[-1] else []
-    lines += ["# hadolint ignore=SC2016"] if step == image_steps.activator() else []
+    lines += ["# hadolint ignore=SC2016"] if step.quotes_a_script else []
     lines += [f"COPY {name} /lock/" for name in step.files]
     run = "RUN " + " \\\n    ".join((*options, " \\\n && ".join((*reads, *step.commands))))
     return "\n".join((*lines, run))
@@ -48,7 +50,7 @@ def _head(environment: Environment, steps: list[ImageStep]) -> str:
     variables = sorted({name for step in steps for name in step.variables})
     options = [f"--secret id={name},env={name}" for name in variables]
     for package in (package for step in steps for package in step.sources):
-        path = selection.folder_of(environment, package)
+        path = path_of(environment, package)
         context = f"src-{package.name}={dirname(path) if package.sha256 else path}"
         options.append(f"--build-context {shlex.quote(context)}")
     command = " ".join((f"docker build --platform linux/{architecture}", *options, "."))
@@ -74,9 +76,8 @@ def _base(environment: Environment) -> Iterator[ImageStep | str]:
 
 
 def _has_build_stage(environment: Environment) -> bool:
-    builds, shipped = environment.source_builds, selection.of_group(environment)
-    has_wheels = any(package.name in selection.builds(environment) for package in shipped)
-    return has_wheels and not (builds and builds.keeps_toolchain)
+    plan = install_plan(environment)
+    return bool(plan.compiled) and not plan.steps_of(KeepToolchain)
 
 
 def _builds(environment: Environment) -> Iterator[ImageStep | str]:
@@ -99,8 +100,8 @@ def _finish(environment: Environment) -> Iterator[ImageStep | str]:
     # Some bases already have a user 1000.
     user = ImageStep(("useradd --create-home --non-unique --uid 1000 app",))
     yield _run(user) + "\nUSER 1000\nWORKDIR /home/app"
-    if checks := image_steps.import_checks(environment):
-        yield ImageStep(checks)
+    if check := image_steps.check(environment):
+        yield check
     lock = f"COPY {image_steps.lock_file(environment)} /lock/{LOCK_NAME}"
     yield f"{lock}\n{_pairs('LABEL', image_steps.labels(environment))}"
     yield 'CMD ["python"]'

@@ -7,14 +7,25 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cudalock import lockfile
-from cudalock.formats.write import conda_files, pip_files, selection, shell
+from cudalock.formats.write import conda_files, import_checks, pip_files, shell
 from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.lockfile import LOCK_NAME, CondaPackage, Environment, Lock, PypiPackage, Variable
+from cudalock.lockfile.plan import (
+    CheckImports,
+    InstallCommits,
+    InstallFiles,
+    InstallLocal,
+    LinkLibraries,
+    install_plan,
+)
 from cudalock.model import numbers, series_of
 
 PREFIX = "/opt/env"
 # This runs a command with conda's activation scripts applied.
 ACTIVATOR = "/usr/local/bin/activated"
+# Apptainer shows the host's /tmp to a build, so no step may work there.
+SCRATCH = "/opt/scratch"
+_MAMBA = f"{SCRATCH}/mamba"
 _CONDA_BASE = "debian:13-slim"
 _CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 _CONDA_STACK, _CONDA_REST = "layer-conda-stack.txt", "layer-conda-rest.txt"
@@ -42,6 +53,8 @@ class ImageStep:
     # Each of these local packages is at `source_path` while it runs.
     sources: tuple[PypiPackage, ...] = ()
     comment: str = ""
+    # It has a script in single quotes, whose variables hadolint would take for a mistake.
+    quotes_a_script: bool = False
 
 
 def _conda_layer(environment: Environment, *, in_stack: bool) -> str | None:
@@ -51,7 +64,7 @@ def _conda_layer(environment: Environment, *, in_stack: bool) -> str | None:
 
 
 def _pip_stack(environment: Environment) -> str | None:
-    packages = [package for package in selection.of_group(environment) if package.in_stack]
+    packages = [package for package in install_plan(environment).pypi if package.in_stack]
     applies = packages and environment.target.is_linux
     return pip_files.hashed(environment, packages) if applies else None
 
@@ -61,7 +74,7 @@ def _pip_rest(environment: Environment) -> str | None:
 
     pip fetches a requirement with a URL again even if it is installed.
     """
-    packages = selection.of_group(environment)
+    packages = install_plan(environment).pypi
     if not (_pip_stack(environment) and any(p.in_stack and p.by_url for p in packages)):
         return None
     return pip_files.hashed(environment, [p for p in packages if not p.in_stack])
@@ -129,10 +142,11 @@ def system_tools(environment: Environment) -> ImageStep:
 
 
 def micromamba(installer: CondaPackage) -> ImageStep:
-    archive, variables = "/tmp/micromamba.tar.bz2", _variables([installer])
+    archive, variables = f"{SCRATCH}/micromamba.tar.bz2", _variables([installer])
     # A URL in a lock holds no quote, backtick or $ besides those of its variables.
     url = f'"{installer.url}"' if variables else shlex.quote(installer.url)
     commands = (
+        f"mkdir -p {SCRATCH}",
         f"curl -fsSL --netrc-optional -o {archive} {url}",
         f"echo '{installer.sha256}  {archive}' > {archive}.sha256",
         f"sha256sum -c {archive}.sha256",
@@ -150,8 +164,8 @@ def empty_environment(environment: Environment) -> Iterator[ImageStep]:
     elif not environment.conda:
         channels = (f"-c {shlex.quote(name)}" for name in environment.channels if "$" not in name)
         specs = " ".join((*channels, *conda_files.python_specs(python), "pip"))
-        create = f"micromamba create -y -r /tmp/mamba -p {PREFIX} {specs}"
-        yield ImageStep((create, "rm -rf /tmp/mamba"), fetches="conda")
+        create = f"micromamba create -y -r {_MAMBA} -p {PREFIX} {specs}"
+        yield ImageStep((create, f"rm -rf {_MAMBA}"), fetches="conda")
 
 
 def early_variables(environment: Environment) -> dict[str, str]:
@@ -160,61 +174,83 @@ def early_variables(environment: Environment) -> dict[str, str]:
     return {"PATH": f"{PREFIX}/bin:$PATH", **trust}
 
 
+def _conda_step(environment: Environment, verb: str, name: str) -> ImageStep:
+    variables = _variables([*environment.conda])
+    listing = f"{_MAMBA}/explicit.txt" if variables else f"/lock/{name}"
+    commands = [f"micromamba {verb} -y -r {_MAMBA} -p {PREFIX} -f {listing}"]
+    if variables:
+        expand = f"{_EXPAND} /lock/{name} > {listing}"
+        commands = [f"mkdir -p {_MAMBA}/pkgs", expand, *commands, _FORGET_ADDRESSES]
+    return ImageStep((*commands, f"rm -rf {_MAMBA}"), (name,), "conda", variables)
+
+
+def _pip_step(environment: Environment, name: str, *, has_hashes: bool = True) -> ImageStep:
+    variables = tuple(pip_files.pip_variables(environment))
+    commands = [f"{_PIP} {'--require-hashes ' if has_hashes else ''}-r /lock/{name}"]
+    if variables:
+        commands.append(_FORGET_ADDRESSES)
+    return ImageStep(tuple(commands), (name,), "pip", variables)
+
+
 def installs(environment: Environment) -> Iterator[ImageStep]:
-    def conda(verb: str, name: str) -> ImageStep:
-        variables = _variables([*environment.conda])
-        listing = "/tmp/mamba/explicit.txt" if variables else f"/lock/{name}"
-        commands = [f"micromamba {verb} -y -r /tmp/mamba -p {PREFIX} -f {listing}"]
-        if variables:
-            expand = f"{_EXPAND} /lock/{name} > {listing}"
-            commands = ["mkdir -p /tmp/mamba/pkgs", expand, *commands, _FORGET_ADDRESSES]
-        return ImageStep((*commands, "rm -rf /tmp/mamba"), (name,), "conda", variables)
-
-    def pip(name: str, options: str = "--require-hashes ") -> ImageStep:
-        variables = tuple(pip_files.pip_variables(environment))
-        commands = f"{_PIP} {options}-r /lock/{name}", *[_FORGET_ADDRESSES] * bool(variables)
-        return ImageStep(commands, (name,), "pip", variables)
-
-    packages = selection.of_group(environment)
-    if environment.conda:
-        yield conda("create", _CONDA_STACK)
+    """Yield the plan's steps up to its builds. The CUDA stack is taken out of them to go first."""
+    plan = install_plan(environment)
+    if plan.conda:
+        yield _conda_step(environment, "create", _CONDA_STACK)
     if _pip_stack(environment):
-        yield pip(_PIP_STACK)
+        yield _pip_step(environment, _PIP_STACK)
     if _conda_layer(environment, in_stack=False):
-        yield conda("install", _CONDA_REST)
-    if any(not (p.in_stack or p.is_git or p.path) for p in packages):
-        yield pip(_PIP_REST if _pip_rest(environment) else pip_files.REQUIREMENTS)
-    if pip_files.GIT_REQUIREMENTS in pip_files.requirements_files(environment):
-        yield pip(pip_files.GIT_REQUIREMENTS, "")
-    built = selection.builds(environment)
-    # The project's own code changes too often for a layer that others build on.
-    if local := tuple(p for p in packages if p.path and not (p.is_project or p.name in built)):
-        yield ImageStep(
-            (f"{_PIP} {' '.join(map(source_path, local))}",), fetches="pip", sources=local
-        )
+        yield _conda_step(environment, "install", _CONDA_REST)
+    for step in plan.steps:
+        if isinstance(step, InstallFiles) and not all(p.in_stack for p in step.packages):
+            name = _PIP_REST if _pip_rest(environment) else pip_files.REQUIREMENTS
+            yield _pip_step(environment, name)
+        elif isinstance(step, InstallCommits):
+            yield _pip_step(environment, pip_files.GIT_REQUIREMENTS, has_hashes=False)
+        elif isinstance(step, InstallLocal):
+            # The project's own code changes too often for a layer that others build on.
+            if local := tuple(package for package in step.packages if not package.is_project):
+                command = f"{_PIP} {shlex.join(map(source_path, local))}"
+                yield ImageStep((command,), fetches="pip", sources=local)
+        elif isinstance(step, LinkLibraries):
+            yield ImageStep((shell.link_command(step, PREFIX),), quotes_a_script=True)
 
 
 def source_builds(environment: Environment, wheels: str) -> ImageStep | None:
-    """This step installs what it builds, and also leaves the wheels in a folder."""
-    if not selection.needs_build_script(environment):
+    """Return the step that installs what it builds, and also leaves the wheels in a folder."""
+    plan = install_plan(environment)
+    if not plan.needs_build_script:
         return None
-    built = selection.builds(environment)
-    local = tuple(p for p in selection.of_group(environment) if p.path and p.name in built)
-    moves = "".join(f" --source {package.name}={source_path(package)}" for package in local)
-    command = f"python /lock/{pip_files.BUILD_SCRIPT} --wheels {wheels}{moves}"
-    variables = tuple(
-        sorted({*_variables([*environment.files]), *pip_files.pip_variables(environment)})
-    )
-    commands = f"mkdir -p {wheels}", command, *[_FORGET_ADDRESSES] * bool(variables)
-    return ImageStep(commands, (pip_files.BUILD_SCRIPT,), "pip", variables, local)
+    local = tuple(package for package in plan.compiled if package.path)
+    command = ["python", f"/lock/{pip_files.BUILD_SCRIPT}", "--wheels", wheels]
+    for package in local:
+        command += ["--source", f"{package.name}={source_path(package)}"]
+    variables = sorted({*_variables([*environment.files]), *pip_files.pip_variables(environment)})
+    commands = [f"mkdir -p {wheels}", shlex.join(command)]
+    if variables:
+        commands.append(_FORGET_ADDRESSES)
+    return ImageStep(tuple(commands), (pip_files.BUILD_SCRIPT,), "pip", tuple(variables), local)
 
 
 def activator() -> ImageStep:
+    """Return the step that writes a program which does what `conda activate` does."""
+    # Python reads the variables, and the script keeps them so that no command waits for that.
+    exports = (
+        "import glob, json, shlex; [print('export', shlex.quote(k + '=' + v))"
+        f" for f in sorted(glob.glob('{PREFIX}/etc/conda/env_vars.d/*.json'))"
+        " for k, v in json.load(open(f)).items()]"
+    )
     scripts = f"{PREFIX}/etc/conda/activate.d/*.sh"
     script = f'for script in {scripts}; do [ ! -f "$script" ] || . "$script"; done'
-    lines = " ".join(map(shlex.quote, ("#!/bin/bash", script, 'exec "$@"')))
-    commands = rf"printf '%s\n' {lines} > {ACTIVATOR}", f"chmod +x {ACTIVATOR}"
-    return ImageStep(commands, comment="conda's compilers, among others, work only once activated.")
+    rest = shlex.join((script, 'exec "$@"'))
+    commands = (
+        f"echo '#!/bin/bash' > {ACTIVATOR}",
+        f'python -c "{exports}" >> {ACTIVATOR}',
+        rf"printf '%s\n' {rest} >> {ACTIVATOR}",
+        f"chmod +x {ACTIVATOR}",
+    )
+    comment = "conda's compilers, among others, work only once activated."
+    return ImageStep(commands, comment=comment, quotes_a_script=True)
 
 
 def variables(environment: Environment) -> dict[str, str]:
@@ -254,7 +290,10 @@ def labels(environment: Environment) -> dict[str, str]:
     return {f"cudalock.{name}": value for name, value in found.items() if value}
 
 
-def import_checks(environment: Environment) -> tuple[str, ...]:
-    grouped = {package.name for package in environment.pypi if package.groups}
-    statements = (s for s in environment.import_checks if s.split()[1].rstrip(";") not in grouped)
-    return tuple(f'python -c "{statement}"' for statement in statements)
+def check(environment: Environment) -> ImageStep | None:
+    """Return the step that fails the build unless all that was asked for imports."""
+    (step,) = install_plan(environment).steps_of(CheckImports)
+    commands = import_checks.commands(step, "/lock")
+    if not commands:
+        return None
+    return ImageStep(tuple(commands), (import_checks.SCRIPT,) if step.distributions else ())

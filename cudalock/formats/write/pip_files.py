@@ -12,9 +12,19 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from cudalock.formats.write import selection
+from cudalock.formats.write.local_paths import path_of
 from cudalock.indexes.redaction import VARIABLE
 from cudalock.lockfile import Environment, PypiPackage
+from cudalock.lockfile.plan import (
+    InstallCommits,
+    InstallLocal,
+    Plan,
+    build_of,
+    group_plan,
+    groups_of,
+    install_plan,
+    whole_plan,
+)
 from cudalock.model import series_of
 
 if TYPE_CHECKING:
@@ -36,6 +46,11 @@ _PLATFORM_MARKERS = {
 
 def lines(texts: Iterable[str]) -> str:
     return "".join(f"{text}\n" for text in texts)
+
+
+def spaced(texts: Iterable[str]) -> str:
+    """Return the pins with a blank line between them, without which git cannot merge neighbours."""
+    return "\n".join(f"{text}\n" for text in texts)
 
 
 def variables_in(texts: Iterable[str]) -> list[str]:
@@ -71,20 +86,21 @@ def index_option(environment: Environment) -> list[str]:
 
 
 def local_line(environment: Environment, package: PypiPackage) -> str:
-    folder = selection.folder_of(environment, package)
+    folder = path_of(environment, package)
     # Installers split an option's line as a shell would, and take any other line whole.
     return f"-e {shlex.quote(folder)}" if package.is_editable else folder
 
 
 def hashed(environment: Environment, packages: Iterable[PypiPackage]) -> str:
-    built = selection.builds(environment)
+    """Return a requirements file for those of the packages that have an address and a hash."""
 
     def entry(package: PypiPackage) -> str:
-        marker = f" ; {_LEFT_TO_THE_SCRIPT}" if package.name in built else ""
+        is_compiled = build_of(environment, package).in_environment
+        marker = f" ; {_LEFT_TO_THE_SCRIPT}" if is_compiled else ""
         return f"{pin(package)}{marker} \\\n    --hash=sha256:{package.sha256}"
 
     files = (package for package in packages if not (package.is_git or package.path))
-    return lines((*index_option(environment), *map(entry, files)))
+    return spaced((*index_option(environment), *map(entry, files)))
 
 
 def requirements_files(environment: Environment, group: str = "") -> dict[str, str]:
@@ -92,13 +108,14 @@ def requirements_files(environment: Environment, group: str = "") -> dict[str, s
 
     Commits and folders have files of their own, since pip cannot check a hash of either.
     """
-    packages, built = selection.of_group(environment, group), selection.builds(environment)
-    isolated = [package for package in packages if package.name not in built]
-    local = lines(local_line(environment, package) for package in isolated if package.path)
+    plan = group_plan(environment, group) if group else install_plan(environment)
+    commits = [package for step in plan.steps_of(InstallCommits) for package in step.packages]
+    on_disk = [package for step in plan.steps_of(InstallLocal) for package in step.packages]
+    local = lines(local_line(environment, package) for package in on_disk)
     base = f"-r {REQUIREMENTS}\n" if group else ""
     texts = {
-        REQUIREMENTS: base + hashed(environment, packages),
-        GIT_REQUIREMENTS: lines(pin(package) for package in isolated if package.is_git),
+        REQUIREMENTS: base + hashed(environment, plan.pypi),
+        GIT_REQUIREMENTS: spaced(map(pin, commits)),
         LOCAL_REQUIREMENTS: local and f"# Install it from this folder, with --no-deps.\n{local}",
     }
     return {
@@ -112,8 +129,9 @@ def constraints(environment: Environment) -> str:
     versions = {name: v for package in environment.conda for name, v in package.provides.items()}
     # A local package's version changes as its author works.
     versions |= {package.name: package.version for package in environment.pypi if not package.path}
+    installed = spaced(f"{name}=={versions[name]}" for name in sorted(versions))
     sections = {
-        "What is installed.": [f"{name}=={versions[name]}" for name in sorted(versions)],
+        "What is installed.": installed.splitlines(),
         "What would fit, if it is added.": environment.bounds,
         "What would bring a second copy of a library, or another CUDA.": [
             f"{name}<0" for name in environment.bans
@@ -130,26 +148,34 @@ def pylock(environment: Environment) -> str | None:
         return None
     from packaging.pylock import Pylock
 
-    target, built = environment.target, selection.builds(environment)
+    target, plan = environment.target, whole_plan(environment)
     document = Pylock(
         lock_version=Version("1.0"),
         requires_python=SpecifierSet(f"=={series_of(target.python)}.*"),
-        dependency_groups=selection.groups(environment) or None,
+        dependency_groups=groups_of(environment) or None,
         created_by="cudalock",
         packages=[
             replace(_pylock_entry(environment, package), marker=_group_marker(package))
             for package in environment.pypi
-            if package.name not in built
+            if package not in plan.compiled
         ],
     )
     # A Marker would print with double quotes, which TOML then has to escape.
     head = {"lock-version": "", "environments": [_PLATFORM_MARKERS[target.platform]]}
-    return lines(build_advice(environment)) + tomli_w.dumps({**head, **document.to_dict()})
+    return lines(build_advice(plan)) + tomli_w.dumps({**head, **document.to_dict()})
 
 
-def build_advice(environment: Environment) -> list[str]:
-    names = ", ".join(selection.builds(environment))
-    return [f"# Afterwards, run {BUILD_SCRIPT} in the environment for {names}."] if names else []
+def build_advice(plan: Plan) -> list[str]:
+    """Return a comment for each run of build.py that the plan's compiled packages need."""
+    by_group: dict[str, list[str]] = {}
+    for package in plan.compiled:
+        for group in package.groups or ("",):
+            by_group.setdefault(group, []).append(package.name)
+    advice = []
+    for group, names in by_group.items():
+        command = f"{BUILD_SCRIPT} --group {group}" if group else BUILD_SCRIPT
+        advice.append(f"# Afterwards, run {command} in the environment for {', '.join(names)}.")
+    return advice
 
 
 def _group_marker(package: PypiPackage) -> Marker | None:
@@ -169,7 +195,7 @@ def _pylock_entry(environment: Environment, package: PypiPackage) -> "Package":
 
     name, url = canonicalize_name(package.name), package.url
     if package.path:
-        path = selection.folder_of(environment, package)
+        path = path_of(environment, package)
         if package.sha256:
             archive = PackageArchive(path=path, hashes={"sha256": package.sha256})
             return Package(name=name, archive=archive)

@@ -4,28 +4,27 @@ import pprint
 from importlib.resources import files
 from typing import Any
 
-from cudalock.formats.write import conda_files, pip_files, selection
+from cudalock.formats.write import conda_files, pip_files
+from cudalock.formats.write.local_paths import path_of
 from cudalock.lockfile import TOOLCHAIN_FOLDER, Environment, PypiPackage
+from cudalock.lockfile.plan import Compile, KeepToolchain, whole_plan
 from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
 
 _EMPTY_PLAN = "PLAN: dict[str, Any] = {}"
 
 
 def build_script(environment: Environment) -> str | None:
-    if not selection.needs_build_script(environment):
+    steps = whole_plan(environment)
+    if not steps.needs_build_script:
         return None
     builds = environment.source_builds or SourceBuilds()
-    packages, installer = {p.name: p for p in environment.pypi}, builds.installer
+    installer = builds.installer
     toolchain = conda_files.explicit_list(environment, builds.toolchain).splitlines()
     plan = {
         "installer": installer and (installer.url, installer.sha256),
         "toolchain": toolchain if builds.toolchain and installer else [],
-        "kept-in": TOOLCHAIN_FOLDER if builds.keeps_toolchain else "",
-        "builds": [
-            _entry(environment, packages[name], build)
-            for name, build in selection.builds(environment).items()
-            if not packages[name].groups
-        ],
+        "kept-in": TOOLCHAIN_FOLDER if steps.steps_of(KeepToolchain) else "",
+        "builds": [_entry(environment, s.package, s.build) for s in steps.steps_of(Compile)],
     }
     script = files(__package__).joinpath("build_script.py").read_text("utf-8")
     text = pprint.pformat(plan, width=200, sort_dicts=False)
@@ -39,8 +38,9 @@ def _entry(environment: Environment, package: PypiPackage, build: SourceBuild) -
     index = pip_files.index_option(environment)
     return {
         "name": package.name,
+        "groups": list(package.groups),
         "requirement": [] if package.path else [*index, hashed(package)],
-        "path": selection.folder_of(environment, package) if package.path else "",
+        "path": path_of(environment, package) if package.path else "",
         "editable": package.is_editable,
         "requires": [*index, *map(hashed, build.requires)],
         "variables": build.variables,

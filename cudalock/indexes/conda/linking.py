@@ -9,43 +9,57 @@ import rattler
 from rattler.exceptions import InstallerError
 
 from cudalock.errors import CudalockError
+from cudalock.files import write_atomically
 from cudalock.findings import Code, error
 
 
-def link(prefix: Path, files: Mapping[Path, tuple[str, str]], kept: set[str], cache: Path) -> None:
-    """Add the files, each with its URL and sha256, and remove every package that is not `kept`."""
+def add_packages(prefix: Path, files: Mapping[Path, tuple[str, str]], unpacked: Path) -> None:
+    """Add the files, each with its URL and sha256, to the packages that the prefix has.
+
+    `unpacked` is a folder for their contents.
+    """
     present = [rattler.PrefixRecord.from_path(p) for p in sorted(prefix.glob("conda-meta/*.json"))]
-    records = [
-        rattler.RepoDataRecord(each, each.file_name, each.url, each.channel or "")
-        for each in present
-        if each.name.normalized in kept
-    ]
-    records += [_record(path, *origin) for path, origin in files.items()]
-    work = rattler.install(records, prefix, cache, execute_link_scripts=True, show_progress=False)
+    # Installers write a record's channel in forms that py-rattler refuses, and it needs none here.
+    any_channel = prefix.as_uri()
+    records = [rattler.RepoDataRecord(p, p.file_name, p.url, any_channel) for p in present]
+    records += [_record(path, sha256, any_channel) for path, (_, sha256) in files.items()]
+    work = rattler.install(
+        records, prefix, unpacked, execute_link_scripts=True, show_progress=False
+    )
     try:
         asyncio.run(work)
     except InstallerError as failure:
         raise CudalockError(
             [error(Code.INSTALL_FAILED, "tool", tool="conda", why=failure)]
         ) from None
-    # `conda list --explicit` should show where each came from, and not the cache.
-    origins = {path.as_uri(): url for path, (url, _) in files.items()}
+    _record_origins(prefix, {path.as_uri(): url for path, (url, _) in files.items()})
+
+
+def _record_origins(prefix: Path, origins: Mapping[str, str]) -> None:
+    """Have `conda list --explicit` show where each package came from, and not the cache."""
+    texts = {}
     for path in prefix.glob("conda-meta/*.json"):
         record = json.loads(path.read_bytes())
-        if record.get("url") in origins:
-            path.write_text(json.dumps(record | {"url": origins[record["url"]]}, indent=2), "utf-8")
+        if record.get("url") not in origins:
+            continue
+        # py-rattler cannot read back an address that begins with a variable.
+        if "://" in origins[record["url"]]:
+            record["url"] = origins[record["url"]]
+        record["channel"] = record["url"].rsplit("/", 2)[0]
+        for key in ("extracted_package_dir", "package_tarball_full_path", "link"):
+            record.pop(key, None)
+        texts[path] = json.dumps(record, indent=2).encode()
+    write_atomically(texts, durable=False)
 
 
-def _record(path: Path, url: str, sha256: str) -> rattler.RepoDataRecord:
+def _record(path: Path, sha256: str, channel: str) -> rattler.RepoDataRecord:
     index = rattler.IndexJson.from_package_archive(path)
     record = rattler.PackageRecord(
-        *(
-            index.name,
-            str(index.version),
-            index.build,
-            index.build_number,
-            index.subdir or "noarch",
-        ),
+        index.name,
+        str(index.version),
+        index.build,
+        index.build_number,
+        index.subdir or "noarch",
         noarch=index.noarch,
         depends=index.depends,
         constrains=index.constrains,
@@ -53,5 +67,4 @@ def _record(path: Path, url: str, sha256: str) -> rattler.RepoDataRecord:
         size=path.stat().st_size,
         python_site_packages_path=index.python_site_packages_path,
     )
-    channel = "" if "$" in url else url.rsplit("/", 2)[0]
     return rattler.RepoDataRecord(record, path.name, path.as_uri(), channel)

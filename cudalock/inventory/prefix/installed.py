@@ -3,7 +3,6 @@
 import csv
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -19,6 +18,7 @@ from cudalock.findings import Code, Finding, warning
 from cudalock.host import Host
 from cudalock.inventory.records import RecordEntry
 from cudalock.model import Ecosystem, numbers
+from cudalock.prefixes.location import prefix_of
 
 _SITES = ("lib*/python3*/site-packages", "lib/python3*/dist-packages", "local/lib/*/dist-packages")
 
@@ -32,10 +32,14 @@ class Installed:
     files: dict[str, RecordEntry]
     # The folder that its own list of files starts from.
     root: Path
+    # The file that lists the others: a wheel's RECORD, or conda's JSON.
+    record: Path
     # A wheel's .dist-info.
     info: Path | None = None
     build: str = ""
     depends: tuple[str, ...] = ()
+    # conda records the hash of the file that a package came from.
+    sha256: str = ""
 
     @cached_property
     def metadata_file(self) -> bytes | None:
@@ -51,7 +55,9 @@ class Installed:
         return {canonicalize_name(re.split(r"[^\w.-]", t)[0]) for t in texts if "extra" not in t}
 
     def namelist(self) -> list[str]:
-        return [path.removeprefix(f"{self.root}/") for path in self.files]
+        return [
+            path.removeprefix(f"{self.root}{os.sep}").replace(os.sep, "/") for path in self.files
+        ]
 
     def open(self, name: str) -> IO[bytes]:
         return (self.root / name).open("rb")
@@ -83,6 +89,8 @@ class _CondaPath(msgspec.Struct):
     size_in_bytes: int | None = None
     path_type: str = ""
     prefix_placeholder: str | None = None
+    # py-rattler moves a file aside if another package has one at this path.
+    original_path: str | None = None
 
 
 class _CondaPaths(msgspec.Struct):
@@ -93,46 +101,52 @@ class _CondaRecord(msgspec.Struct):
     name: str
     version: str
     build: str = ""
+    sha256: str | None = None
     depends: tuple[str, ...] = ()
     files: list[str] = []
     paths_data: _CondaPaths | None = None
 
 
-def active_prefix(variables: Mapping[str, str]) -> Path:
-    """Return the active environment, or else that of the python on PATH."""
-    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if variables.get(name):
-            return Path(variables[name])
-    if python := shutil.which("python3", path=variables.get("PATH")):
-        return Path(python).parent.parent
-    raise BadInput("no environment is active", "Activate one, or name its folder.")
-
-
-def read_installation(
-    prefix: Path | None, variables: Mapping[str, str], host: Host
-) -> Installation:
+def read_installation(prefix: Path, variables: Mapping[str, str], host: Host) -> Installation:
+    """Read all that the prefix's Python can import, from wherever that is installed."""
     if not (host.platform and host.platform.startswith("linux") and host.glibc):
         message = "link checks are for Linux with glibc, on x86-64 or ARM64, and this is not that"
         raise BadInput(
             message, "`cudalock check` audits environment files anywhere.", Code.UNCHECKED
         )
-    prefix = (prefix or active_prefix(variables)).expanduser()
-    if prefix.is_file() and prefix.name.startswith("python"):
-        prefix = prefix.absolute().parent.parent
-    prefix = prefix.resolve()
+    prefix = prefix_of(prefix)
     sites = _sites(prefix)
     if not sites and not (prefix / "conda-meta").is_dir():
         problem = "is not a Linux venv or conda prefix" if prefix.exists() else "does not exist"
         raise BadInput(f"{prefix} {problem}", "Name the folder that holds bin/python.")
     versions = (found for site in sites for found in re.findall(r"3\.\d+", site.parent.name))
     installation = Installation(prefix, max(versions, key=numbers, default=""))
-    for path in sorted(prefix.glob("conda-meta/*.json")):
-        try:
-            installation.packages.append(_conda_package(prefix, path))
-        except msgspec.DecodeError as error:
-            installation.findings.append(_unread(path, error))
+    _add_conda_packages(installation)
     _add_wheels(installation, list(_search_path(installation, sites, variables)))
     return installation
+
+
+def read_own_packages(prefix: Path) -> list[Installed]:
+    """Read the packages inside the prefix, for any Python and on any system."""
+    installation = Installation(prefix, "")
+    _add_conda_packages(installation)
+    sites = [*sorted(prefix.glob("lib/python*/site-packages")), *prefix.glob("Lib/site-packages")]
+    # conda links lib/python3.1 to lib/python3.11, which sorts later.
+    for site in {site.resolve(): site for site in sites}.values():
+        _add_wheels(installation, [site])
+    return installation.packages
+
+
+def _add_conda_packages(installation: Installation) -> None:
+    prefix = installation.prefix
+    for path in sorted(prefix.glob("conda-meta/*-*-*.json")):
+        try:
+            package = _conda_package(prefix, path)
+        except msgspec.DecodeError as error:
+            installation.findings.append(_unread(path, error))
+            name, version, _ = path.stem.rsplit("-", 2)
+            package = Installed("conda", name, version, {}, prefix, path)
+        installation.packages.append(package)
 
 
 def _sites(prefix: Path) -> list[Path]:
@@ -161,7 +175,8 @@ def _add_wheels(installation: Installation, sites: list[Path]) -> None:
     first: dict[str, Installed] = {}
     for info in (i for site in dict.fromkeys(sites) for i in sorted(site.glob("*-*.dist-info"))):
         name, _, version = info.stem.rpartition("-")
-        wheel = Installed("pypi", canonicalize_name(name), version, {}, info.parent, info)
+        pin = canonicalize_name(name), version
+        wheel = Installed("pypi", *pin, {}, info.parent, info / "RECORD", info)
         earlier = first.setdefault(wheel.name, wheel)
         if earlier.root != wheel.root:
             installation.hidden.append((wheel, earlier))
@@ -175,7 +190,7 @@ def _add_wheels(installation: Installation, sites: list[Path]) -> None:
 
 def _is_condas(info: Path, of_conda: dict[str, RecordEntry]) -> bool:
     """Tell whether conda installed it, and pip has not since put the same version over it."""
-    if f"{info}/METADATA" not in of_conda:
+    if str(info / "METADATA") not in of_conda:
         return False
     record, installer = info / "RECORD", info / "INSTALLER"
     by_pip = installer.is_file() and installer.read_bytes().strip() in (b"pip", b"uv")
@@ -196,16 +211,18 @@ def _record(info: Path) -> dict[str, RecordEntry]:
 
 def _conda_package(prefix: Path, path: Path) -> Installed:
     record = msgspec.json.decode(path.read_bytes(), type=_CondaRecord)
-    files = {f"{prefix}/{name}": RecordEntry() for name in record.files}
+    entries = dict.fromkeys(record.files, RecordEntry())
     for entry in record.paths_data.paths if record.paths_data else ():
-        if entry.path_type != "softlink" and not entry.prefix_placeholder:
+        if entry.original_path:
+            entries[entry.original_path] = RecordEntry()
+        elif entry.path_type != "softlink" and not entry.prefix_placeholder:
             kind = "sha256" if entry.sha256 else ""
-            files[f"{prefix}/{entry.path}"] = RecordEntry(
-                entry.size_in_bytes, kind, entry.sha256 or ""
-            )
-    return Installed(
-        "conda", record.name, record.version, files, prefix, None, record.build, record.depends
-    )
+            entries[entry.path] = RecordEntry(entry.size_in_bytes, kind, entry.sha256 or "")
+    files = {os.path.normpath(f"{prefix}/{name}"): entry for name, entry in entries.items()}
+    package = Installed("conda", record.name, record.version, files, prefix, path)
+    package.build, package.depends = record.build, record.depends
+    package.sha256 = record.sha256 or ""
+    return package
 
 
 def _unread(path: Path, error: Exception) -> Finding:

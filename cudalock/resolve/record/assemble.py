@@ -6,14 +6,14 @@ from packaging.version import Version
 
 from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Provider
-from cudalock.lockfile import Environment, LockedComponent
+from cudalock.lockfile import Environment, FrameworkCheck, LockedComponent
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.model import numbers
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
 from cudalock.resolve.explanations.conflicts import described
 from cudalock.resolve.record import constraints, entries, warnings
-from cudalock.resolve.record.variables import variables
+from cudalock.resolve.record.variables import library_links, variables
 from cudalock.resolve.solved import Solved
 from cudalock.rules import extension_links, extensions
 from cudalock.rules.support import support
@@ -47,12 +47,13 @@ def assemble(attempt: Attempt) -> Environment:
         needs_c_compiler=spec.compiler or from_source or compiles_at_run_time,
         bans=tuple(constraints.bans(inventory, release, installed)),
         bounds=tuple(constraints.bounds(inventory, release, installed, context.repository.cache)),
-        import_checks=tuple(_import_checks(context, inventory)),
+        framework_checks=tuple(_framework_checks(context, inventory)),
         system_libraries=tuple(system),
         system_packages=tuple(sorted(set(map(extension_links.debian_package, system)) - {""})),
         executable_stack=tuple(p.name for p in extensions.with_executable_stack(inventory)),
         extensions=(*(p.name for p, found in inventory.extensions if found.uses_cuda), *compiled),
         variables=tuple(variables(inventory, release, builds, compiler=spec.compiler)),
+        library_links=tuple(library_links(inventory)),
         findings=tuple(warnings.lock_findings(attempt)),
         components=tuple(
             _component(solved, p) for found in inventory.providers.values() for p in found
@@ -91,16 +92,17 @@ def _why_off_release(solved: Solved, provider: Provider) -> str:
     return f"the release has {own}; {causes[0] if causes else 'the index has no such file'}"
 
 
-def _import_checks(context: Context, inventory: Inventory) -> Iterator[str]:
+def _framework_checks(context: Context, inventory: Inventory) -> Iterator[FrameworkCheck]:
+    catalog = context.catalog
     if inventory.release is None:
-        modules = (
-            context.catalog.frameworks[entry.name].module for entry in context.spec.framework
-        )
-        yield from (f"import {module}" for module in modules)
+        listed = {entry.name for entry in context.spec.framework}
+        for package in inventory.packages:
+            framework = catalog.framework_by_any_name(package.ecosystem, package.name)
+            if framework and framework.name in listed:
+                yield FrameworkCheck(framework.name, package.name)
         return
-    for _, build in inventory.builds:
-        framework = context.catalog.framework_of(build.package)
+    for package, build in inventory.builds:
+        framework = catalog.framework_of(build.package)
         assert framework is not None
         if Version(build.version) >= Version(framework.imports_without_driver_since):
-            assertion = framework.is_cuda_build if build.uses_cuda else ""
-            yield f"import {framework.module}" + (f"; assert {assertion}" if assertion else "")
+            yield FrameworkCheck(framework.name, package.name, build.uses_cuda)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.pypi.interpreter import python_folder
 from cudalock.inventory import Inventory, Provider
-from cudalock.lockfile import PREFIX, TOOLCHAIN_FOLDER, Variable
+from cudalock.lockfile import LINKS_FOLDER, PREFIX, TOOLCHAIN_FOLDER, Variable
+from cudalock.lockfile.names import library_patterns
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests import demands, link_names
 from cudalock.manifests.extensions import conventions
@@ -23,12 +24,30 @@ def _users(inventory: Inventory) -> Iterator[tuple[Framework, bool]]:
             yield framework, package.ecosystem == "pypi"
 
 
-def _needs_library_path(inventory: Inventory) -> list[str]:
-    """A wheel knows at best where other wheels are; a conda package knows its prefix."""
-    has_conda_library = any(
+def _has_conda_library(inventory: Inventory) -> bool:
+    return any(
         provider.package.ecosystem == "conda" and provider.component.library
         for provider, *_ in inventory.providers.values()
     )
+
+
+def library_links(inventory: Inventory) -> list[str]:
+    """Return patterns for the libraries in conda's lib that others must be able to find."""
+    has_conda = any(package.ecosystem == "conda" for package in inventory.packages)
+    if not (inventory.target.is_linux and has_conda):
+        return []
+    sonames = []
+    if _has_conda_library(inventory):
+        sonames += [row.files for row in link_names.conventions().libraries]
+    if _links_supplied_library(inventory):
+        # MKL opens Intel's OpenMP by name.
+        sonames += [*conventions().supplied, "libiomp5"]
+    return library_patterns(sonames)
+
+
+def _needs_library_path(inventory: Inventory) -> list[str]:
+    """A wheel knows at best where other wheels are; a conda package knows its prefix."""
+    has_conda_library = _has_conda_library(inventory)
     return [
         framework.name
         for framework, is_wheel in _users(inventory)
@@ -109,6 +128,9 @@ def variables(
     is_built = any(getattr(recipe_for(build.name), "libraries", ()) for build in builds.packages)
     if is_built or _needs_library_path(inventory) or _extensions_need_library_path(inventory):
         folders |= {f"{home(p)}/lib" for p in providers.values() if p.component.library}
+    if f"{PREFIX}/lib" in folders and library_links(inventory):
+        # conda's whole lib would also replace OpenSSL and the like in every other program.
+        folders = folders - {f"{PREFIX}/lib"} | {f"{PREFIX}/{LINKS_FOLDER}"}
     if folders:
         yield Variable("LD_LIBRARY_PATH", tuple(sorted(folders)), ":")
     if builds.keeps_toolchain:
