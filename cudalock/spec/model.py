@@ -208,8 +208,7 @@ class Spec(_Value, frozen=True):
 
     def inputs(self) -> dict[str, Any]:
         """Return what a lock records to tell later whether the spec has changed."""
-        # A changed test leaves the pins as they are, and only ends their proof.
-        portable = replace(self, test=SpecTest(), folder="", reading_notes=())
+        portable = replace(self, folder="", reading_notes=())
         table = msgspec.json.decode(msgspec.json.encode(portable, order="sorted"))
         # A duration is recorded as such, so that the passing of time makes no lock stale.
         if self.cooldown:
@@ -222,6 +221,8 @@ class Spec(_Value, frozen=True):
         elsewhere: tuple[str, ...] = ("name", "target", "is-glibc-assumed", "variant-indexes")
         # These only say how other keys are applied.
         elsewhere += ("only-variants", "replaced")
+        # A changed test leaves the pins as they are, and only ends their proof.
+        elsewhere += ("test",)
         return {key: _public(table[key]) for key in sorted(table) if key not in elsewhere}
 
 
