@@ -97,6 +97,9 @@ def build_tag(version: str, url: str = "") -> BuildTag:
     """Parse +pt25cu124, +cu12torch2.5cxx11abiFALSE, +cu.12.8.torch.2.11 or cu121/torch2.1/."""
     folders = unquote(url.partition("?")[0]).lower().split("/")[3:-1][-2:]
     tagged = [each for each in folders if re.fullmatch(r"(cu|torch-?)\d[\w.+]*|cpu", each)]
+    # Any vendor may have a folder of that name, and whoever names it means to use what it holds.
+    if tagged == [CPU]:
+        tagged = []
     text = " ".join([version.partition("+")[2].lower(), *tagged])
     cuda = re.search(r"cu(?:da)?\.?(1\d)(?:\.?(\d))?(?!\d)|cpu", text)
     torch = re.search(r"torch[.-]?([12])\.?(\d\d?)|(?<![a-z])pt([12])(\d\d?)", text)

@@ -34,16 +34,16 @@ def editing_options(function: Callable[..., Any]) -> Callable[..., Any]:
 def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
     from cudalock.project.editing import edit_spec
     from cudalock.project.resolution import Options
-    from cudalock.project.staleness import default_folder
     from cudalock.spec import find_spec
     from cudalock.spec.editing import Scope
+    from cudalock.spec.lock_folder import lock_folder
 
     scope = Scope(options["conda"], options["group"], options["environment"])
     spec = find_spec(options["spec"])
     with progress() as show:
         settings = Options(
             spec,
-            options["folder"] or default_folder(spec),
+            options["folder"] or lock_folder(spec),
             upgrade=False,
             upgraded=[],
             offline=options["offline"],

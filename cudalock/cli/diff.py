@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import json_option, report
 from cudalock.errors import BadInput
 from cudalock.findings import Code
@@ -15,7 +16,7 @@ from cudalock.lockfile import LOCK_NAME, Lock, queries, read_lock
 
 @click.command("diff", epilog="Example: cudalock diff origin/main --markdown")
 @click.argument("old", default="HEAD")
-@click.argument("new", default="lock", type=click.Path(path_type=Path))
+@click.argument("new", default=usual_lock, type=click.Path(path_type=Path))
 @click.option("--markdown", is_flag=True, help="Print a table for a pull request.")
 @json_option
 def command(old: str, new: Path, markdown: bool, as_json: bool) -> None:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import click
 
+from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import json_option, progress, report, say
 from cudalock.model import megabytes
 
 
 @click.command("download", epilog="Example: cudalock download -o vault")
-@click.argument("lock", default="lock", type=click.Path(path_type=Path))
+@click.argument("lock", default=usual_lock, type=click.Path(path_type=Path))
 @click.option(
     "-o",
     "--output",

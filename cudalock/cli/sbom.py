@@ -4,13 +4,14 @@ from pathlib import Path
 
 import click
 
+from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import print_json
 from cudalock.errors import BadInput
 from cudalock.lockfile import read_lock
 
 
 @click.command("sbom", epilog="Example: cudalock sbom > sbom.cdx.json")
-@click.argument("lock", default="lock", type=click.Path(path_type=Path))
+@click.argument("lock", default=usual_lock, type=click.Path(path_type=Path))
 @click.option("-e", "--environment", "name", help="Which one, if the lock has several.")
 def command(lock: Path, name: str | None) -> None:
     """Print a CycloneDX bill of materials for LOCK (default: lock/)."""

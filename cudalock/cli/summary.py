@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import print_table, report, say
 from cudalock.findings import Code
 from cudalock.lockfile import THE_SPEC, Environment
@@ -43,7 +44,7 @@ def report_resolution(done: "Resolution", spec: Path, *, as_json: bool) -> None:
         say(f"  {change}")
     if hidden := len(changes) - len(shown):
         say(f"  and {hidden} more, which `cudalock diff` lists")
-    words = ["cudalock", "install", *[str(done.folder)] * (done.folder != Path("lock"))]
+    words = ["cudalock", "install", *[str(done.folder)] * (done.folder != usual_lock())]
     words += ["--spec", str(spec)] if spec.is_file() and spec.name not in _USUAL_SPECS else []
     say(f"Wrote {done.folder}. To install it: {shlex.join(words)}")
     for environment, commands in installs:

@@ -5,13 +5,14 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import exit_status, json_option, progress, report
 from cudalock.findings import Code
 from cudalock.rules.policy import Policy
 
 
 @click.command("verify", epilog="Example: cudalock verify lock --strict")
-@click.argument("lock", default="lock", type=click.Path(path_type=Path))
+@click.argument("lock", default=usual_lock, type=click.Path(path_type=Path))
 @click.option("--environment", metavar="NAME", help="Only this one of the lock's environments.")
 @click.option("--offline", is_flag=True, help="Use only the cache.")
 @click.option("--strict", is_flag=True, help="Make warnings errors.")

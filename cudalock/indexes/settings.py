@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from urllib.parse import quote
 
 import msgspec
 import platformdirs
+import tomli
 from msgspec import Struct
 
 from cudalock.errors import BadInput
@@ -274,7 +274,7 @@ def _converted(path: Path, table: Any) -> _UvOptions:
 
 def _toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomli.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError, RecursionError):
         raise condarc.unreadable(path, "has a syntax error") from None
 

@@ -1,7 +1,8 @@
 """This module adds a [tool.cudalock] table to a project's pyproject.toml."""
 
-import tomllib
 from pathlib import Path
+
+import tomli
 
 from cudalock.errors import BadInput
 from cudalock.files import write_atomically
@@ -47,8 +48,8 @@ def add_table(catalog: Catalog, path: Path, draft: Draft, python: str) -> str:
     line_end = "\r\n" if "\r\n" in old else "\n"
     new = old + ("\n" * (2 - old.endswith("\n")) + draft.table()).replace("\n", line_end)
     try:
-        tomllib.loads(new.removeprefix("\ufeff"))
-    except tomllib.TOMLDecodeError:
+        tomli.loads(new.removeprefix("\ufeff"))
+    except tomli.TOMLDecodeError:
         fix = "Write `tool` as [tool.NAME] tables, or run `cudalock init --no-pyproject`."
         raise BadInput(f"{path} has `tool` as an inline table, which is closed", fix) from None
     mode = path.stat().st_mode

@@ -39,6 +39,7 @@ from cudalock.prefixes.state import Origin, State, read_state, write_state
 from cudalock.project import staleness
 from cudalock.run.survey import save_survey
 from cudalock.spec.location import find_spec, noting_reads
+from cudalock.spec.lock_folder import lock_folder
 
 PathName = str | PathLike[str]
 
@@ -97,7 +98,7 @@ def install(
     `groups` are the dependency groups to take, which by default is `dev` if there is one.
     """
     spec_path = Path(spec) if spec else None
-    lock = Path(lock) if lock else staleness.default_folder(find_spec(spec_path or Path()))
+    lock = Path(lock) if lock else lock_folder(find_spec(spec_path or Path()))
     folder = (lock if lock.is_dir() else lock.parent).resolve()
     with noting_reads() as spec_files:
         stale = staleness.against_its_spec(lock, spec_path)

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock import lockfile, rules
 from cudalock.errors import BadInput
-from cudalock.findings import Code
+from cudalock.findings import Code, note
 from cudalock.findings.finding import in_environment
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
@@ -23,6 +23,7 @@ from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.rules.links import Coverage, coverage
 from cudalock.rules.policy import Policy
 from cudalock.spec.location import find_spec
+from cudalock.spec.lock_folder import BESIDE_PACKAGES, lock_folder
 from cudalock.spec.model import Spec
 from cudalock.spec.reader import read_spec
 
@@ -43,13 +44,28 @@ def resolve(
 ) -> Resolution:
     """Write the lock, or raise a `CudalockError` and write nothing."""
     spec_path, catalog = find_spec(Path(spec_path)), Catalog(own_manifests())
-    folder = Path(folder) if folder else staleness.default_folder(spec_path)
+    is_default = not folder
+    folder = Path(folder) if folder else lock_folder(spec_path)
     specs = read_spec(spec_path, catalog)
     upgraded: list[str] = [canonicalize_name(name) for name in upgrade_packages]
     options = Options(
         spec_path, folder, upgrade, upgraded, offline, strict, budget, progress, read_binaries
     )
-    return resolve_specs(catalog, specs, options)
+    done = resolve_specs(catalog, specs, options)
+    if is_default and staleness.must_move(folder, done.lock):
+        return _moved_aside(done)
+    return done
+
+
+def _moved_aside(done: Resolution) -> Resolution:
+    """Give the folder another name. It stays at the same depth, so its paths still hold."""
+    folder = done.folder.with_name(BESIDE_PACKAGES)
+    if folder.exists():
+        message = f"{folder} is in the way: setuptools takes {done.folder} for a package"
+        raise BadInput(message, "Move one of the two.", Code.FILE_IN_THE_WAY)
+    done.folder.rename(folder)
+    moved = note(Code.STALE_LOCK, "renamed", path=done.folder, found=folder)
+    return dataclasses.replace(done, folder=folder, findings=(*done.findings, moved))
 
 
 def resolve_specs(catalog: Catalog, specs: list[Spec], options: Options) -> Resolution:

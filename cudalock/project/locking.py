@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
+from pathlib import Path
 
 from cudalock.findings import Code, Finding, warning
 from cudalock.findings.finding import in_environment
@@ -37,7 +38,7 @@ def write_lock(
     with open_repository(offline=options.offline, refresh=refresh) as repository:
         contexts, budget = [], Budget(options.budget)
         for spec, pins in zip(specs, kept, strict=True):
-            address = spec.index_url or user_index(options.spec_path.absolute().parent)
+            address = spec.url_of(spec.index_url or "") or user_index(Path(spec.folder))
             index = repository.http.register(address).rstrip("/")
             repository.trust_hashes(pins.hashes)
             contexts.append(

@@ -16,20 +16,27 @@ from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog
 from cudalock.spec import Spec, find_spec, read_spec
 from cudalock.spec.location import is_spec
-
-
-def default_folder(spec_path: Path) -> Path:
-    return spec_path.parent / "lock"
+from cudalock.spec.lock_folder import breaks_the_build, lock_folder
 
 
 def check(spec_path: Path = Path(), folder: Path | None = None) -> list[Finding]:
     """Return an error for all that is stale, missing or edited, and none if the lock is current."""
     spec_path = find_spec(Path(spec_path))
-    folder = folder or default_folder(spec_path)
+    is_default, folder = folder is None, folder or lock_folder(spec_path)
     specs, path = read_spec(spec_path, Catalog()), folder / LOCK_NAME
     if not path.exists():
         return [error(Code.STALE_LOCK, "absent", path=path)]
-    return differences(specs, folder, *lockfile.read_with_seal(path))
+    lock, is_sealed = lockfile.read_with_seal(path)
+    findings = differences(specs, folder, lock, is_sealed)
+    if is_default and must_move(folder, lock):
+        findings.append(error(Code.STALE_LOCK, "breaks-the-build", path=folder))
+    return findings
+
+
+def must_move(folder: Path, lock: Lock) -> bool:
+    """Tell whether the lock installs the project around it, which its own folder would break."""
+    paths = (package.path for environment in lock.environments for package in environment.pypi)
+    return ".." in paths and breaks_the_build(folder)
 
 
 def differences(specs: list[Spec], folder: Path, lock: Lock, is_sealed: bool) -> list[Finding]:
@@ -52,7 +59,7 @@ def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Findi
             then["glibc"] = now["glibc"]
         if keys := [key for key in sorted(now | then) if now.get(key) != then.get(key)]:
             yield error(Code.STALE_LOCK, "changed", name=spec.name, keys=keys)
-        elif with_paths_from(folder, spec, environment) != environment:
+        elif _has_moved(folder, spec, environment):
             yield error(Code.STALE_LOCK, "moved", path=folder)
 
 
@@ -65,22 +72,38 @@ def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:
             yield error(Code.EDITED_OUTPUT, "differs", path=path)
 
 
+def _has_moved(folder: Path, spec: Spec, environment: Environment) -> bool:
+    for package in environment.pypi:
+        if package.name in spec.local and package.path:
+            if package.path != _seen_from(folder, spec, spec.local[package.name].path):
+                return True
+        elif package.path and not (folder / package.path).exists():
+            return True
+    return False
+
+
+def _seen_from(folder: Path, spec: Spec, path: str) -> str:
+    absolute = Path(os.path.realpath(spec.folder), path)
+    return Path(os.path.relpath(absolute, folder.resolve())).as_posix()
+
+
 def with_paths_from(folder: Path, spec: Spec, environment: Environment) -> Environment:
-    """Return the environment with the paths of its local packages relative to the lock's folder."""
+    """Return a new environment with its paths from the lock's folder, and not from the spec's."""
 
-    def moved(package: PypiPackage) -> PypiPackage:
-        if not package.path or package.name not in spec.local:
-            return package
-        path = Path(os.path.realpath(spec.folder), spec.local[package.name].path)
-        return replace(package, path=Path(os.path.relpath(path, folder.resolve())).as_posix())
+    def moved(packages: tuple[PypiPackage, ...]) -> tuple[PypiPackage, ...]:
+        return tuple(replace(p, path=p.path and _seen_from(folder, spec, p.path)) for p in packages)
 
-    return replace(environment, pypi=tuple(map(moved, environment.pypi)))
+    builds = environment.source_builds
+    if builds:
+        packages = tuple(replace(each, requires=moved(each.requires)) for each in builds.packages)
+        builds = replace(builds, packages=packages)
+    return replace(environment, pypi=moved(environment.pypi), source_builds=builds)
 
 
 def spec_of(folder: Path) -> Path | None:
     """Return the spec beside a lock's folder, unless the lock was copied away from it."""
     beside = find_spec(folder.parent)
-    if default_folder(beside) == folder and is_spec(beside):
+    if lock_folder(beside) == folder and is_spec(beside):
         return beside
     return None
 
@@ -93,4 +116,6 @@ def against_its_spec(lock: Path, spec_path: Path | None) -> list[Finding]:
     spec_path = spec_path or spec_of(folder)
     if spec_path:
         findings += _spec_changes(read_spec(find_spec(spec_path), Catalog()), folder, found)
+    if must_move(folder, found):
+        findings.append(error(Code.STALE_LOCK, "breaks-the-build", path=folder))
     return findings

@@ -16,6 +16,7 @@ from cudalock.prefixes.state import State
 from cudalock.project import staleness
 from cudalock.rules.prefix.drift import drift
 from cudalock.spec.location import find_spec, is_spec
+from cudalock.spec.lock_folder import lock_folder
 
 
 def contents_of(environment: Environment, plan: Plan) -> str:
@@ -63,7 +64,7 @@ def _lock_and_spec(project: Project | None, state: State | None) -> tuple[Path, 
         return Path(origin.lock), Path(origin.spec) if is_named else None
     assert project is not None
     spec = find_spec(project.folder)
-    return staleness.default_folder(spec), spec if is_spec(spec) else None
+    return lock_folder(spec), spec if is_spec(spec) else None
 
 
 def _has_its_versions(prefix: Path, environment: Environment, lock: Path) -> bool:

@@ -1,13 +1,14 @@
 """This module finds a project's spec, and reads the text of a spec or of a pyproject.toml."""
 
 import re
-import tomllib
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code
@@ -69,7 +70,7 @@ def parse_toml(text: str, file: str) -> dict[str, Any]:
     """Parse it, with floats as they were typed: 3.10 is not 3.1."""
     text = text.removeprefix("\ufeff")
     try:
-        return tomllib.loads(text, parse_float=str)
+        return tomli.loads(text, parse_float=str)
     except (ValueError, RecursionError) as error:
         message = f"{file}: not valid TOML: {error}"
         raise BadInput(message, _remedy(text, error), Code.BAD_SPEC) from None

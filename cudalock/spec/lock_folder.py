@@ -12,8 +12,8 @@ from cudalock.spec.location import PYPROJECT
 from cudalock.spec.pyproject import ProjectFile
 
 USUAL = "lock"
-# This cannot be the name of a Python package.
-BESIDE_PACKAGES = "cuda-lock"
+# Every search of setuptools passes over a folder with a dot in its name.
+BESIDE_PACKAGES = "lock.d"
 _LOCK_FILE = "cudalock.lock"
 # Any of these turns setuptools' search for packages off.
 _LAYOUT_KEYS = {"packages", "py_modules", "package_dir"}

@@ -31,6 +31,7 @@ from cudalock.rules import abi, additions, links
 from cudalock.rules.collisions import collisions
 from cudalock.rules.link_errors import optional_binaries
 from cudalock.rules.policy import Policy
+from cudalock.spec.lock_folder import lock_folder
 from cudalock.verify.artifacts import Artifacts, is_binary
 
 T = TypeVar("T")
@@ -53,12 +54,13 @@ class Verified:
 
 
 def verify(
-    lock: Path = Path("lock"),
+    lock: Path | None = None,
     *,
     environment: str | None = None,
     offline: bool = False,
     progress: Callable[[str], None] = lambda _: None,
 ) -> list[Verified]:
+    lock = lock or lock_folder()
     chosen, catalog = environments(lock, environment), Catalog(own_manifests())
     with open_repository(offline=offline) as repository:
         register_logins(repository.http, chosen, lock)

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import tomli
 import yaml
 from yaml.composer import Composer
 
@@ -117,7 +117,7 @@ class Document:
 
     def toml(self) -> dict[str, Any]:
         try:
-            return tomllib.loads(self.text)
+            return tomli.loads(self.text)
         except (ValueError, RecursionError) as error:
             line = re.search(r"line (\d+)", str(error))
             place = self.at(int(line[1]) if line else 1)

@@ -5,13 +5,13 @@ import re
 import subprocess
 import tarfile
 import tempfile
-import tomllib
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
 import msgspec
+import tomli
 from msgspec.structs import replace
 from packaging.metadata import parse_email
 from packaging.utils import canonicalize_name
@@ -68,7 +68,7 @@ def archived_metadata(project: str, archive: IO[bytes], file_name: str) -> Metad
 
 def with_build_system(metadata: Metadata, files: Mapping[str, bytes]) -> Metadata:
     try:
-        pyproject = tomllib.loads(files.get("pyproject.toml", b"").decode("utf-8-sig"))
+        pyproject = tomli.loads(files.get("pyproject.toml", b"").decode("utf-8-sig"))
         system = msgspec.convert(pyproject.get("build-system", {}), _BuildSystem)
     except (ValueError, msgspec.ValidationError):
         system = _BuildSystem()
@@ -163,7 +163,7 @@ def static_metadata(project: str, files: Mapping[str, bytes]) -> Metadata:
 
 def _pyproject_metadata(text: bytes) -> Metadata:
     try:
-        project = msgspec.convert(tomllib.loads(text.decode("utf-8-sig")).get("project"), _Project)
+        project = msgspec.convert(tomli.loads(text.decode("utf-8-sig")).get("project"), _Project)
     except (ValueError, msgspec.ValidationError):
         return UNKNOWN
     if {"dependencies", "optional-dependencies"} & set(project.dynamic):

@@ -1,12 +1,12 @@
 """This module assembles one environment of a lock from a successful attempt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
 from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Provider
-from cudalock.lockfile import Environment, FrameworkCheck, LockedComponent
+from cudalock.lockfile import Environment, FrameworkCheck, LockedComponent, Variable
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.model import numbers
 from cudalock.resolve.attempt import Attempt
@@ -17,6 +17,7 @@ from cudalock.resolve.record.variables import library_links, variables
 from cudalock.resolve.solved import Solved
 from cudalock.rules import extension_links, extensions
 from cudalock.rules.support import support
+from cudalock.spec.model import Spec, is_path_url
 
 
 def assemble(attempt: Attempt) -> Environment:
@@ -40,7 +41,7 @@ def assemble(attempt: Attempt) -> Environment:
         cuda=release.version if release else "",
         frameworks={name: str(version) for name, version in attempt.frameworks.items()},
         support=support(inventory, builds.packages),
-        index_url=context.default_index if spec.index_url else "",
+        index_url=_index_for_installers(context),
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
         no_deps=bool(warnings.unmet_declarations(solved)) or any(p.is_git for p in pypi),
@@ -52,7 +53,7 @@ def assemble(attempt: Attempt) -> Environment:
         system_packages=tuple(sorted(set(map(extension_links.debian_package, system)) - {""})),
         executable_stack=tuple(p.name for p in extensions.with_executable_stack(inventory)),
         extensions=(*(p.name for p, found in inventory.extensions if found.uses_cuda), *compiled),
-        variables=tuple(variables(inventory, release, builds, compiler=spec.compiler)),
+        variables=_with_own(variables(inventory, release, builds, compiler=spec.compiler), spec),
         library_links=tuple(library_links(inventory)),
         findings=tuple(warnings.lock_findings(attempt)),
         components=tuple(
@@ -63,6 +64,26 @@ def assemble(attempt: Attempt) -> Environment:
         conda=conda,
         pypi=pypi,
     )
+
+
+def _index_for_installers(context: Context) -> str:
+    """The files of a folder in the project, or of a flat list, are each named by themselves."""
+    url = context.spec.index_url
+    if not url or is_path_url(url) or url in context.spec.flat_indexes:
+        return ""
+    return context.default_index
+
+
+def _with_own(needed: Iterable[Variable], spec: Spec) -> tuple[Variable, ...]:
+    """Add the spec's variables. The folders that the lock needs stay at the front of a path."""
+    found = {variable.name: variable for variable in needed}
+    for name, typed in spec.variables.items():
+        value = typed.removesuffix(f":${name}")
+        if name in found and found[name].separator:
+            found[name] = Variable(name, (*found[name].values, value), found[name].separator)
+        else:
+            found[name] = Variable(name, (value,), "" if value == typed else ":")
+    return tuple(found.values())
 
 
 def _component(solved: Solved, provider: Provider) -> LockedComponent:
