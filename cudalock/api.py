@@ -13,6 +13,7 @@ from cudalock.lockfile.queries import PinChange
 from cudalock.project.flow import resolve
 from cudalock.project.resolution import Resolution
 from cudalock.project.staleness import check as check_lock
+from cudalock.prove.flow import Proving, prove
 from cudalock.run.flow import ordered_libraries
 from cudalock.verify.flow import Verified, verify
 
@@ -28,6 +29,7 @@ __all__ = [
     "NetworkError",
     "NewSpec",
     "PinChange",
+    "Proving",
     "Resolution",
     "Unsatisfiable",
     "Verified",
@@ -39,6 +41,7 @@ __all__ = [
     "init_spec",
     "install",
     "ordered_libraries",
+    "prove",
     "read_lock",
     "resolve",
     "verify",

@@ -13,6 +13,7 @@ CPU = "cpu"
 DEFAULT_GLIBC = "2.28"
 MACOS_VERSION = (14, 0)
 DEFAULT_BUDGET_SECONDS = 180.0
+PROVING_BUDGET_SECONDS = 3600.0
 
 
 class Target(Struct, frozen=True, omit_defaults=True):

@@ -17,6 +17,7 @@ from cudalock.errors import CudalockError
 from cudalock.findings import Code, Finding
 from cudalock.indexes.redaction import without_credentials
 
+_HELPERS = {"defaults", "output", "summary"}
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -44,10 +45,10 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 
 class _Commands(click.Group):
-    """Each module here but `output` and `summary` is a command, imported only when it runs."""
+    """Each module here but the helpers is a command, imported only when it runs."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({module.name for module in iter_modules(__path__)} - {"output", "summary"})
+        return sorted({module.name for module in iter_modules(__path__)} - _HELPERS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

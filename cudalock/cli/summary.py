@@ -9,6 +9,7 @@ from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import print_table, report, say
 from cudalock.findings import Code
 from cudalock.lockfile import THE_SPEC, Environment
+from cudalock.lockfile.proofs import Proof
 from cudalock.lockfile.queries import label_of
 from cudalock.model import megabytes
 
@@ -20,7 +21,7 @@ _MOST_CHANGES = 20
 _USUAL_SPECS = ("spec.toml", "pyproject.toml")
 
 
-def report_resolution(done: "Resolution", spec: Path, *, as_json: bool) -> None:
+def report_resolution(done: "Resolution", spec: Path, *, as_json: bool, **more: Any) -> None:
     from cudalock.formats.write.shell import install_commands
 
     installs = [(e, install_commands(e, done.folder)) for e in done.lock.environments]
@@ -28,13 +29,14 @@ def report_resolution(done: "Resolution", spec: Path, *, as_json: bool) -> None:
         _summary(e, lines) | {"link-check": done.link_checks[e.name]} for e, lines in installs
     ]
     about = {"folder": str(done.folder), "environments": summaries, "changes": done.changes}
-    report(done.findings, as_json=as_json, **about)
+    report(done.findings, as_json=as_json, **about, **more)
     if as_json:
         return
     is_verbose = logging.getLogger("cudalock").isEnabledFor(logging.DEBUG)
     for environment in done.lock.environments:
         _print_packages(environment, done.link_checks[environment.name], is_verbose=is_verbose)
         _print_machines(environment, is_glibc_assumed=environment.name in done.assumed_glibc)
+        say(proof_in_words(environment.proof))
     # A pin that moved matters more than a package that only came or went.
     changes = sorted(done.changes, key=lambda change: not (change.old and change.new))
     shown = changes if is_verbose else changes[:_MOST_CHANGES]
@@ -52,10 +54,18 @@ def report_resolution(done: "Resolution", spec: Path, *, as_json: bool) -> None:
         print_table([[line] for line in commands], "  ")
 
 
+def proof_in_words(proof: Proof | None) -> str:
+    if proof is None:
+        return "Not proven: `cudalock prove` installs it and runs it."
+    rest = f", and {proof.not_passed} not essential did not" if proof.not_passed else ""
+    return f"Proven: {proof.passed} {'trial' if proof.passed == 1 else 'trials'} passed{rest}."
+
+
 def _summary(environment: Environment, commands: list[str]) -> dict[str, Any]:
     return {
         "name": environment.name,
         "cuda": environment.cuda or None,
+        "proven": environment.proof is not None,
         "support": environment.support,
         "components": environment.components,
         "conda": {package.name: package.version for package in environment.conda},

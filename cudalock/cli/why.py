@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import json_option, report
 from cudalock.errors import CudalockError
 from cudalock.findings import Code, error
@@ -13,7 +14,7 @@ from cudalock.lockfile import queries, read_lock
 
 @click.command("why", epilog="Example: cudalock why cublas")
 @click.argument("name")
-@click.argument("lock", default="lock", type=click.Path(path_type=Path))
+@click.argument("lock", default=usual_lock, type=click.Path(path_type=Path))
 @json_option
 def command(name: str, lock: Path, as_json: bool) -> None:
     """Show what brings a package or a CUDA component into LOCK (default: lock/)."""
@@ -31,6 +32,7 @@ def command(name: str, lock: Path, as_json: bool) -> None:
         notes = [c.note for c in environment.components if c.provider == package.name and c.note]
         limits = list(queries.spec_limits(environment, package))
         notes += [f"the spec limits it to {', '.join(limits)}"] if limits else []
+        notes += queries.lessons_about(environment, package)
         about = {"environment": environment.name, "name": package.name, "version": package.version}
         answers.append(about | {"chains": chains, "notes": notes})
         if not as_json:

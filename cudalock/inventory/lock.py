@@ -90,7 +90,8 @@ def lock_inventory(
     packages = tuple(map(package_of, environment.packages))
     release = next(iter(catalog.releases_within(environment.cuda or "0")), None)
     system = image_system(catalog, environment.base_image)
-    return Inventory(catalog, environment.target, packages, release, system)
+    learned = tuple(lesson.requirement for lesson in environment.learned)
+    return Inventory(catalog, environment.target, packages, release, system, learned)
 
 
 def project_folder(lock: Path) -> Path:

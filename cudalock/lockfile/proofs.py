@@ -27,5 +27,5 @@ class BuiltMetadata(LockEntry, frozen=True):
     version: str
     sha256: str
     requires: tuple[str, ...] = ()
-    requires_python: str = ""
+    extras: tuple[str, ...] = ()
     build_requires: tuple[str, ...] = ()

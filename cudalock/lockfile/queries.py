@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from cudalock.lockfile import THE_SPEC, CondaPackage, Environment, Lock, PypiPackage
+from cudalock.lockfile.proofs import Lesson
 from cudalock.model import megabytes
 
 LockedPackage = CondaPackage | PypiPackage
@@ -49,6 +50,26 @@ def spec_limits(environment: Environment, package: LockedPackage) -> Iterator[st
         yield f'cuda = "{inputs["cuda"]}"'
     if THE_SPEC in package.needed_by:
         yield f'python = "{environment.target.python}"'
+
+
+def lesson_in_words(lesson: Lesson) -> str:
+    each = lesson.requirement
+    wanted = each.name + each.specifier
+    if each.package:
+        asker = f"{each.package} {each.versions.removeprefix('==')}".strip()
+        return f"{asker} needs {wanted} ({each.evidence})"
+    if lesson.statement:
+        return f"`{lesson.statement}` needs {wanted} ({each.evidence})"
+    return f"only {wanted} works ({each.evidence})"
+
+
+def lessons_about(environment: Environment, package: LockedPackage) -> Iterator[str]:
+    """Yield what `prove` has learned that brings the package in, or limits its version."""
+    for lesson in environment.learned:
+        each = lesson.requirement
+        names = [each.name, each.package] if each.last_without else [each.name]
+        if any(package in named(environment, name) for name in names):
+            yield lesson_in_words(lesson)
 
 
 def label_of(package: LockedPackage) -> str:

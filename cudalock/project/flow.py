@@ -52,13 +52,13 @@ def resolve(
         spec_path, folder, upgrade, upgraded, offline, strict, budget, progress, read_binaries
     )
     done = resolve_specs(catalog, specs, options)
-    if is_default and staleness.must_move(folder, done.lock):
-        return _moved_aside(done)
-    return done
+    return out_of_the_builds_way(done) if is_default else done
 
 
-def _moved_aside(done: Resolution) -> Resolution:
-    """Give the folder another name. It stays at the same depth, so its paths still hold."""
+def out_of_the_builds_way(done: Resolution) -> Resolution:
+    """Rename a folder that setuptools would take for a package. Its relative paths still hold."""
+    if not staleness.must_move(done.folder, done.lock):
+        return done
     folder = done.folder.with_name(BESIDE_PACKAGES)
     if folder.exists():
         message = f"{folder} is in the way: setuptools takes {done.folder} for a package"
@@ -69,23 +69,39 @@ def _moved_aside(done: Resolution) -> Resolution:
 
 
 def resolve_specs(catalog: Catalog, specs: list[Spec], options: Options) -> Resolution:
-    folder, upgrade, upgraded = options.folder, options.upgrade, options.upgraded
-    earlier, is_sealed = _earlier_lock(folder, may_be_damaged=upgrade)
-    if earlier and earlier.revision == lockfile.REVISION and not (upgrade or upgraded):
-        is_current = not staleness.differences(specs, folder, earlier, is_sealed)
-        is_current &= not (options.reads_binaries and _left_binaries_unread(earlier))
-        checks = {
-            e.name: c for e in earlier.environments if is_current and (c := _recheck(catalog, e))
-        }
-        if len(checks) == len(specs):
-            logger.debug("the lock is current and passes the rules, so no index is asked")
-            findings = [in_environment(e.name, f) for e in earlier.environments for f in e.findings]
-            options.refuse_errors(findings)
-            return Resolution(earlier, folder, tuple(findings), checks, (), assumed_glibc(specs))
+    earlier, is_sealed = earlier_lock(options.folder, may_be_damaged=options.upgrade)
+    if current := current_resolution(catalog, specs, earlier, is_sealed, options):
+        return current
     # The search and the indexes take longer to import than all of the above takes to run.
     from cudalock.project.locking import write_lock
 
     return write_lock(catalog, specs, earlier, options)
+
+
+def current_resolution(
+    catalog: Catalog, specs: list[Spec], earlier: Lock | None, is_sealed: bool, options: Options
+) -> Resolution | None:
+    """Return the earlier lock if it suits the spec and passes the rules. No index is asked."""
+    if earlier is None or earlier.revision != lockfile.REVISION:
+        return None
+    if options.upgrade or options.upgraded:
+        return None
+    if staleness.differences(specs, options.folder, earlier, is_sealed):
+        return None
+    if options.reads_binaries and _left_binaries_unread(earlier):
+        return None
+    tests, checks = {spec.name: spec.test.digest for spec in specs}, {}
+    for environment in earlier.environments:
+        if environment.proof and environment.proof.test != tests.get(environment.name):
+            return None
+        checked = _recheck(catalog, environment)
+        if checked is None:
+            return None
+        checks[environment.name] = checked
+    logger.debug("the lock is current and passes the rules, so no index is asked")
+    findings = [in_environment(e.name, f) for e in earlier.environments for f in e.findings]
+    options.refuse_errors(findings)
+    return Resolution(earlier, options.folder, tuple(findings), checks, (), assumed_glibc(specs))
 
 
 def _left_binaries_unread(lock: Lock) -> bool:
@@ -93,7 +109,7 @@ def _left_binaries_unread(lock: Lock) -> bool:
     return any(f.code == Code.UNCHECKED and f.component == "binaries" for f in findings)
 
 
-def _earlier_lock(folder: Path, *, may_be_damaged: bool) -> tuple[Lock | None, bool]:
+def earlier_lock(folder: Path, *, may_be_damaged: bool) -> tuple[Lock | None, bool]:
     refuse_if_in_the_way(folder, LOCK_NAME)
     if not (folder / LOCK_NAME).exists():
         return None, False

@@ -1,16 +1,17 @@
 """This module searches for each environment of a spec, and writes their lock."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cudalock.findings import Code, Finding, warning
 from cudalock.findings.finding import in_environment
-from cudalock.indexes.pypi.repository import open_repository, user_index
-from cudalock.lockfile import Environment, Lock
+from cudalock.implied import ImpliedRequirement
+from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
+from cudalock.lockfile import FORMAT, Environment, Lock
 from cudalock.lockfile.queries import PinChange
 from cudalock.manifests.catalog import Catalog
-from cudalock.project import changes, outputs, preferences
+from cudalock.project import carrying_proofs, changes, outputs, preferences
 from cudalock.project.moving_over import foreign_lock
 from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.project.staleness import with_paths_from
@@ -24,6 +25,28 @@ _ALIGNING_ROUNDS = 3
 def write_lock(
     catalog: Catalog, specs: list[Spec], earlier: Lock | None, options: Options
 ) -> Resolution:
+    # What is upgraded may need new releases of anything, so every page is asked for again.
+    refresh = options.upgrade or bool(options.upgraded)
+    with open_repository(offline=options.offline, refresh=refresh) as repository:
+        resolution = search(repository, catalog, specs, earlier, options)
+    return written(resolution, earlier)
+
+
+def written(resolution: Resolution, earlier: Lock | None) -> Resolution:
+    """Write the files of a lock that so far is only in memory."""
+    lock, texts = outputs.render(resolution.lock.environments)
+    outputs.write(resolution.folder, texts, earlier)
+    return dataclasses.replace(resolution, lock=lock)
+
+
+def search(
+    repository: Repository,
+    catalog: Catalog,
+    specs: list[Spec],
+    earlier: Lock | None,
+    options: Options,
+) -> Resolution:
+    """Lock each environment, and write nothing."""
     upgraded = options.upgraded
     findings = list(_unknown_upgrades(catalog, earlier, upgraded)) if earlier else []
     before = [_earlier_environment(earlier, spec) for spec in specs]
@@ -33,47 +56,65 @@ def write_lock(
     for position, each in enumerate(before):
         if each and not options.upgrade:
             kept[position] = preferences.kept(catalog, each, upgraded)
-    # What is upgraded may need new releases of anything, so every page is asked for again.
-    refresh = options.upgrade or bool(upgraded)
-    with open_repository(offline=options.offline, refresh=refresh) as repository:
-        contexts, budget = [], Budget(options.budget)
-        for spec, pins in zip(specs, kept, strict=True):
-            address = spec.url_of(spec.index_url or "") or user_index(Path(spec.folder))
-            index = repository.http.register(address).rstrip("/")
-            repository.trust_hashes(pins.hashes)
-            contexts.append(
-                Context(
-                    spec,
-                    catalog,
-                    repository,
-                    index,
-                    budget,
-                    options.progress,
-                    pins,
-                    reads_binaries=options.reads_binaries,
-                )
-            )
-            check_spec(contexts[-1], options.spec_path)
-        results = _aligned(contexts, [lock_environment(context) for context in contexts])
-        moved: list[PinChange] = []
-        for old, other, pins, result in zip(before, foreign, kept, results, strict=True):
-            own = [*result.environment.findings, *result.notes]
-            own += result.solved.context.policy.applied(result.solved.context.spec.reading_notes)
-            moved += changes.from_foreign(other, result) if other else ()
-            if old:
-                own += changes.other_bytes(old, result.environment, pins, upgraded)
-                moved += changes.explained(old, result, pins)
-            findings += (in_environment(result.environment.name, finding) for finding in own)
+    contexts = []
+    for spec, old, pins in zip(specs, before, kept, strict=True):
+        context = context_for(repository, catalog, spec, options)
+        contexts.append(_starting_from(context, old, pins))
+        check_spec(contexts[-1], options.spec_path)
+    results = _aligned(contexts, [lock_environment(context) for context in contexts])
+    moved: list[PinChange] = []
+    environments = []
+    for spec, old, other, pins, result in zip(specs, before, foreign, kept, results, strict=True):
+        own = [*result.environment.findings, *result.notes]
+        own += result.solved.context.policy.applied(spec.reading_notes)
+        moved += changes.from_foreign(other, result) if other else ()
+        if old:
+            own += changes.other_bytes(old, result.environment, pins, upgraded)
+            moved += changes.explained(old, result, pins)
+        findings += (in_environment(spec.name, finding) for finding in own)
+        environment = with_paths_from(options.folder, spec, result.environment)
+        environments.append(carrying_proofs.carried_over(spec, repository, environment, old))
     options.refuse_errors(findings)
-    environments = (
-        with_paths_from(options.folder, spec, result.environment)
-        for spec, result in zip(specs, results, strict=True)
-    )
-    lock, texts = outputs.render(tuple(environments))
-    outputs.write(options.folder, texts, earlier)
+    lock = Lock(FORMAT, tuple(environments))
     checks = {result.environment.name: result.link_check for result in results}
     assumed = assumed_glibc(specs)
     return Resolution(lock, options.folder, tuple(findings), checks, tuple(moved), assumed)
+
+
+def context_for(repository: Repository, catalog: Catalog, spec: Spec, options: Options) -> Context:
+    """Return the context of a search that keeps no pins."""
+    address = spec.url_of(spec.index_url or "") or user_index(Path(spec.folder))
+    index = repository.http.register(address).rstrip("/")
+    return Context(
+        spec,
+        catalog,
+        repository,
+        index,
+        Budget(options.budget),
+        options.progress,
+        reads_binaries=options.reads_binaries,
+    )
+
+
+def relocked(
+    context: Context, folder: Path, earlier: Environment, more: Sequence[ImpliedRequirement]
+) -> LockedEnvironment:
+    """Lock one environment again with more requirements, keeping every pin that they allow."""
+    context = _starting_from(context, earlier, preferences.kept(context.catalog, earlier, ()))
+    context = dataclasses.replace(context, learned=(*context.learned, *more))
+    result = lock_environment(context, explains=False)
+    environment = with_paths_from(folder, context.spec, result.environment)
+    environment = carrying_proofs.carried_over(
+        context.spec, context.repository, environment, earlier
+    )
+    return dataclasses.replace(result, environment=environment)
+
+
+def _starting_from(context: Context, earlier: Environment | None, pins: Preferences) -> Context:
+    context.repository.trust_hashes(pins.hashes)
+    carrying_proofs.trust_built_metadata(context.repository, earlier)
+    learned = carrying_proofs.requirements_of(earlier)
+    return dataclasses.replace(context, preferences=pins, learned=learned)
 
 
 def _earlier_environment(earlier: Lock | None, spec: Spec) -> Environment | None:

@@ -66,6 +66,9 @@ def merged(sides: list[Lock]) -> Lock:
         leader = max(both, key=lambda e: (not old or e.cuda != old.cuda, numbers(e.cuda)))
         environments[name] = replace(
             leader,
+            proof=None,
+            learned=tuple(dict.fromkeys((*both[0].learned, *both[1].learned))),
+            built_metadata=(*both[0].built_metadata, *both[1].built_metadata),
             conda=_winners((*both[0].conda, *both[1].conda), old.conda if old else ()),
             pypi=_winners((*both[0].pypi, *both[1].pypi), old.pypi if old else ()),
         )

@@ -53,6 +53,11 @@ class Repository:
         self._editions: dict[str, int] = {}
         self._answering: set[str] = set()
         self._locked_hashes: dict[str, str] = {}
+        self._own_thread = threading.get_ident()
+        # By sha256, this is what the builds of sdists have said where their files do not.
+        self.built_metadata: dict[str, Metadata] = {}
+        # If set, it is asked to build any other such sdist. It returns None if it will not.
+        self.metadata_builder: Callable[[str, File, Metadata], Metadata | None] | None = None
 
     def close(self) -> None:
         """End the background work, without waiting for a request that is stuck."""
@@ -224,7 +229,19 @@ class Repository:
         bucket, builds = "metadata-3" if file.is_wheel else "sdist-metadata-3", project in may_build
         content = file.sha256 or file.url + self.http.addresses.fingerprint(file.url)
         key = f"{file.name} {content} {builds}"
-        return self.once(key, read)
+        stated = self.once(key, read)
+        return stated if stated.known or file.is_wheel else self._built(project, file, stated)
+
+    def _built(self, project: str, file: File, stated: Metadata) -> Metadata:
+        # Fetching ahead only guesses at what is needed, which is no reason to run anyone's code.
+        builder = self.metadata_builder if threading.get_ident() == self._own_thread else None
+        if builder or self.built_metadata:
+            file = self.with_hash(file)
+        if builder and file.sha256 not in self.built_metadata:
+            found = self.once(("built", file.sha256), lambda: builder(project, file, stated))
+            if found:
+                self.built_metadata[file.sha256] = checked(found)
+        return self.built_metadata.get(file.sha256, stated)
 
     def trust_hashes(self, hashes: Mapping[str, str]) -> None:
         """Take these sha256 hashes, by a locked file's key, for files that come without one."""

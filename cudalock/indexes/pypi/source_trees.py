@@ -8,7 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import msgspec
 import tomli
@@ -23,6 +23,9 @@ from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.remote_zip import MEMBER_LIMIT
 from cudalock.model import numbers
+
+if TYPE_CHECKING:
+    from pyproject_hooks import SubprocessRunner
 
 _METADATA_FILE = re.compile(
     r"PKG-INFO|pyproject\.toml|setup\.py|CMakeLists\.txt|meson\.build|.*\.cu"
@@ -47,7 +50,14 @@ class _BuildSystem(msgspec.Struct, rename="kebab"):
     requires: tuple[str, ...] = ("setuptools>=40.8.0",)
 
 
-def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> Metadata:
+def sdist_metadata(
+    http: Http,
+    project: str,
+    file: File,
+    *,
+    may_build: bool,
+    runner: "SubprocessRunner | None" = None,
+) -> Metadata:
     with tempfile.TemporaryFile() as download:
         http.download(file.url, download, file.sha256)
         try:
@@ -56,7 +66,7 @@ def sdist_metadata(http: Http, project: str, file: File, *, may_build: bool) -> 
                 return metadata
             with tempfile.TemporaryDirectory() as folder:
                 _unpack(download, file.name, folder)
-                return built_metadata(project, next(Path(folder).iterdir()))
+                return built_metadata(project, next(Path(folder).iterdir()), runner)
         except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
             raise NetworkError(f"{file.url} is not a sound archive: {error}") from None
 
@@ -194,7 +204,7 @@ def _under(requirement: str, extra: str, marker: str) -> str:
     return f"{base} ; {' and '.join(conditions)}" if conditions else base
 
 
-def built_metadata(project: str, tree: Path) -> Metadata:
+def built_metadata(project: str, tree: Path, runner: "SubprocessRunner | None" = None) -> Metadata:
     """Ask the package's build backend, in a throw-away environment on this host."""
     import build
     from build.env import DefaultIsolatedEnv
@@ -203,7 +213,7 @@ def built_metadata(project: str, tree: Path) -> Metadata:
     try:
         with DefaultIsolatedEnv() as env, tempfile.TemporaryDirectory() as output:
             builder = build.ProjectBuilder.from_isolated_env(
-                env, tree, runner=quiet_subprocess_runner
+                env, tree, runner=runner or quiet_subprocess_runner
             )
             env.install(builder.build_system_requires)
             env.install(builder.get_requires_for_build("wheel"))

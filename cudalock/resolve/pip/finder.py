@@ -19,6 +19,7 @@ from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Build, ToolkitRelease, VariantIndex
+from cudalock.manifests.sdists import measured_sdists
 from cudalock.model import CPU, Target, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip import prebuilt
@@ -166,6 +167,10 @@ class PackageFinder:
         if declared := spec.stated_metadata(name, version):
             extras = re.findall(r'extra == "([^"]+)"', " ".join(declared.requires))
             return Metadata(str(version), declared.requires, tuple(extras))
+        if not file.is_wheel and (row := measured_sdists().get(file.sha256)):
+            return Metadata(
+                str(version), row.requires, row.extras, build_requires=row.build_requires
+            )
         found = self._repository.metadata(name, file, spec.allow_build)
         # Such an sdist marks its requirements as dynamic only because setup.py lists them.
         is_trusted = not file.is_wheel and found.requires and recipe_for(name)

@@ -1,0 +1,138 @@
+"""This module mends one fault after another, until the trials of an environment pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from cudalock.errors import Unsatisfiable
+from cudalock.lockfile import Environment
+from cudalock.lockfile.proofs import Lesson
+from cudalock.prove.blame import Fault
+from cudalock.prove.members import Members
+from cudalock.prove.mends import Mend, Mender
+from cudalock.prove.releases import Releases
+from cudalock.prove.sandbox import OutOfTime
+from cudalock.prove.trials import Trial
+from cudalock.prove.tries import Tried, Tries
+from cudalock.prove.verdict import Weighed, Weight
+from cudalock.prove.workbench import Examination, Workbench
+from cudalock.resolve.environment import LockedEnvironment
+
+# A repository can have a fault for each package that it forgot to list.
+_MOST_MENDS = 40
+
+
+@dataclass(frozen=True)
+class Settled:
+    """No essential trial fails in this environment."""
+
+    examination: Examination
+    # It is None if nothing had to change.
+    locked: LockedEnvironment | None
+    lessons: tuple[Lesson, ...]
+
+    @property
+    def unmended(self) -> set[Trial]:
+        return {each.fault.trial for each in self.examination.faults}
+
+
+@dataclass(frozen=True)
+class DeadEnd:
+    found: Weighed
+
+
+class Mending:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self.tried: list[Tried] = []
+        # The first essential fault is what the user has, whatever it was hiding.
+        self.first_fault: Weighed | None = None
+        self._given_up: set[tuple[str, ...]] = set()
+        self._best: Settled | None = None
+
+    def run(self, environment: Environment) -> Settled | DeadEnd:
+        """Raise `OutOfTime` only if no environment has passed its essential trials by then."""
+        try:
+            return self._settle(environment, None, (), ())
+        except OutOfTime:
+            if self._best is None:
+                raise
+            return self._best
+
+    def _settle(
+        self,
+        environment: Environment,
+        locked: LockedEnvironment | None,
+        failing: Sequence[Trial],
+        learned: tuple[Lesson, ...],
+    ) -> Settled | DeadEnd:
+        """`failing` are the trials that failed before the last mend, which are run first."""
+        for only in (failing, None) if failing else (None,):
+            examination = self._bench.examine(environment, only)
+            settled = Settled(examination, locked, learned)
+            if only is None and self._best is None and not examination.essential:
+                self._best = settled
+            for found in examination.faults:
+                if found.fault.identity in self._given_up and found.weight != Weight.ESSENTIAL:
+                    continue
+                if result := self._mend(examination, found, learned):
+                    return result
+                self._given_up.add(found.fault.identity)
+        if not examination.essential:
+            self._best = settled
+        return settled
+
+    def _mend(
+        self, examination: Examination, found: Weighed, learned: tuple[Lesson, ...]
+    ) -> Settled | DeadEnd | None:
+        """Return None if the fault is not essential, and nothing mends it."""
+        bench, environment, fault = self._bench, examination.environment, found.fault
+        is_essential = found.weight == Weight.ESSENTIAL
+        if is_essential and self.first_fault is None:
+            self.first_fault = found
+        members = Members(bench.catalog, environment)
+        tries = Tries(bench, members, fault, found.weight, self.tried)
+        releases = Releases(bench.context, environment)
+        dead_end, best = DeadEnd(found), self._best
+        may_mend = len(learned) < _MOST_MENDS and not found.needs
+        mender = Mender(tries, members, examination.contents, releases)
+        for mend in mender.mends() if may_mend else ():
+            locked = self._learn(environment, mend)
+            if locked is None:
+                continue
+            more = (*learned, *mend.lessons)
+            failing = examination.failed if len(examination.faults) > 1 else []
+            result = self._settle(locked.environment, locked, failing, more)
+            if isinstance(result, Settled):
+                if is_essential or _is_a_gain(examination, fault, result):
+                    return result
+                self._best = best
+            elif is_essential:
+                dead_end = result
+                # Another mend of this fault would meet the same one.
+                if not _may_be_caused_by(bench, result, members, mend):
+                    break
+        return dead_end if is_essential else None
+
+    def _learn(self, environment: Environment, mend: Mend) -> LockedEnvironment | None:
+        """Lock again with the lessons alone, as any later resolve will."""
+        known = tuple(dict.fromkeys((*environment.learned, *mend.lessons)))
+        if known == environment.learned:
+            return None
+        try:
+            return self._bench.relock(replace(mend.environment, learned=known), ())
+        except Unsatisfiable:
+            return None
+
+
+def _is_a_gain(before: Examination, fault: Fault, after: Settled) -> bool:
+    """A lesser fault is worth a change only if its trial then passes, and no other is lost."""
+    excused = [each.fault.trial for each in after.examination.excused]
+    passes = fault.trial not in after.examination.failed or fault.trial in excused
+    return passes and after.unmended <= set(before.failed)
+
+
+def _may_be_caused_by(bench: Workbench, dead_end: DeadEnd, before: Members, mend: Mend) -> bool:
+    after = Members(bench.catalog, mend.environment)
+    return any(before.get(name) != after.get(name) for name in dead_end.found.fault.packages)

@@ -1,0 +1,160 @@
+"""This module lists what is run to prove an environment."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+from cudalock.classify.project_imports import ProjectImport, Reach, imported_names
+from cudalock.lockfile import THE_SPEC, Environment
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.trials import curated_trials
+from cudalock.prove.contents import InstalledFiles, PrefixFiles
+from cudalock.spec.model import SpecTest
+
+# Only the share of parts that fail matters, and this many tell it well enough.
+_SAMPLED_MODULES = 32
+_SAMPLED_NAMES = 8
+_MOST_PROGRAMS = 6
+_MOST_DOCUMENTED = 4
+_NOT_PUBLIC = re.compile(
+    r"(?i)_.*|(unit_?)?tests?(_.*|ing)?|.*_tests?|conftest|setup|(examples?|demos?|samples?)(_.*)?"
+    r"|scripts?|bin|docs?|bench(marks?)?(_.*)?|tutorials?|third_?party|vendor(ed)?|.*__mypyc"
+)
+_README_IMPORT = re.compile(r"(?m)^[ \t>]*(from [\w.]+ import [\w, *]*[\w*]|import [\w.]+)")
+_LAZY_NAME = """\
+import {module} as module
+lazy = sorted(name for name in dir(module) if name not in vars(module) and name[0] != "_")
+lazy and getattr(module, lazy[len(lazy) * {position} // {count}])
+"""
+
+
+class Kind(IntEnum):
+    """Trials run in this order."""
+
+    FRAMEWORK = auto()
+    TOP_LEVEL = auto()
+    FIRST_USE = auto()
+    # The project's own source has it, with each of the three kinds of reach.
+    PROJECT = auto()
+    PROJECT_SIDE = auto()
+    PROJECT_PERHAPS = auto()
+    # It is among the first imports in the package's own description.
+    DOCUMENTED = auto()
+    PROGRAM = auto()
+    LAZY_NAME = auto()
+    PUBLIC_MODULE = auto()
+    TEST_IMPORT = auto()
+    TEST_COMMAND = auto()
+
+
+_KIND_OF_REACH = {
+    Reach.FROM_THE_TOP: Kind.PROJECT,
+    Reach.WITH_ITS_FILE: Kind.PROJECT_SIDE,
+    Reach.PERHAPS: Kind.PROJECT_PERHAPS,
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    kind: Kind
+    # This is Python code, or a line for the shell if the kind is TEST_COMMAND.
+    statement: str
+    # This is the distribution that is tried, or THE_SPEC for what the user wrote.
+    owner: str
+    # It is the file and line of a project's import.
+    place: str = ""
+
+    @property
+    def is_the_specs_test(self) -> bool:
+        return self.kind in (Kind.TEST_IMPORT, Kind.TEST_COMMAND)
+
+    def __str__(self) -> str:
+        first, _, rest = self.statement.strip().partition("\n")
+        text = f"`{first}; ...`" if rest else f"`{first}`"
+        return f"{text} at {self.place}" if self.place else text
+
+
+def users_trials(imports: Sequence[ProjectImport], test: SpecTest) -> list[Trial]:
+    """Return the trials of the project's imports and of the spec's [test]."""
+    trials = [
+        Trial(_KIND_OF_REACH[each.reach], each.statement, THE_SPEC, f"{each.file}:{each.line}")
+        for each in imports
+    ]
+    trials += [Trial(Kind.TEST_IMPORT, f"import {module}", THE_SPEC) for module in test.imports]
+    return trials + [Trial(Kind.TEST_COMMAND, command, THE_SPEC) for command in test.commands]
+
+
+def packages_trials(
+    catalog: Catalog, environment: Environment, contents: PrefixFiles
+) -> list[Trial]:
+    """Return the trials of each framework, and of each package that the spec asks for."""
+    installed, trials = contents.distributions, []
+    frameworks = list(_frameworks(catalog, environment, contents))
+    for module in frameworks:
+        trials.append(Trial(Kind.FRAMEWORK, f"import {module}", contents.owner_of_module(module)))
+    requested = [name for name in requested_names(environment) if name in installed]
+    for name in requested:
+        is_cudas = catalog.framework_with_part(name) or catalog.wheel_component(name)
+        if not is_cudas:
+            trials += _of_package(installed[name])
+    for use in curated_trials().first_use:
+        is_wanted = use.package in requested or catalog.framework_with_part(use.package)
+        if is_wanted and installed.keys() >= {use.package, *use.beside}:
+            trials.append(Trial(Kind.FIRST_USE, use.statement, use.package))
+    return trials
+
+
+def requested_names(environment: Environment) -> list[str]:
+    """Name the distributions that the spec or its project asks for."""
+    askers = {THE_SPEC, *(package.name for package in environment.pypi if package.is_project)}
+    names = [p.name for p in environment.pypi if askers & set(p.needed_by) and not p.is_project]
+    for package in environment.conda:
+        if askers & set(package.needed_by) and package.name not in ("python", "pip"):
+            names += package.provides
+    return names
+
+
+def _frameworks(catalog: Catalog, environment: Environment, contents: PrefixFiles) -> Iterator[str]:
+    """Yield the module of each installed framework, with those that the spec lists first."""
+    for name in dict.fromkeys((*environment.frameworks, *catalog.frameworks)):
+        framework = catalog.frameworks[name]
+        owner = contents.owner_of_module(framework.module)
+        is_requested = name in environment.frameworks or owner in requested_names(environment)
+        if owner and (is_requested or not (framework.optional or framework.companion_of)):
+            yield framework.module
+
+
+def _of_package(distribution: InstalledFiles) -> Iterator[Trial]:
+    name, main = distribution.name, distribution.main_modules
+    for module in main:
+        yield Trial(Kind.TOP_LEVEL, f"import {module}", name)
+        if re.search(rb"__getattr__|(?i:lazy)", distribution.source(module)):
+            for position in range(_SAMPLED_NAMES):
+                code = _LAZY_NAME.format(module=module, position=position, count=_SAMPLED_NAMES)
+                yield Trial(Kind.LAZY_NAME, code, name)
+    for statement in _documented(distribution):
+        yield Trial(Kind.DOCUMENTED, statement, name)
+    for module in distribution.programs[:_MOST_PROGRAMS]:
+        if module in distribution.modules:
+            yield Trial(Kind.PROGRAM, f"import {module}", name)
+    within = tuple(f"{module}." for module in main) or ""
+    parts = sorted(m for m in distribution.modules if m.startswith(within) and _is_public(m))
+    count = min(len(parts), _SAMPLED_MODULES)
+    for position in range(count):
+        yield Trial(Kind.PUBLIC_MODULE, f"import {parts[len(parts) * position // count]}", name)
+
+
+def _documented(distribution: InstalledFiles) -> list[str]:
+    """Return the first statements of its README that import from it, and no other code."""
+    own = {module.partition(".")[0] for module in distribution.modules}
+    statements: dict[str, None] = {}
+    for line in _README_IMPORT.findall(distribution.description):
+        names = [each for each in imported_names(line) if not each.level]
+        if names and names[0].module.partition(".")[0] in own:
+            statements["; ".join(each.statement for each in names)] = None
+    return list(statements)[:_MOST_DOCUMENTED]
+
+
+def _is_public(module: str) -> bool:
+    return not any(_NOT_PUBLIC.fullmatch(part) for part in module.split("."))

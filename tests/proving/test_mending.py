@@ -1,0 +1,160 @@
+"""Each kind of fault, on packages of which no shipped result knows."""
+
+import pytest
+
+from cudalock.prove.sandbox import Patience
+
+APP = 'packages = ["app"]'
+
+
+def base_with(lab, old, new, *, first_new=4, count=6, dated=True):
+    for number in range(1, count + 1):
+        code = old if number < first_new else new
+        lab.publish("base", f"{number}.0", code, year=2015 + number if dated else None)
+
+
+def test_a_lock_that_works_comes_out_unchanged(lab):
+    lab.publish("app", "1.0", "x = 1")
+    lab.write_spec(APP)
+    assert "Not proven" in lab.project.resolve().out
+    before = lab.project.read("requirements.txt")
+    assert lab.proven() == {"app": "1.0"}
+    assert lab.tries == []
+    assert lab.project.read("requirements.txt") == before
+    assert "Proven: 1 trial passed." in lab.project.resolve().out
+
+
+def test_a_removed_name_is_found_in_the_files_and_costs_one_try(lab):
+    base_with(lab, "old = 1", "new = 1", first_new=9, count=20)
+    lab.publish("app", "1.0", "from base import old", ["base"], year=2017)
+    assert lab.proven(APP)["base"] == "8.0"
+    assert lab.tries == ["base 8.0"]
+
+
+@pytest.mark.parametrize("dated", [True, False])
+@pytest.mark.parametrize(
+    ("app", "old", "new"),
+    [
+        ("import base; base.f(a=1)", "def f(a): pass", "def f(b): pass"),
+        ("import base; base.C().m", "class C: m = 1", "class C: pass"),
+        ("import base; base.f()", "def f(): pass", "def f(): raise RuntimeError('no')"),
+        ("import base; base.f()", "def f(): pass", "import os\ndef f(): os.abort()"),
+        ("import base\nv = base.V\nassert v == 1", "V = 1", "V = 2"),
+        ("import base", "", "import ctypes; ctypes.string_at(0)"),
+    ],
+    ids=["argument", "attribute", "exception", "abort", "no-clue", "segfault"],
+)
+def test_the_dependency_steps_back_to_its_newest_release_that_works(lab, app, old, new, dated):
+    base_with(lab, old, new, dated=dated)
+    lab.publish("other", "1.0", year=2016 if dated else None)
+    lab.publish("other", "2.0", year=2024 if dated else None)
+    lab.publish("app", "1.0", app, ["other", "base"], year=2017 if dated else None)
+    assert lab.proven(APP) == {"app": "1.0", "base": "3.0", "other": "2.0"}
+
+
+def test_a_hang_is_a_fault(lab, monkeypatch):
+    monkeypatch.setattr("cudalock.prove.runner.IMPORT_PATIENCE", Patience(idle_seconds=3))
+    base_with(lab, "", "import time; time.sleep(1000)", first_new=2, count=2)
+    lab.publish("app", "1.0", "import base", ["base"])
+    assert lab.proven(APP)["base"] == "1.0"
+
+
+def test_one_fault_hides_another(lab):
+    base_with(lab, "old = 1", "new = 1")
+    lab.publish("helper", "1.0", "gone = 1")
+    lab.publish("helper", "2.0")
+    code = "from base import old\nfrom helper import gone"
+    lab.publish("app", "1.0", code, ["base", 'helper; extra == "full"'])
+    assert lab.proven(APP) == {"app": "1.0", "base": "3.0", "helper": "1.0"}
+
+
+def test_a_module_that_its_project_has_dropped_is_added_and_stepped_back(lab):
+    lab.publish("setuptools", "80.0", files={"pkg_resources/__init__.py": ""})
+    lab.publish("setuptools", "82.0")
+    lab.publish("app", "1.0", "import pkg_resources")
+    assert lab.proven(APP) == {"app": "1.0", "setuptools": "80.0"}
+
+
+def test_an_extra_is_matched_by_its_files_and_not_by_its_name(lab):
+    lab.world.pypi("imaging", "1.0", files={"pictures/__init__.py": ""})
+    lab.world.pypi("pictures", "1.0", files={"unrelated/__init__.py": ""})
+    extras = ['pictures; extra == "a"', 'imaging; extra == "b"']
+    lab.publish("app", "1.0", "import pictures", extras)
+    assert lab.proven(APP) == {"app": "1.0", "imaging": "1.0"}
+
+
+def test_a_modules_name_is_never_taken_for_a_projects(lab, server):
+    lab.publish("utilz", "1.0")
+    lab.publish("app", "1.0", "import utilz")
+    assert "utilz" in lab.refusal(APP)["message"]
+    assert not (lab.folder / "lock").exists()
+    assert [request for request in server.requests if "utilz" in str(request)] == []
+
+
+def test_the_asker_steps_back_where_the_dependency_is_pinned(lab):
+    base_with(lab, "old = 1", "old = new = 1")
+    for number in range(1, 6):
+        name = "old" if number < 3 else "new"
+        lab.publish("app", f"{number}.0", f"from base import {name}", ["base"])
+    assert lab.proven('packages = ["app", "base==2.0"]') == {"app": "2.0", "base": "2.0"}
+    assert "cannot import name 'new'" in lab.project.run("why", "app").out
+    assert lab.project.lock(None, "--upgrade").learned
+    assert lab.pins["app"] == "2.0"
+    lab.write_spec(APP)
+    lab.project.lock(None, "--upgrade")
+    assert lab.pins == {"app": "5.0", "base": "6.0"}
+
+
+def test_a_kept_pin_that_is_too_old_moves_forward(lab):
+    lab.publish("base", "1.0")
+    lab.write_spec('packages = ["base"]')
+    lab.project.lock()
+    lab.publish("base", "2.0", "new = 1")
+    lab.publish("app", "1.0", "from base import new", ["base"])
+    lab.project.run("resolve", "--upgrade-package", "app")
+    assert lab.proven('packages = ["app", "base"]')["base"] == "2.0"
+
+
+def test_a_release_that_is_broken_in_itself_is_passed_over(lab):
+    lab.publish("app", "1.0")
+    lab.publish("app", "1.1", "from os import gone")
+    assert lab.proven(APP) == {"app": "1.0"}
+    lab.project.lock(None, "--upgrade")
+    assert lab.pins == {"app": "1.0"}
+    lab.publish("app", "1.2")
+    lab.project.lock(None, "--upgrade")
+    assert lab.pins == {"app": "1.2"}
+
+
+def test_packages_that_fail_only_together(lab):
+    lab.publish("first", "1.0")
+    lab.publish("first", "2.0", "import builtins; builtins.taken = True")
+    lab.publish("second", "1.0", "import builtins, os\nif hasattr(builtins, 'taken'): os.abort()")
+    assert lab.proven('packages = ["first", "second"]') == {"first": "1.0", "second": "1.0"}
+
+
+def test_where_nothing_passes_no_pin_moves_and_the_tries_are_shown(lab):
+    base_with(lab, "old = 1", "new = 1")
+    lab.publish("app", "1.0", "from base import old\nfrom base import never", ["base"])
+    lab.write_spec(APP)
+    lab.project.lock()
+    before = lab.project.contents()
+    message = lab.refusal()["message"]
+    assert "cannot import name" in message
+    assert "base 1.0" in message
+    assert lab.project.contents() == before
+
+
+def test_a_lesson_outlives_an_upgrade_and_ends_when_the_asker_moves(lab):
+    base_with(lab, "old = 1", "new = 1")
+    lab.publish("app", "0.9", "from base import old", ["base"])
+    lab.publish("app", "1.0", "from base import old", ["base"])
+    lab.proven('packages = ["base", "app"]')
+    assert "cannot import name 'old' from 'base'" in lab.project.run("why", "base").out
+    assert str(lab.folder.parent) not in lab.project.read("cudalock.lock")
+    assert lab.project.lock(None, "--upgrade").proof
+    assert lab.pins == {"app": "1.0", "base": "3.0"}
+    lab.publish("app", "2.0", "from base import new", ["base"])
+    environment = lab.project.lock(None, "--upgrade")
+    assert (environment.proof, environment.learned) == (None, ())
+    assert lab.pins == {"app": "2.0", "base": "6.0"}

@@ -1,0 +1,92 @@
+"""Which failures are faults, and which leave the lock as it is."""
+
+import pytest
+
+from tests.support import archives
+
+APP = 'packages = ["app"]'
+
+
+@pytest.fixture
+def base(lab):
+    lab.publish("base", "1.0", "old = 1")
+    lab.publish("base", "2.0", "new = 1")
+
+
+def parts(failing, code, count=20):
+    return {f"part{n}": code if n < failing else "x = 1" for n in range(count)}
+
+
+@pytest.mark.parametrize(("failing", "version"), [(1, "2.0"), (15, "1.0")])
+def test_public_modules_count_by_their_share(lab, base, failing, version):
+    lab.publish("app", "1.0", "", ["base"], more=parts(failing, "from base import old"))
+    assert lab.proven(APP)["base"] == version
+
+
+def test_a_part_that_needs_an_extra_is_left_alone(lab):
+    lab.publish("plots", "1.0")
+    more = parts(2, "import plots", count=2)
+    lab.publish("app", "1.0", "def work(): pass", ['plots; extra == "charts"'], more=more)
+    assert lab.proven(APP) == {"app": "1.0"}
+    assert lab.findings == []
+
+
+def test_tests_and_scripts_are_not_run(lab):
+    marker = lab.folder / "ran"
+    more = dict.fromkeys(("tests/a", "examples/b", "__main__"), f"open({str(marker)!r}, 'w')")
+    lab.publish("app", "1.0", more=more)
+    lab.proven(APP)
+    assert not marker.exists()
+
+
+def test_a_program_counts(lab, base):
+    scripts = {"app-1.0.dist-info/entry_points.txt": "[console_scripts]\napp = app._cli:main"}
+    lab.publish("app", "1.0", "", ["base"], more={"_cli": "from base import old"}, files=scripts)
+    assert lab.proven(APP)["base"] == "1.0"
+
+
+def test_what_the_readme_imports_counts_unless_it_is_stale(lab, base, monkeypatch):
+    readme = "\n```python\nfrom app import renamed\nfrom app.part0 import old\n```"
+    plain = archives.metadata
+    monkeypatch.setattr(archives, "metadata", lambda *about: plain(*about) + readme)
+    lab.publish("app", "1.0", "", ["base"], more=parts(1, "from base import old"))
+    assert lab.proven(APP)["base"] == "1.0"
+    assert lab.findings == [("mended", "note")]
+
+
+@pytest.mark.parametrize(
+    "message", ["Found no NVIDIA driver on your system", "[Errno 101] Network is unreachable"]
+)
+def test_what_this_host_lacks_is_no_reason_to_step_back(lab, message):
+    lab.publish("app", "1.0")
+    lab.publish("app", "2.0", f"raise RuntimeError({message!r})")
+    assert lab.proven(APP) == {"app": "2.0"}
+    assert lab.findings == [("unchecked", "note")]
+
+
+def test_a_projects_import_is_mended_until_it_is_removed(lab, base):
+    lab.world.pypi("pyyaml", "6.0", files={"yaml/__init__.py": ""})
+    (lab.folder / "train.py").write_text("import yaml\nfrom base import old\nopen('ran', 'w')")
+    assert lab.proven('packages = ["base"]') == {"base": "1.0", "pyyaml": "6.0"}
+    assert not (lab.folder / "ran").exists()
+    (lab.folder / "train.py").write_text("from base import new")
+    assert lab.proven() == {"base": "2.0"}
+
+
+def test_an_unknown_import_is_an_error_only_if_the_top_of_the_project_reaches_it(lab, base):
+    (lab.folder / "export").mkdir()
+    (lab.folder / "export/mobile.py").write_text("import nobodys")
+    lab.proven('packages = ["base"]')
+    assert lab.findings == [("import-failed", "warning")]
+    (lab.folder / "train.py").write_text("import export.mobile")
+    assert "export/mobile.py:1" in lab.refusal()["message"]
+    accepted = 'accept = [{ code = "import-failed", package = "nobodys", reason = "by hand" }]'
+    lab.proven(f'packages = ["base"]\n{accepted}')
+
+
+def test_one_environment_does_not_gain_what_another_is_for(lab, base):
+    lab.world.pypi("pyyaml", "6.0", files={"yaml/__init__.py": ""})
+    (lab.folder / "train.py").write_text("import yaml, base")
+    spec = 'environments.a.packages = ["base"]\nenvironments.b.packages = ["pyyaml"]'
+    assert lab.proven(spec) == {"base": "2.0"}
+    assert all(each.proof for each in lab.project.environments)
