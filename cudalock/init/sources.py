@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
@@ -11,7 +12,8 @@ from cudalock.findings import Code, Place, phrase, warning
 from cudalock.formats.read.documents import bad_file
 from cudalock.formats.read.listing import LOCAL, Entry, Sources
 from cudalock.indexes.pypi.pages import default_index
-from cudalock.indexes.redaction import without_credentials
+from cudalock.indexes.pypi.repository import user_index
+from cudalock.indexes.redaction import is_file_address, without_credentials
 from cudalock.init import stack
 from cudalock.init.draft import Draft
 from cudalock.inventory.files.builder import InventoryBuilder
@@ -80,11 +82,30 @@ class IndexCarrier:
             for name, url in stack.variant_indexes(self._builder, frameworks, draft.cuda).items():
                 draft.variant_indexes[name] = self._spelled(url) if url else True
         for entry in asked if listing.is_lock else self._builder.environment.entries:
-            # A lock's addresses say where a package was, not where it must come from.
             if entry.sources is not None and entry.completeness == "open" and not entry.url:
                 self._bind(entry, entry.sources)
         for url in listing.sources.urls:
             self._share(url, frameworks)
+        self._bind_as_locked()
+
+    def _bind_as_locked(self) -> None:
+        """Keep each package of a lock on its index. That of most of them is the main one."""
+        homes = {}
+        for entry in self._builder.environment.entries:
+            if entry.completeness == "complete" and entry.sources and not entry.url:
+                url = entry.sources.index
+                if not (is_file_address(url) or _is_variant_index(self._catalog, entry.name, url)):
+                    homes[entry.name] = url
+        if not homes or self._listing.lock:
+            return
+        counts = Counter(homes.values())
+        main = max(counts, key=lambda url: (not url or _is_default(url), counts[url]))
+        own = without_credentials(user_index(self._folder.absolute()))
+        if main and main.rstrip("/") != own.rstrip("/"):
+            self._draft.index_url = self._draft.index_url or self._spelled(main)
+        for name, url in homes.items():
+            if url and url != main:
+                self._draft.package_indexes.setdefault(name, self._spelled(url) or MAIN_INDEX)
 
     def _bind(self, entry: Entry, sources: Sources) -> None:
         draft = self._draft

@@ -171,6 +171,26 @@ def test_init_keeps_an_extra_index(world, project, folder):
     assert (versions(environment.pypi)["acme"], environment.cuda[:2] >= "12") == ("2.0", True)
 
 
+def test_init_keeps_a_locks_packages_on_their_indexes(empty_world, project):
+    empty_world.pypi("app", "1.0", ["acme", "other"])
+    for name, version, index in (
+        ("other", "1.0", "simple"),
+        ("acme", "9.0", "simple"),
+        ("acme", "2.0", "own"),
+    ):
+        empty_world.pypi(name, version, index=index)
+    rows = "".join(
+        f'[[package]]\nname = "{name}"\nversion = "1.0"\n'
+        f'source.registry = "{empty_world.url}/{index}"\n'
+        for name, index in (("acme", "own"), ("other", "simple"), ("app", "simple"))
+    )
+    needs = 'dependencies = [{ name = "acme" }, { name = "other" }]'
+    Path("old.lock").write_text(f"version = 1\n{rows}{needs}")
+    assert project.run("init", "--from", "old.lock").status == 0
+    assert versions(project.lock().pypi)["acme"] == "2.0"
+    assert "/simple" not in Path("spec.toml").read_text()
+
+
 def test_a_stub_is_refused_until_it_is_accepted(empty_world, project):
     metadata = archives.metadata("acme", "1.0").replace("2.1", "2.2")
     system = '[build-system]\nrequires = ["wheel-stub"]'
@@ -197,6 +217,21 @@ def test_a_lock_is_the_same_behind_any_mirror(empty_world, project, monkeypatch)
     empty_world.server.fail("/k1/", 500)
     for command in (["install", "--no-check"], ["verify"], ["download", "-o", "saved"]):
         assert project.run(*command).status == 0
+
+
+@pytest.mark.parametrize("options", [["add", "other"], ["resolve", "--upgrade"]])
+def test_a_teammate_without_the_source_takes_no_strangers(
+    empty_world, project, monkeypatch, options
+):
+    empty_world.pypi("acme", "2.0", index="company")
+    empty_world.pypi("other", "1.0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{empty_world.url}/company")
+    project.lock(ACME)
+    monkeypatch.delenv("PIP_EXTRA_INDEX_URL")
+    empty_world.pypi("acme", "9.0")
+    result = project.run(*options, "--json")
+    assert (result.status, "ambiguous-source" in result.codes) == (1, True)
+    assert project.lock(f'{ACME}index.packages.acme = "main"').pypi[0].version == "9.0"
 
 
 def test_other_bytes_behind_another_mirror_are_refused(empty_world, project, monkeypatch):
