@@ -17,6 +17,7 @@ from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.project.staleness import with_paths_from
 from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.environment import LockedEnvironment, check_spec, lock_environment
+from cudalock.resolve.record.own_settings import fallen_through
 from cudalock.spec.model import Spec
 
 _ALIGNING_ROUNDS = 3
@@ -70,6 +71,7 @@ def search(
         moved += changes.from_foreign(other, result) if other else ()
         if old:
             own += changes.other_bytes(old, result.environment, pins, upgraded)
+            own += fallen_through(old, result.environment, result.solved)
             moved += changes.explained(old, result, pins)
         findings += (in_environment(spec.name, finding) for finding in own)
         environment = with_paths_from(options.folder, spec, result.environment)
