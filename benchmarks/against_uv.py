@@ -31,10 +31,10 @@ from packaging.version import Version
 from benchmarks.tools import PYTHON, TOOLS, VARIABLES, WORK
 from cudalock.indexes.pypi.repository import open_repository, user_index
 from cudalock.indexes.pypi.versions import file_version
+from cudalock.linking.extension_rows import extensions_of
 from cudalock.lockfile import read_lock
 from cudalock.manifests.bounds import measured_bounds
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.extensions import extensions_of
 
 CUTOFF = "2026-12-24T00:00:00Z"
 GLIBC = "2.35"

@@ -9,6 +9,7 @@ from msgspec import Struct
 Ecosystem = Literal["pypi", "conda"]
 
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64", "osx-arm64")
+LINUX = ("linux-64", "linux-aarch64")
 CPU = "cpu"
 DEFAULT_GLIBC = "2.28"
 MACOS_VERSION = (14, 0)

@@ -19,6 +19,8 @@ class System:
     is_known: bool = False
     # The GPUs of this host were found there, which does not show that the user wants them used.
     is_host: bool = False
+    # The loader takes these sonames from the host, whatever the environment has.
+    loaded_libraries: frozenset[str] = frozenset()
     # This names a base image that has or may have CUDA. Only NVIDIA's tell their release.
     image: str = ""
     release: ToolkitRelease | None = None

@@ -39,7 +39,7 @@ def update(
 ) -> int:
     """Scrape the releases that the manifests lack. A source that fails keeps its rows."""
     from cudalock.indexes.pypi.repository import open_repository, user_index
-    from cudalock.manifests.scrape.update import Update
+    from cudalock.scrape.update import Update
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:
@@ -72,7 +72,7 @@ def links(
     This can read many gigabytes. Stop it at any time; the next run goes on from there.
     """
     from cudalock.indexes.pypi.repository import open_repository, user_index
-    from cudalock.manifests.scrape.links import LinkUpdate
+    from cudalock.scrape.links import LinkUpdate
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:
@@ -103,8 +103,8 @@ def extensions(
     This can read many gigabytes. Stop it at any time; the next run goes on from there.
     """
     from cudalock.indexes.pypi.repository import open_repository, user_index
-    from cudalock.manifests.scrape.dependants import update_dependants
-    from cudalock.manifests.scrape.extensions import ExtensionUpdate
+    from cudalock.scrape.dependants import update_dependants
+    from cudalock.scrape.extensions import ExtensionUpdate
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:
@@ -133,7 +133,7 @@ def conda(
     This can read many gigabytes. Stop it at any time; the next run goes on from there.
     """
     from cudalock.indexes.pypi.repository import open_repository
-    from cudalock.manifests.scrape.conda_contents import CondaContentsUpdate
+    from cudalock.scrape.conda_contents import CondaContentsUpdate
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:

@@ -15,7 +15,7 @@ from cudalock.model import megabytes
 
 if TYPE_CHECKING:
     from cudalock.project.resolution import Resolution
-    from cudalock.rules.links import Coverage
+    from cudalock.rules.linkage import Coverage
 
 _MOST_CHANGES = 20
 _USUAL_SPECS = ("spec.toml", "pyproject.toml")

@@ -7,25 +7,26 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudalock import rules
-from cudalock.binaries.elf import Unreadable
-from cudalock.binaries.search import host_settings
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, warning
 from cudalock.host import Host, read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.lock import environments
 from cudalock.inventory.prefix.contents import PrefixContents
+from cudalock.inventory.prefix.disk_facts import with_link_facts
 from cudalock.inventory.prefix.installed import read_installation
 from cudalock.inventory.prefix.processes import Processes
 from cudalock.inventory.prefix.system import on_this_host
+from cudalock.linking.elf import Unreadable
+from cudalock.linking.search_paths import host_settings
 from cudalock.manifests.catalog import Catalog
 from cudalock.prefixes.activation import activated_without_a_shell
 from cudalock.prefixes.location import chosen_prefix
 from cudalock.rules.policy import Policy
 from cudalock.rules.prefix import records, shadowing, stubs
 from cudalock.rules.prefix.drift import drift
-from cudalock.rules.prefix.failures import Failures
 from cudalock.rules.prefix.hosts import about_the_host
+from cudalock.rules.prefix.loading import LoadingRules
 from cudalock.rules.prefix.remedies import RELOCK, Remedies
 from cudalock.rules.release import with_likeliest_release
 
@@ -68,15 +69,15 @@ def doctor(
         program = Path(shutil.which(program, path=variables.get("PATH")) or program)
     try:
         steps = processes.of_program(program) if program else processes.of_python()
-        inventory = with_likeliest_release(contents.inventory)
-        inventory, idle = on_this_host(inventory, processes, variables.get("PATH", ""))
+        inventory = with_likeliest_release(with_link_facts(contents.inventory, processes))
+        inventory, idle = on_this_host(inventory, processes, steps, variables.get("PATH", ""))
         inventory = with_likeliest_release(inventory)
         remedies = Remedies(installation, inventory)
         driver = processes.search(stubs.DRIVER_LIBRARY)
         loaded = [*(each for step in steps for each in step.load.new), *filter(None, [driver])]
         shadows = shadowing.Shadows(contents, loaded, remedies, variables, program)
         seen = [
-            *Failures(processes, inventory, shadows, remedies, program).findings(steps),
+            *LoadingRules(processes, inventory, shadows, remedies, program).findings(steps),
             *shadowing.off_the_path(contents, steps, remedies),
             *stubs.stubs(loaded, remedies, variables),
             *stubs.fake_sonames(processes, steps),
@@ -90,9 +91,7 @@ def doctor(
     # Where the files show a fault, a rule's forecast of the same adds nothing.
     errors = [finding for finding in seen if finding.severity == "error"]
     shown = {(f.code, name) for f in errors for name in (f.package, *f.required_by) if name}
-    ruled = [
-        f for f in rules.audit(inventory, policy, facts={}) if (f.code, f.package) not in shown
-    ]
+    ruled = [f for f in rules.audit(inventory, policy) if (f.code, f.package) not in shown]
     if "glibc.rtld.execstack=2" in variables.get("GLIBC_TUNABLES", ""):
         ruled = [finding for finding in ruled if finding.code != Code.EXECUTABLE_STACK]
     findings = [

@@ -4,9 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import groupby
 
+from cudalock.linking.library_rows import links_of
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.link_names import component_of, conventions, stem
-from cudalock.manifests.links import links_of
 from cudalock.model import Ecosystem, numbers
 
 

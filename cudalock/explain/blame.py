@@ -5,8 +5,8 @@ from itertools import chain
 
 from packaging.utils import canonicalize_name
 
+from cudalock.linking.extension_rows import extensions_of
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.extensions import extensions_of
 
 _MODULE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
 # These only load what others ask for.

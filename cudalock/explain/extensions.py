@@ -8,12 +8,12 @@ from cudalock.explain import blame
 from cudalock.explain.symptoms import flattened
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.inventory import Inventory, Package
+from cudalock.linking.export_rows import exports_of
+from cudalock.linking.extension_rows import extensions_of
 from cudalock.manifests import link_names
 from cudalock.manifests.bounds import measured_bounds
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.exports import exports_of
-from cudalock.manifests.extensions import extensions_of
-from cudalock.model import Target, numbers
+from cudalock.model import LINUX, Target, numbers
 from cudalock.rules import additions
 
 # So much of an error's line tells it from others, and paths seldom come that early.
@@ -24,9 +24,12 @@ def framework_symbol(
     catalog: Catalog, framework: str, symbol: str, package: str, installed: str
 ) -> Finding:
     """`installed` is the framework's version, if the log states it."""
-    tables = exports_of(catalog).tables(framework)
-    having = sorted({r.version for t in tables for r in t.having_all([symbol])}, key=Version)
-    known = sorted({release.version for table in tables for release in table.releases}, key=Version)
+    exports = exports_of(catalog)
+    releases = [
+        each for platform in LINUX for each in exports.releases(framework, platform).items()
+    ]
+    having = sorted({version for version, symbols in releases if symbols.has(symbol)}, key=Version)
+    known = sorted({version for version, _ in releases}, key=Version)
     span = ""
     if having:
         span = (

@@ -15,10 +15,10 @@ from cudalock.explain.runtime_errors import known_errors, runtime_errors
 from cudalock.explain.symptoms import Symptom, flattened, symptoms
 from cudalock.findings import Code, Finding, error, note, phrase, warning
 from cudalock.indexes.cache import own_manifests
+from cudalock.linking.export_rows import exports_of
+from cudalock.linking.library_rows import links_of
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.exports import exports_of
-from cudalock.manifests.links import links_of
 from cudalock.manifests.schema import Component, KnownError
 
 MOST_SYMPTOMS = 20
@@ -154,7 +154,7 @@ class _Explainer:
     def _other_symbol(self, symbol: str) -> Finding:
         if re.match("cu[A-Z]|nvml[A-Z]", symbol):
             library = "libcuda" if symbol.startswith("cu") else "libnvidia-ml"
-            series = exports_of(self._catalog).first_driver_series(library, symbol)
+            series = exports_of(self._catalog).driver_series(library).get(symbol, "")
             rows = (row.linux for row in self._catalog.hardware.paired if row.cuda == series)
             about = {"component": "driver", "required": symbol, "driver": next(rows, "")}
             return note(Code.DRIVER_TOO_OLD, "driver-symbol", package=self._package, **about)

@@ -7,10 +7,10 @@ import re
 import zipfile
 from pathlib import Path
 
-from cudalock.binaries.elf import Elf, Unreadable
 from cudalock.files import write_atomically
 from cudalock.formats.write.build_script import rewrite_binaries
 from cudalock.indexes.cache import cache_folder
+from cudalock.linking.elf import Elf, Unreadable
 
 _HEADER_SUFFIX = rb"\.(h|hh|hpp|cuh|inl|tcc)\0"
 

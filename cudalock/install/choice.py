@@ -10,7 +10,7 @@ from cudalock.inventory.prefix.contents import capability
 from cudalock.lockfile import Environment
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
-from cudalock.rules.machine import coverage
+from cudalock.rules.hardware import coverage
 
 
 def misfits(catalog: Catalog, environment: Environment, host: Host) -> Iterator[Finding]:

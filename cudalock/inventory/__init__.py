@@ -13,8 +13,8 @@ from packaging.specifiers import SpecifierSet
 from cudalock.classify.images import System
 from cudalock.findings import Finding, Place
 from cudalock.implied import ImpliedRequirement
+from cudalock.linking.facts import LinkFacts
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
-from cudalock.manifests.extensions import Extension
 from cudalock.manifests.schema import Build, Component, ToolkitRelease
 from cudalock.model import CPU, Ecosystem, Target, numbers, series_of
 
@@ -52,8 +52,13 @@ class Package:
     is_installed: bool = False
     # It is compiled from a checkout or by conda, so what is known of its wheel does not hold.
     is_rebuilt: bool = False
-    # This is None for a framework, a CUDA library, and a package that has nothing to do with them.
-    extension: Extension | None = field(default=None, compare=False)
+    # This is what is known of the binaries in its very file.
+    facts: LinkFacts | None = field(default=None, compare=False)
+
+    @property
+    def is_extension(self) -> bool:
+        """Tell whether its binaries are known, and it is neither a framework nor NVIDIA's own."""
+        return self.facts is not None and not self.facts.is_of_the_stack
 
     def __str__(self) -> str:
         text = f"{'conda ' if self.ecosystem == 'conda' else ''}{self.name} {self.version}".strip()
@@ -91,11 +96,13 @@ class Inventory:
     catalog: Catalog
     target: Target
     packages: tuple[Package, ...]
-    # This is None for a CPU environment.
+    # This is None for an environment without any of CUDA's libraries.
     release: ToolkitRelease | None
     system: System = field(default_factory=System)
     # These are the requirements that a lock or a search knows of, beside the shipped ones.
     learned: tuple[ImpliedRequirement, ...] = ()
+    # A spec says so. Any other environment without a release may still mean to use the GPU.
+    is_for_the_cpu: bool = False
 
     @property
     def builds(self) -> list[tuple[Package, Build]]:
@@ -106,8 +113,8 @@ class Inventory:
         return [(package, build) for package, build in self.builds if build.cuda != CPU]
 
     @cached_property
-    def extensions(self) -> list[tuple[Package, Extension]]:
-        return [(package, package.extension) for package in self.packages if package.extension]
+    def extensions(self) -> list[tuple[Package, LinkFacts]]:
+        return [(each, each.facts) for each in self.packages if each.facts and each.is_extension]
 
     @property
     def self_contained(self) -> list[Package]:

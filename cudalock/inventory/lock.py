@@ -10,15 +10,16 @@ from cudalock.classify.conda import conda_build
 from cudalock.classify.images import image_system
 from cudalock.errors import BadInput
 from cudalock.indexes import settings
+from cudalock.indexes.cache import Cache
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Package
+from cudalock.linking.sources import Artifact, FactSources
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests.catalog import Catalog, major_in_name
-from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import Build
-from cudalock.model import Ecosystem, numbers
+from cudalock.model import CPU, Ecosystem, numbers
 from cudalock.spec import find_spec, read_spec
 
 if TYPE_CHECKING:
@@ -51,17 +52,24 @@ def is_for_the_gpu(
     return is_wanted and catalog.is_binary_package(name)
 
 
+def artifact_of_locked(locked: LockedPackage) -> Artifact:
+    ecosystem: Ecosystem = "conda" if isinstance(locked, CondaPackage) else "pypi"
+    return Artifact(ecosystem, locked.name, locked.version, locked.sha256, locked.url)
+
+
 def lock_inventory(
     catalog: Catalog,
     environment: Environment,
     paths_of: Callable[[LockedPackage], Iterable[str]] = lambda _: (),
     read_wheel: Callable[[PypiPackage, str], Build | None] = lambda *_: None,
+    cache: Cache | None = None,
 ) -> Inventory:
     """Return an inventory whose packages are in the order of the lock's.
 
     Offline, only the manifests describe them. `read_wheel` is given each wheel of a framework that
-    they do not know by its hash, with its variant.
+    they do not know by its hash, with its variant. A `cache` has the link facts of other files.
     """
+    sources = FactSources(catalog, environment.target.platform, cache)
     platform, major = environment.target.platform, next(iter(numbers(environment.cuda)), None)
 
     def build_of(locked: LockedPackage) -> Build | None:
@@ -82,16 +90,24 @@ def lock_inventory(
         build = build_of(locked) if is_wanted and not is_rebuilt else None
         framework = catalog.framework_of(build.package) if build else None
         listed = framework is not None and framework.name in environment.frameworks
-        key = locked.name if ecosystem == "pypi" else f"conda {locked.name}"
-        extension = extensions_of(catalog).of_file(key, locked.sha256)
+        facts = sources.known(artifact_of_locked(locked))
         about = ecosystem, locked.name, locked.version, build, listed
-        return Package(*about, is_rebuilt=is_rebuilt, extension=extension)
+        return Package(*about, is_rebuilt=is_rebuilt, facts=facts)
 
     packages = tuple(map(package_of, environment.packages))
     release = next(iter(catalog.releases_within(environment.cuda or "0")), None)
     system = image_system(catalog, environment.base_image)
     learned = tuple(lesson.requirement for lesson in environment.learned)
-    return Inventory(catalog, environment.target, packages, release, system, learned)
+    is_for_the_cpu = environment.inputs.get("cuda") == CPU
+    return Inventory(
+        catalog,
+        environment.target,
+        packages,
+        release,
+        system,
+        learned,
+        is_for_the_cpu=is_for_the_cpu,
+    )
 
 
 def project_folder(lock: Path) -> Path:

@@ -1,10 +1,14 @@
 """This module tells which component or framework a soname or a symbol belongs to."""
 
 import re
+from collections.abc import Iterable
 from functools import cache
 
-from cudalock.manifests import store
+from cudalock.manifests import extensions, store
 from cudalock.manifests.schema import Row
+from cudalock.model import numbers
+
+NO_NAMESPACE = "namespace:"
 
 
 class LibraryNames(Row, frozen=True):
@@ -75,5 +79,59 @@ def host_of(soname: str) -> HostFramework | None:
     return next((h for h in conventions().hosts if re.fullmatch(h.files, stem(soname))), None)
 
 
+def host_named(framework: str) -> HostFramework:
+    return next(host for host in conventions().hosts if host.framework == framework)
+
+
 def is_optional(path: str) -> bool:
-    return any(re.search(f"(^|/)({pattern})$", path) for pattern in conventions().optional)
+    """Tell whether a binary is known to be opened for one feature only."""
+    return any(re.search(pattern, path) for pattern in conventions().optional)
+
+
+def is_nvidia_library(path: str) -> bool:
+    """This counts a private copy too, whose name has a hash in it."""
+    name = re.sub(r"(-[0-9a-f]{8})+(?=\.so)|\.[0-9a-f]{8}(?=\.so)", "", path.rpartition("/")[2])
+    return component_of(name) is not None
+
+
+@cache
+def is_runtime(soname: str) -> bool:
+    """Tell whether every Linux system has the library."""
+    return re.fullmatch(extensions.conventions().runtime, soname) is not None
+
+
+@cache
+def is_other_library(soname: str) -> bool:
+    """Tell whether a library is from neither CUDA, the driver, a framework nor the C runtime."""
+    is_known = component_of(soname) or is_driver(soname) or host_of(soname) or is_runtime(soname)
+    return bool(soname) and not is_known
+
+
+@cache
+def is_common_library(soname: str) -> bool:
+    """Tell whether it is one such as libgomp or MKL, which is built on no Python package."""
+    is_supplied = any(re.fullmatch(names, soname) for names in extensions.conventions().supplied)
+    return is_supplied or bool(extensions.debian_package(soname))
+
+
+def number_of(soname: str) -> tuple[int, ...]:
+    """Return the first number after ".so", which changes with a library's ABI."""
+    return numbers(soname.partition(".so.")[2])[:1]
+
+
+def numbers_on_offer(soname: str, names: Iterable[str]) -> set[tuple[int, ...]]:
+    """Return the numbers under which some files have the library of that soname."""
+    return {number_of(name) for name in names if stem(name) == stem(soname)} - {()}
+
+
+def namespace_of(symbol: str) -> str:
+    """Return a token for a C++ name's outermost scope, or for the first word of a C name."""
+    if mangled := re.match(r"_Z[A-Z]*(\d+)", symbol):
+        word = symbol[mangled.end() :][: int(mangled[1])]
+    else:
+        first = re.match(r"[A-Z]*[a-z\d]*", symbol)
+        word = first[0] if first else ""
+    # The compiler's own names begin with an underscore, and are in every library.
+    if len(word) < 2 or word.startswith("_"):
+        return NO_NAMESPACE
+    return f"namespace:{word}"

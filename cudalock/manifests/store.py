@@ -1,5 +1,7 @@
 """This module reads and writes manifest files."""
 
+import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -26,6 +28,13 @@ SHIPPED = (_PACKAGE if (_PACKAGE / "data").is_dir() else _PACKAGE.parent) / "dat
 
 def read_curated(name: str, kind: type[T]) -> T:
     return msgspec.toml.decode((SHIPPED / "curated" / f"{name}.toml").read_bytes(), type=kind)
+
+
+@cache
+def curated_digest(*names: str) -> str:
+    """Return a hash of some curated files, for the key of what is worked out with their help."""
+    contents = b"".join((SHIPPED / "curated" / f"{name}.toml").read_bytes() for name in names)
+    return hashlib.sha256(contents).hexdigest()
 
 
 def read_curated_builds() -> CuratedBuilds:

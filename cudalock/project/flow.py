@@ -20,7 +20,7 @@ from cudalock.model import DEFAULT_BUDGET_SECONDS
 from cudalock.project import merging, staleness
 from cudalock.project.outputs import refuse_if_in_the_way
 from cudalock.project.resolution import Options, Resolution, assumed_glibc
-from cudalock.rules.links import Coverage, coverage
+from cudalock.rules.linkage import Coverage, coverage
 from cudalock.rules.policy import Policy
 from cudalock.spec.location import find_spec
 from cudalock.spec.lock_folder import BESIDE_PACKAGES, lock_folder

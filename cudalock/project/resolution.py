@@ -8,7 +8,7 @@ from cudalock.errors import Unsatisfiable
 from cudalock.findings import Finding
 from cudalock.lockfile import Lock
 from cudalock.lockfile.queries import PinChange
-from cudalock.rules.links import Coverage
+from cudalock.rules.linkage import Coverage
 from cudalock.rules.policy import Policy
 from cudalock.spec.model import Spec
 

@@ -13,8 +13,8 @@ from cudalock.implied import ImpliedRequirement
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.backend import Backend
-from cudalock.resolve.binaries import needs, reading
 from cudalock.resolve.context import Context, NoSolution
+from cudalock.resolve.discovery import broken_links, escapes, reading
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.source_builds.plan import Plan, plan
 
@@ -38,7 +38,6 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
     solved = _solve(backend, release)
     inventory = solved.inventory
     findings = rules.audit(inventory, context.policy, complete=True)
-    findings += solved.prefix.unlinked() if solved.prefix else ()
     builds = Plan() if context.policy.errors(findings) else plan(solved)
     findings += builds.findings
     if errors := context.policy.errors(findings):
@@ -63,7 +62,8 @@ def _solve(backend: Backend, release: ToolkitRelease | None) -> Solved:
         solved = backend.solve(release, found)
         if reading.read_unknown(solved):
             continue
-        news = [each for each in dict.fromkeys(needs.of_solution(solved)) if each not in found]
+        shown = [*broken_links.requirements(solved), *escapes.requirements(solved)]
+        news = [each for each in dict.fromkeys(shown) if each not in found]
         if not news:
             return solved
         found += news

@@ -15,9 +15,10 @@ from cudalock.findings import Code, Finding, error
 from cudalock.implied import Concession, ImpliedRequirement, Strength
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.repository import Repository
+from cudalock.linking.machine import Machine
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import Ecosystem, Target, numbers
-from cudalock.resolve.binaries.facts import BinaryFacts
+from cudalock.resolve.artifacts import BinaryFacts
 from cudalock.rules.policy import Policy
 from cudalock.spec import Listed, Spec
 
@@ -158,6 +159,10 @@ class Context:
         target = self.spec.target
         is_lower = self.spec.is_glibc_assumed and numbers(target.glibc) < numbers(USUAL_GLIBC)
         return replace(target, glibc=USUAL_GLIBC) if is_lower else target
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine(self.catalog, self.binary_target, has_own_libstdcxx=self.spec.uses_conda)
 
     def address(self, url: str) -> str:
         return self.repository.http.register(url).rstrip("/")

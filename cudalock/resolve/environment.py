@@ -22,7 +22,7 @@ from cudalock.resolve.relaxing import best_outcome
 from cudalock.resolve.search import Search
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import combined
-from cudalock.rules.links import Coverage, coverage
+from cudalock.rules.linkage import Coverage, coverage
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,7 +9,7 @@ from cudalock.findings import Code, note
 from cudalock.inventory import Inventory
 from cudalock.lockfile import Environment
 from cudalock.model import DEFAULT_GLIBC, numbers
-from cudalock.rules import extensions
+from cudalock.rules import extension_fit
 from cudalock.spec.model import Spec
 
 
@@ -27,12 +26,12 @@ def _needs(environment: Environment) -> Iterator[tuple[int, str]]:
 
 def _binaries_needs(inventory: Inventory) -> Iterator[tuple[int, str]]:
     """Yield the same for extensions, whose tags often promise more than their binaries keep."""
-    is_conda = any(package.ecosystem == "conda" for package in inventory.packages)
-    glibc_of = partial(extensions.glibc_of, has_own_libstdcxx=is_conda)
-    for package, result in extensions.fits(inventory).items():
-        required = (part for part in result.parts if not part.is_optional)
-        minors = (min(numbers(glibc_of(n))[1] for n in part.alternatives) for part in required)
-        yield max(minors, default=0), f"{package.name} {package.version}"
+    machine = extension_fit.machine_of(inventory)
+    for package, result in extension_fit.fits(inventory).items():
+        for part in result.required.parts:
+            oldest = min(numbers(machine.glibc_for(needs)[0]) for needs in part.alternatives)
+            if oldest:
+                yield oldest[1], f"{package.name} {package.version}"
 
 
 def of_tags(environment: Environment) -> str:

@@ -15,7 +15,7 @@ from cudalock.model import CPU, numbers
 from cudalock.resolve.attempt import Attempt, attempt
 from cudalock.resolve.backend import backend_for
 from cudalock.resolve.context import Context, NoSolution, OutOfBudget, WhateverTheCuda
-from cudalock.rules import machine
+from cudalock.rules import hardware
 from cudalock.spec.model import Listed
 
 logger = logging.getLogger(__name__)
@@ -72,7 +72,7 @@ class Search:
         context = self.context
 
         def runs(release: ToolkitRelease) -> bool:
-            findings = machine.fit(context.catalog, release, context.spec.target, None)
+            findings = hardware.fit(context.catalog, release, context.spec.target, None)
             return not context.policy.errors(findings)
 
         return [release for release in self.scope if release is None or runs(release)] or self.scope

@@ -52,18 +52,24 @@ class Solved:
             listed = framework is not None and self.context.listed(framework.name) is not None
             pin = candidate.name, str(candidate.version)
             assert candidate.file is not None
-            extension = self.context.binaries.known(candidate.name, candidate.file)
+            facts = self.context.binaries.known(candidate.name, candidate.file)
             yield Package(
-                "pypi", *pin, build, listed, is_rebuilt=candidate.needs_build, extension=extension
+                "pypi", *pin, build, listed, is_rebuilt=candidate.needs_build, facts=facts
             )
 
     @cached_property
     def inventory(self) -> Inventory:
+        """This is asked for once nothing more is to be read of the packages."""
+        return self.current_inventory()
+
+    def current_inventory(self) -> Inventory:
         packages = (*(self.prefix.as_read() if self.prefix else ()), *self.wheel_packages())
         catalog, spec = self.context.catalog, self.context.spec
         system = image_system(catalog, spec.base_image or "")
         target, learned = self.context.binary_target, self.context.learned
-        return Inventory(catalog, target, packages, self.release, system, learned)
+        return Inventory(
+            catalog, target, packages, self.release, system, learned, self.release is None
+        )
 
     def origin(self, name: str) -> str:
         """Name the entry of the spec that brings a package in, or nothing if that is not known."""

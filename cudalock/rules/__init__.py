@@ -4,39 +4,28 @@
 the lines of a file or an installed environment.
 """
 
-from collections.abc import Container
-
 from cudalock.findings import Finding
-from cudalock.inventory import Inventory, Package
+from cudalock.inventory import Inventory
 from cudalock.rules import (
     additions,
     build_tags,
     builds,
     cpu_builds,
-    extension_links,
-    extensions,
+    extension_fit,
+    hardware,
     image,
     libraries,
-    links,
-    machine,
+    linkage,
     pairings,
     undeclared,
 )
 from cudalock.rules.policy import Policy
 
 
-def audit(
-    inventory: Inventory,
-    policy: Policy,
-    *,
-    complete: bool = False,
-    facts: links.Facts | None = None,
-    optional: Container[tuple[Package, str]] = (),
-) -> list[Finding]:
+def audit(inventory: Inventory, policy: Policy, *, complete: bool = False) -> list[Finding]:
     """Judge an inventory. The caller passes all its findings through `policy.applied` at the end.
 
-    A `complete` inventory lists all that is installed. `facts` replace the manifests' link facts.
-    The `optional` binaries, each a package and a path, are those that an import does without.
+    A `complete` inventory lists all that is installed.
     """
     findings = [
         *libraries.duplicates(inventory),
@@ -47,11 +36,10 @@ def audit(
         *builds.unfit(inventory, policy),
         *builds.unmet_needs(inventory, policy),
         *pairings.across_ecosystems(inventory),
-        *links.unlinked(inventory, facts, complete=complete, optional=optional),
-        *extensions.unfit(inventory, policy),
-        *(extension_links.unlinked(inventory, policy, complete=complete) if facts is None else ()),
-        *extensions.executable_stacks(inventory),
-        *machine.unfit(inventory),
+        *linkage.unlinked(inventory, policy, complete=complete),
+        *extension_fit.unfit(inventory),
+        *extension_fit.executable_stacks(inventory),
+        *hardware.unfit(inventory),
         *build_tags.unfit(inventory),
         *pairings.companions(inventory),
         *undeclared.unmet(inventory, complete=complete),

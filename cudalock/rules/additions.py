@@ -9,11 +9,18 @@ from packaging.version import Version
 
 from cudalock.findings import Code, Finding, phrase
 from cudalock.inventory import Inventory, Package
+from cudalock.inventory.providers import LinkView
+from cudalock.linking import judge
+from cudalock.linking.extension_rows import extensions_of
+from cudalock.linking.facts import LinkFacts, Needs
+from cudalock.linking.judge import Fault, Providers
+from cudalock.linking.machine import Machine
+from cudalock.linking.ranges import as_range
+from cudalock.manifests import link_names
 from cudalock.manifests.bounds import measured_bounds
-from cudalock.manifests.extensions import Extension, extensions_of
 from cudalock.manifests.schema import Build
 from cudalock.model import numbers
-from cudalock.rules import builds, extension_links, extensions, machine
+from cudalock.rules import builds, extension_fit, hardware
 
 _MISFITS = (Code.ABI_MISMATCH, Code.MISSING_LIBRARY, Code.GPU_UNSUPPORTED, *builds.OTHER_CUDA)
 
@@ -24,7 +31,7 @@ def ranges(inventory: Inventory) -> dict[str, str]:
     for name, verdicts in (*_frameworks(inventory), *_extensions(inventory)):
         if verdicts and not any(verdicts.values()):
             found[name] = f">{max(map(Version, verdicts))}"
-        elif versions := extension_links.as_range(verdicts) & found.get(name, ""):
+        elif versions := as_range(verdicts) & found.get(name, ""):
             found[name] = str(versions)
     return found
 
@@ -60,7 +67,7 @@ def _build_fits(inventory: Inventory, build: Build) -> bool:
     providers = (found[0] for found in inventory.providers.values())
     findings = chain(
         builds.fit(catalog, build, release),
-        machine.fit(catalog, release, inventory.target, build),
+        hardware.fit(catalog, release, inventory.target, build),
         (f for p in providers if build.major for f in builds.shortfalls(catalog, build, p)),
     )
     return all(finding.severity != "error" for finding in findings)
@@ -68,37 +75,49 @@ def _build_fits(inventory: Inventory, build: Build) -> bool:
 
 def _extensions(inventory: Inventory) -> Iterator[tuple[str, dict[str, bool]]]:
     catalog, release = inventory.catalog, inventory.release
-    known = extensions_of(catalog)
+    if release is None:
+        return
+    known, joining = extensions_of(catalog), _Joining(inventory)
     has_variant = any(build.variant for _, build in inventory.builds)
-    for name in known.wheel_names if release else ():
-        is_of_other_major = release and catalog.wheel_major(name) not in (None, release.major)
+    for name in known.wheel_names:
+        is_of_other_major = catalog.wheel_major(name) not in (None, release.major)
         if not (is_of_other_major or (has_variant and catalog.variant_index_of(name))):
             rows = known.newest_first(name, inventory.target.platform)
-            yield name, {v: extension_fits(inventory, name, v, found) for v, found in rows}
+            yield name, {version: joining.fits(name, version, facts) for version, facts in rows}
 
 
-def extension_fits(inventory: Inventory, name: str, version: str, extension: Extension) -> bool:
-    """Tell whether a release of an extension would load beside the inventory's frameworks."""
-    catalog, target = inventory.catalog, inventory.target
-    package = Package("pypi", name, version, extension=extension)
-    result = extensions.fit(catalog, package, inventory.release, target, has_own_libstdcxx=True)
-    if any(finding.severity == "error" for finding in result.findings):
-        return False
-    for framework in {each for needs in result.needs for each in needs.frameworks}:
-        if other := inventory.find(framework):
-            any_abi = other.ecosystem == "conda" or "+" in other.version
-            verdicts = extension_links.framework_verdicts(
-                catalog, result.parts, framework, target.platform, any_abi=any_abi
-            )
-            if not verdicts.get(other.version.partition("+")[0], True):
-                return False
-    return True
+class _Joining:
+    """It tells whether a release of an extension would load beside an inventory's frameworks."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        self._inventory = inventory
+        self._machine = Machine(inventory.catalog, inventory.target, has_own_libstdcxx=True)
+        view, frameworks = LinkView(inventory, complete=False), {}
+        for host in link_names.conventions().hosts:
+            if package := inventory.find(host.framework):
+                frameworks[host.framework] = view.framework(package, host.framework)
+        self._providers = Providers(frameworks, is_open=True)
+
+    def fits(self, name: str, version: str, facts: LinkFacts) -> bool:
+        package, release = Package("pypi", name, version, facts=facts), self._inventory.release
+        result = extension_fit.fit(package, release, self._machine, is_for_the_cpu=release is None)
+        if any(finding.severity == "error" for finding in result.findings):
+            return False
+        return all(any(map(self._links, part.alternatives)) for part in result.required.parts)
+
+    def _links(self, needs: Needs) -> bool:
+        for framework in needs.frameworks:
+            for each in judge.unmet_by_framework(needs, framework, self._providers, self._machine):
+                if each.fault not in (Fault.ABSENT, Fault.UNKNOWN):
+                    return False
+        return True
 
 
 def newest_fitting(inventory: Inventory, name: str) -> str:
     """Return the newest known release of an extension that would load here, or ""."""
     rows = extensions_of(inventory.catalog).newest_first(name, inventory.target.platform)
-    return next((v for v, found in rows if extension_fits(inventory, name, v, found)), "")
+    joining = _Joining(inventory)
+    return next((version for version, facts in rows if joining.fits(name, version, facts)), "")
 
 
 def with_working_version(inventory: Inventory, finding: Finding) -> Finding:

@@ -11,7 +11,7 @@ from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.manifests.toolkits import release_label
 from cudalock.model import Target, numbers
-from cudalock.rules import machine
+from cudalock.rules import hardware
 
 # CUDA 11 and 12 wheels hold ptxas but no nvcc.
 FIRST_MAJOR_WITH_NVCC_WHEEL = 13
@@ -37,7 +37,7 @@ def other_release(
         elif name in catalog.naming.follow_major and version.major != release.major:
             yield error(Code.MIXED_CUDA_MAJORS, "by-version", required=release.major, **about)
     elif component.kind == "independent":
-        cap = machine.library_caps(catalog, target).get(component.name)
+        cap = hardware.library_caps(catalog, target).get(component.name)
         if cap and version.release >= numbers(cap):
             values = {"component": component, "cap": cap, "gpu": target.gpus[0]}
             yield error(Code.GPU_UNSUPPORTED, "library-cap", **values, **about)

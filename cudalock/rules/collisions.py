@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.findings import Code, Finding, Severity, worded
 from cudalock.inventory import Package
 from cudalock.inventory.records import RecordEntry
+from cudalock.linking.elf import LIBRARY_FILE
 
 
 @dataclass(frozen=True)

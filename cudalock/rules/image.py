@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudalock.findings import Code, Finding, Severity, phrase, warning, worded
 from cudalock.inventory import Inventory
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.rules import machine
+from cudalock.rules import hardware
 from cudalock.rules.policy import Policy
 
 
@@ -26,7 +26,7 @@ def base_image(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
 
 def _nvidia_image(inventory: Inventory, release: ToolkitRelease) -> Iterator[Finding]:
     system, ours = inventory.system, inventory.release
-    for finding in machine.fit(inventory.catalog, release, inventory.target, None):
+    for finding in hardware.fit(inventory.catalog, release, inventory.target, None):
         if finding.code == Code.DRIVER_TOO_OLD:
             yield replace(finding, message=phrase("of-the-image", finding=finding))
     shared = [p for name in system.components for p in inventory.providers.get(name, ())]

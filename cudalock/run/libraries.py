@@ -7,14 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudalock.binaries.elf import Unreadable
-from cudalock.binaries.files import ElfFiles
-from cudalock.binaries.search import Settings
 from cudalock.findings import Code, Finding, warning
 from cudalock.host import read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.installed import read_installation
+from cudalock.linking.elf import Unreadable
+from cudalock.linking.elf_files import ElfFiles
+from cudalock.linking.search_paths import Settings
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.run.survey import Library, Survey, listing_of

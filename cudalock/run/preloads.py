@@ -38,10 +38,10 @@ def _is_another_file(rival: Path, own: str) -> bool:
 
 def _rpath_folders(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
     """Return the RPATH folders of the programs that the command names, and of their libraries."""
-    from cudalock.binaries.elf import Unreadable
-    from cudalock.binaries.files import ElfFiles
-    from cudalock.binaries.loader import Process
-    from cudalock.binaries.search import host_settings
+    from cudalock.linking.elf import Unreadable
+    from cudalock.linking.elf_files import ElfFiles
+    from cudalock.linking.loader import Process
+    from cudalock.linking.search_paths import host_settings
 
     settings, files = (
         host_settings(read_host(with_gpus=False).platform or "", variables),

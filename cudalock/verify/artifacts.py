@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from cudalock.binaries.elf import LIBRARY_FILE
-from cudalock.classify.binaries import Contents, read_binaries
 from cudalock.classify.wheels import WheelFile, wheel_build
 from cudalock.errors import NetworkError
 from cudalock.indexes.conda import contents
@@ -14,6 +12,7 @@ from cudalock.indexes.pypi.metadata import Metadata, archive_metadata
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.inventory.records import RecordEntry
+from cudalock.linking.elf import LIBRARY_FILE
 from cudalock.lockfile import CondaPackage, PypiPackage
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests.catalog import Catalog
@@ -80,10 +79,6 @@ class Artifacts:
         names = locked.name, locked.version, locked.file
         wheel = WheelFile(*names, metadata, open_wheel, locked.url, locked.sha256, variant)
         return wheel_build(catalog, wheel, Interpreter(self.target), cache)
-
-    def binaries(self, package: LockedPackage) -> Contents:
-        http, cache = self.repository.http, self.repository.cache
-        return read_binaries(http, cache, package.url, package.sha256)
 
     def _of_wheel(self, package: PypiPackage) -> dict[str, RecordEntry]:
         with remote_zip(self.repository.http, package.url) as archive:

@@ -1,5 +1,6 @@
 """This flow shows that a lock links, without installing it."""
 
+import dataclasses
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,26 +11,33 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from cudalock import rules
-from cudalock.binaries.elf import LIBRARY_FILE
-from cudalock.classify.binaries import Binary, Contents, cuda_libraries
 from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, Severity, error, warning, worded
 from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.locating import address_of
 from cudalock.indexes.pypi.repository import Repository, open_repository
 from cudalock.inventory import Inventory, Package
-from cudalock.inventory.lock import environments, lock_inventory, project_folder, register_logins
+from cudalock.inventory.lock import (
+    artifact_of_locked,
+    environments,
+    lock_inventory,
+    project_folder,
+    register_logins,
+)
+from cudalock.inventory.providers import LinkView
 from cudalock.inventory.records import RecordEntry
+from cudalock.linking.elf import LIBRARY_FILE
+from cudalock.linking.export_rows import exports_of
+from cudalock.linking.facts import LinkFacts
+from cudalock.linking.sources import FactSources
 from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 from cudalock.lockfile.plan import whole_plan
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.links import Library, links_of
 from cudalock.manifests.schema import Build
-from cudalock.rules import abi, additions, links
+from cudalock.rules import linkage
 from cudalock.rules.collisions import collisions
-from cudalock.rules.link_errors import optional_binaries
 from cudalock.rules.policy import Policy
 from cudalock.spec.lock_folder import lock_folder
 from cudalock.verify.artifacts import Artifacts, is_binary
@@ -96,7 +104,9 @@ class _Verification:
         self._artifacts = Artifacts(repository, environment.target)
         self._findings: list[Finding] = []
         self._locked: dict[Package, LockedPackage] = {}
-        self._binaries: dict[Package, list[Binary]] = {}
+        self._http = repository.http
+        self._sources = FactSources(catalog, environment.target.platform, repository.cache)
+        self._streamed: dict[Package, LinkFacts] = {}
 
     def run(self) -> Verified:
         environment, artifacts = self._environment, self._artifacts
@@ -124,20 +134,17 @@ class _Verification:
         for package in (p for p, locked in self._locked.items() if files[locked.url] is None):
             self._unread(package)
         records = {package: files[locked.url] or {} for package, locked in self._locked.items()}
-        facts, unread_hosts = self._read_binaries(records)
+        inventory = self._with_link_facts(inventory, records)
         policy = Policy.of_inputs(environment.inputs, is_exact=True)
-        optional = self._optional(inventory)
-        mismatches = abi.extension_mismatches(inventory, self._binaries, unread_hosts, optional)
+        cuda_packages = LinkView(inventory, complete=True).cuda_packages
         findings = [
-            *rules.audit(inventory, policy, complete=True, facts=facts, optional=optional),
-            *(additions.with_working_version(inventory, each) for each in mismatches),
-            *abi.newer_glibc(inventory, self._binaries, optional),
-            *(clash.finding() for clash in collisions(records, links.cuda_packages(inventory))),
+            *rules.audit(inventory, policy, complete=True),
+            *(clash.finding() for clash in collisions(records, cuda_packages)),
             *self._findings,
-            *links.opened_by_name(inventory, facts),
+            *linkage.opened_by_name(inventory),
         ]
-        counted, findings = links.coverage(inventory, facts), policy.applied(findings)
-        streamed = tuple(sorted(package.name for package in self._binaries))
+        counted, findings = linkage.coverage(inventory), policy.applied(findings)
+        streamed = tuple(sorted(package.name for package in self._streamed))
         return Verified(environment.name, counted.libraries, counted.symbols, streamed, findings)
 
     def _find_vanished(self) -> None:
@@ -147,14 +154,6 @@ class _Verification:
             if not is_there:
                 about = {"package": locked, "found": locked.file_name}
                 self._findings.append(error(Code.FILE_GONE, "from-its-index", **about))
-
-    def _optional(self, inventory: Inventory) -> set[tuple[Package, str]]:
-        found = set()
-        for package, own in self._binaries.items():
-            requires = [p.name for p in self._locked.values() if package.name in p.needed_by]
-            dynamics = {binary.path: binary.dynamic for binary in own}
-            found |= optional_binaries(inventory, package, requires, dynamics)
-        return found
 
     def _unread(self, package: Package) -> None:
         if package.is_rebuilt:
@@ -168,58 +167,54 @@ class _Verification:
             fix = shlex.join(["cudalock", "resolve", "--upgrade-package", package.name])
             self._findings.append(warning(Code.UNCHECKED, "not-served", package=package, fix=fix))
 
-    def _read_binaries(
-        self, records: dict[Package, dict[str, RecordEntry]]
-    ) -> tuple[dict[Package, list[Library]], set[link_names.HostFramework]]:
-        """Return each package's facts, and the frameworks whose binaries could not be read."""
-        manifest, facts = links_of(self._catalog), {}
-        names = {
-            package: [path.rpartition("/")[2] for path in files if LIBRARY_FILE.search(path)]
-            for package, files in records.items()
-        }
-        for package, locked in self._locked.items():
-            row = manifest.of_artifact(locked.name, locked.version, locked.sha256)
-            # The manifests hold only CUDA's symbols, and a companion needs its framework's too.
-            if row and not self._catalog.companion_of(locked.name):
-                facts[package] = manifest.libraries(row)
-        self._stream([package for package in names if names[package] and package not in facts])
-        needed = {h for own in self._binaries.values() for h in abi.hosts_needed(own)}
-        owners = {
-            p: hosts for p in names if (hosts := needed & set(map(link_names.host_of, names[p])))
-        }
-        self._stream([package for package in owners if package in facts])
-        facts |= {package: list(cuda_libraries(own)) for package, own in self._binaries.items()}
-        unserved = {finding.package for finding in self._findings}
-        unread = {h for p in owners if p not in self._binaries for h in owners[p]}
-        unread |= {host for host in needed if host.framework in unserved}
-        return facts, unread
+    def _with_link_facts(
+        self, inventory: Inventory, records: dict[Package, dict[str, RecordEntry]]
+    ) -> Inventory:
+        """Give every package with binaries the facts of its very file."""
+        libraries = {p: list(filter(LIBRARY_FILE.search, files)) for p, files in records.items()}
+        # The manifests hold only CUDA's symbols of a companion, which needs its framework's too.
+        is_companion = self._catalog.companion_of
+        self._stream(
+            [p for p in libraries if libraries[p] and (not p.facts or is_companion(p.name))]
+        )
+        known = (self._streamed.get(package, package.facts) for package in inventory.packages)
+        wanted = {name for facts in known if facts for name in facts.required_frameworks}
+        self._stream([p for p in libraries if self._has_unknown_exports(p, libraries[p], wanted)])
+        packages = []
+        for package in inventory.packages:
+            facts = self._streamed.get(package, package.facts)
+            facts = facts and facts.with_files(libraries[package])
+            packages.append(dataclasses.replace(package, facts=facts))
+        return dataclasses.replace(inventory, packages=tuple(packages))
+
+    def _has_unknown_exports(self, package: Package, paths: list[str], wanted: set[str]) -> bool:
+        """Tell whether it holds libraries of a wanted framework that no manifest describes."""
+        hosts = (link_names.host_of(path.rpartition("/")[2]) for path in paths)
+        if package in self._streamed or not any(
+            host and host.framework in wanted for host in hosts
+        ):
+            return False
+        return not exports_of(self._catalog).describes(package.name, self._locked[package].sha256)
 
     def _stream(self, packages: list[Package]) -> None:
-        def read(package: Package) -> Contents | None:
+        def stream(locked: LockedPackage) -> LinkFacts:
+            return self._sources.streamed(artifact_of_locked(locked), self._http)
+
+        def read(package: Package) -> LinkFacts | None:
             self._progress(f"Reading the binaries of {package}")
-            return _served(self._artifacts.binaries, self._locked[package])
+            return _served(stream, self._locked[package])
 
         results = self._map(read, packages, workers=_STREAMS)
-        for package, found in zip(packages, results, strict=True):
-            if found is None:
+        for package, facts in zip(packages, results, strict=True):
+            if facts is None:
                 self._unread(package)
                 continue
-            platform = self._environment.target.platform
-            native = [binary for binary in found.binaries if binary.dynamic.platform == platform]
-            self._binaries[package] = native
-            foreign = [*found.foreign, *(b.path for b in found.binaries if b not in native)]
-            if files := [f"{path} {why}" for path, why in found.damaged.items()]:
-                self._findings.append(
-                    warning(Code.UNCHECKED, "unread-files", package=package, files=files)
-                )
-            if foreign:
+            self._streamed[package] = facts
+            if facts.foreign_files:
                 # Debuggers and compilers ship some for other machines on purpose.
-                severity: Severity = "note" if native else "warning"
-                self._findings.append(
-                    worded(
-                        severity, Code.UNCHECKED, "foreign-binaries", package=package, found=foreign
-                    )
-                )
+                severity: Severity = "warning" if facts.has_only_foreign_files else "note"
+                about = {"package": package, "found": facts.foreign_files}
+                self._findings.append(worded(severity, Code.UNCHECKED, "foreign-binaries", **about))
 
 
 def _served(read: Callable[[LockedPackage], T], locked: LockedPackage) -> T | None:

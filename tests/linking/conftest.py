@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from cudalock.binaries import search
+from cudalock.linking import search_paths
 from tests.linking.miniature import Miniature
 from tests.linking.prefix import Prefix
 from tests.linking.toolchain import Toolchain
@@ -21,7 +21,7 @@ def gcc(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_system_toolkit(monkeypatch, tmp_path):
     """The model must not find the CUDA or the driver of the computer that runs the tests."""
-    monkeypatch.setattr(search, "SYSTEM_CACHE", tmp_path / "ld.so.cache")
+    monkeypatch.setattr(search_paths, "SYSTEM_CACHE", tmp_path / "ld.so.cache")
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.binaries import search
-from cudalock.binaries.files import ElfFiles
-from cudalock.binaries.loader import Process
-from cudalock.binaries.search import host_settings
+from cudalock.linking import search_paths
+from cudalock.linking.elf_files import ElfFiles
+from cudalock.linking.loader import Process
+from cudalock.linking.search_paths import host_settings
 from tests.linking.toolchain import for_another_machine
 
 LAYOUTS = 600
@@ -143,7 +143,7 @@ def subjects(failure):
 
 
 def test_the_model_agrees_with_the_loader(pool, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "SYSTEM_CACHE", Path("/etc/ld.so.cache"))
+    monkeypatch.setattr(search_paths, "SYSTEM_CACHE", Path("/etc/ld.so.cache"))
     outcomes, routes = Counter(), Counter()
     for seed in range(LAYOUTS):
         root, chance = tmp_path / str(seed), random.Random(seed)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from cudalock.binaries import search
+from cudalock.linking import search_paths
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_ABI, NEW_SYMBOL, OLD_ABI
 from tests.linking.prefix import problems, put, the
 from tests.linking.toolchain import real_dlopen
@@ -93,7 +93,7 @@ def test_a_program_is_judged_by_its_own_search(prefix, cuda, tmp_path):
 
 def test_the_system_cache_can_supply_or_shadow(prefix, cuda, tmp_path, monkeypatch):
     old = put(tmp_path / "system/libnvJitLink.so.12", cuda.old_jitlink)
-    monkeypatch.setattr(search, "read_cache", lambda *_: {old.name: str(old)})
+    monkeypatch.setattr(search_paths, "read_cache", lambda *_: {old.name: str(old)})
     prefix.wheel("nvidia-cusparse-cu12", "12.5.10.65", {CUSPARSE: cuda.cusparse})
     assert "ld.so.cache picks" in the(prefix.doctor(), "missing-symbol").message
     cuda.install(prefix)
@@ -121,7 +121,10 @@ def test_one_of_several_builds_is_enough(prefix, cuda):
     prefix.wheel("both", "1.0", {"both/lib_cuda129.so": for_12, "both/lib_cuda130.so": for_13})
     assert problems(prefix.doctor()) == []
     prefix.wheel("one", "1.0", {"one/lib_cuda130.so": for_13})
-    assert problems(prefix.doctor()) == [("error", "missing-library")]
+    assert problems(prefix.doctor()) == [
+        ("error", "missing-library"),
+        ("error", "mixed-cuda-majors"),
+    ]
 
 
 def test_a_symlink_that_fakes_a_soname(prefix, cuda):

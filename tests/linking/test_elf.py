@@ -6,8 +6,8 @@ import subprocess
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from cudalock.binaries.elf import Elf, Foreign, LinkerScript, Unreadable
-from cudalock.binaries.search import read_cache
+from cudalock.linking.elf import Elf, Foreign, LinkerScript, Unreadable
+from cudalock.linking.search_paths import read_cache
 from tests.linking.miniature import NEW_SYMBOL
 from tests.linking.prefix import PYTHON, put
 from tests.linking.toolchain import for_another_machine

@@ -7,16 +7,20 @@ import pytest
 
 from cudalock import rules
 from cudalock.inventory import Inventory, Package
+from cudalock.linking.library_rows import read_links
 from cudalock.manifests import demands, store
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.links import read_links
 from cudalock.model import Target
-from cudalock.rules import links
+from cudalock.rules import linkage
 from cudalock.rules.policy import Policy
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
 from tests.support.world import LINUX
 
 CATALOG = Catalog()
+
+
+def unlinked(inventory, complete=False):
+    return linkage.unlinked(inventory, Policy(), complete=complete)
 
 
 def inventory(*pins, platform="linux-64"):
@@ -65,13 +69,13 @@ def test_known_failures_are_predicted_with_no_download(needer, too_old, enough, 
     )
     assert (finding.code, finding.severity) == ("missing-symbol", "error")
     assert finding.fix.startswith(f"Use {too_old.split()[-2]} ")
-    assert list(links.unlinked(inventory(needer, enough))) == []
+    assert list(unlinked(inventory(needer, enough))) == []
 
 
 def test_an_absent_library_is_a_fault_only_of_a_complete_inventory():
     alone = inventory("nvidia-cusparse-cu12 12.5.10.65")
-    assert list(links.unlinked(alone)) == []
-    (finding,) = links.unlinked(alone, complete=True)
+    assert list(unlinked(alone)) == []
+    (finding,) = unlinked(alone, complete=True)
     assert (finding.severity, "libnvJitLink.so.12" in finding.message) == ("error", True)
 
 
@@ -79,9 +83,9 @@ def test_what_the_manifests_lack_is_named_and_not_judged():
     unknown = inventory(
         "nvidia-cusparse-cu12 12.5.10.65", "nvidia-nvjitlink-cu12 12.99.1", "numpy 2.0"
     )
-    assert list(links.unlinked(unknown, complete=True)) == []
-    assert links.coverage(unknown) == links.Coverage(1, 0, ("nvidia-nvjitlink-cu12",))
-    known = links.coverage(
+    assert list(unlinked(unknown, complete=True)) == []
+    assert linkage.coverage(unknown) == linkage.Coverage(1, 0, ("nvidia-nvjitlink-cu12",))
+    known = linkage.coverage(
         inventory("nvidia-cusparse-cu12 12.5.10.65", "nvidia-nvjitlink-cu12 12.9.86")
     )
     assert (known.libraries, known.symbols > 0, known.unchecked) == (2, True, ())
@@ -91,8 +95,8 @@ def test_another_index_or_system_has_other_binaries():
     mixed = inventory("torch 2.8.0", "nvidia-cuda-runtime-cu12 12.4.127")
     torch, runtime = mixed.packages
     elsewhere = replace(torch, build=CATALOG.builds_named("torch", "pytorch")[-1])
-    assert list(links.unlinked(replace(mixed, packages=(elsewhere, runtime)))) == []
-    assert list(links.unlinked(replace(mixed, target=Target("3.11", "win-64", "2.28")))) == []
+    assert list(unlinked(replace(mixed, packages=(elsewhere, runtime)))) == []
+    assert list(unlinked(replace(mixed, target=Target("3.11", "win-64", "2.28")))) == []
 
 
 def test_every_torch_links_with_its_own_pins():
@@ -105,8 +109,8 @@ def test_every_torch_links_with_its_own_pins():
                 if (pin := demands.exact_pin(specifier))
             ]
             own = inventory(f"torch {build.version}", *pins, platform=build.platform)
-            assert list(links.unlinked(own)) == []
-            compared += links.coverage(own).symbols
+            assert list(unlinked(own)) == []
+            compared += linkage.coverage(own).symbols
     assert compared > 10_000
 
 
@@ -152,15 +156,12 @@ def test_scraping_is_incremental_and_shares_identical_files(
     assert (project.folder / "out/links.json").read_bytes() == written
 
     found = read_links(project.folder / "out")
-    by_version = {row.version: found.libraries(row) for row in found.manifest.rows}
+    by_version = {row.version: found.facts(row) for row in found.manifest.rows}
     assert (len(by_version), len(found.manifest.files)) == (4, 3)
-    (cusparse,) = by_version["12.98.3"]
-    assert cusparse.imports == {"libnvJitLink.so.12": {NEW_SYMBOL}}
-    assert (cusparse.exports, cusparse.runpath) == (
-        {"cusparseCreate"},
-        "$ORIGIN/../../nvjitlink/lib",
-    )
-    assert [library.path for library in by_version["12.98.4"]] == ["lib/libnvfatbin.so.12"]
+    (cusparse,) = by_version["12.98.3"].all_needs()
+    assert cusparse.imports == {"libnvJitLink.so.12": NEW_SYMBOL}
+    assert by_version["12.98.3"].exports == {"libcusparse.so.12": "cusparseCreate"}
+    assert [each.path for each in by_version["12.98.4"].all_needs()] == ["lib/libnvfatbin.so.12"]
 
 
 @pytest.mark.parametrize(
@@ -175,7 +176,7 @@ def test_a_companion_uses_the_renamed_copy_that_torch_loads(torch, name, version
     )
 
     def lacking(*packages):
-        found = links.unlinked(Inventory(catalog, target, packages, None), complete=True)
+        found = unlinked(Inventory(catalog, target, packages, None), complete=True)
         return [finding.message for finding in found if finding.package == name]
 
     soname = "libcudart.so.10.2" if name == "torchvision" else "libnvToolsExt.so.1"

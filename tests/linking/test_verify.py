@@ -72,19 +72,17 @@ def test_the_spec_can_accept_a_finding(publish, verify, cuda):
 def test_an_extension_for_another_cuda_major(publish, verify, cuda):
     publish("nvidia-nvjitlink-cu12", {JITLINK: cuda.jitlink}, "12.9.86")
     publish("solver", solver(cuda, cuda.gcc.cuda("libnvJitLink.so.13", [NEW_SYMBOL])))
-    assert findings(verify('packages = ["solver"]')) == [("warning", "missing-library", "solver")]
+    assert findings(verify('packages = ["solver"]')) == [("error", "missing-library", "solver")]
     result = verify('packages = ["solver", "nvidia-nvjitlink-cu12"]')
-    assert (findings(result), "libnvJitLink.so.13" in result.out) == (
-        [("error", "missing-library", "solver")],
-        True,
-    )
+    assert findings(result) == [("error", "mixed-cuda-majors", "solver")]
+    assert "libnvJitLink.so.13" in result.out
 
 
 def test_a_private_copy_provides_nothing(publish, verify, cuda):
     publish("vision", {"vision.libs/libnvJitLink.41118559.so.12": cuda.jitlink})
     publish("solver", solver(cuda, cuda.jitlink))
     assert findings(verify('packages = ["solver", "vision"]')) == [
-        ("warning", "missing-library", "solver")
+        ("error", "missing-library", "solver")
     ]
 
 

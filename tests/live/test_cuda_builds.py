@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from cudalock.classify.binaries import read_binaries
-from cudalock.indexes.cache import Cache, cache_folder
+from cudalock.indexes.cache import cache_folder
 from cudalock.indexes.http import Http
+from cudalock.linking.binaries import stream
 from tests.live.test_recipes import RECIPES, follow
 
 pytestmark = pytest.mark.heavy
@@ -51,7 +51,7 @@ def test_torch_scatter(project, installers, cuda):
     assert installers.shell(f".venv/bin/python -c '{code}'").split()[-1].startswith(cuda)
     wheels = cache_folder().glob("built-wheels/*/torch_scatter-*.whl")
     wheel = max(wheels, key=lambda path: path.stat().st_mtime)
-    binaries = read_binaries(Http(), Cache(cache_folder()), wheel.as_uri(), "").binaries
+    binaries = stream(Http(), wheel.as_uri()).binaries
     assert {arch for each in binaries for arch in each.device_code.cubins} == {"8.0"}
     assert not any("toolchain" in f"{b.dynamic.rpath}{b.dynamic.runpath}" for b in binaries)
 

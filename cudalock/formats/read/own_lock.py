@@ -45,6 +45,7 @@ def _listing(
         python=target.python,
         driver=target.driver or "",
         gpus=target.gpus,
+        glibc=target.glibc,
         image=Image(environment.base_image, document.find("^base-image", start))
         if environment.base_image
         else None,
@@ -71,5 +72,8 @@ def rendered_from(document: Document) -> Listing | None:
                 listing = _listing(load(path), lock.environments, environment)
                 known = expected_digests(lock).get(Path(name, document.path.name).as_posix())
                 is_unedited = known == lockfile.digest(document.text.encode())
-                return listing if is_unedited else replace(listing, entries=[], lock=None)
+                if is_unedited:
+                    return listing
+                # The lock's glibc may be only what its own packages need.
+                return replace(listing, entries=[], lock=None, glibc="")
     return None

@@ -51,6 +51,19 @@ def path_entries(http: Http, url: str) -> list[PathEntry]:
         raise NetworkError(f"{url} has a damaged list of its files: {error}") from None
 
 
+class _Index(msgspec.Struct):
+    depends: list[str] = []
+
+
+def own_depends(http: Http, url: str) -> list[str]:
+    """Return the dependencies that the package itself states. A channel may patch its own list."""
+    found = _find(http, url, "info", [["info/index.json"]])
+    try:
+        return msgspec.json.decode(found.get("info/index.json", b"{}"), type=_Index).depends
+    except msgspec.DecodeError as error:
+        raise NetworkError(f"{url} has a damaged description of itself: {error}") from None
+
+
 def paths(http: Http, cache: Cache, record: Record) -> list[str]:
     def read() -> list[str]:
         return [entry.path for entry in path_entries(http, record.url)]

@@ -7,11 +7,14 @@ from cudalock import inventory
 from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Finding, error, warning
 from cudalock.formats.read.listing import Completeness, Entry
+from cudalock.indexes.cache import Cache, cache_folder
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
+from cudalock.linking.extension_rows import extensions_of
+from cudalock.linking.facts import LinkFacts
+from cudalock.linking.sources import Artifact, FactSources
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.extensions import Extension, extensions_of
 from cudalock.manifests.schema import Build, Framework
 from cudalock.model import Ecosystem, starts_with
 
@@ -37,7 +40,10 @@ class InventoryBuilder:
         # These are the conda frameworks whose build the solver will choose.
         self.open_builds: list[tuple[Framework, Entry]] = []
         self.packages: dict[tuple[Ecosystem, str], Package] = {}
-        self._locked = environment.lock and lock_inventory(catalog, environment.lock)
+        # What `resolve` or `verify` has read of a file holds wherever its hash is named.
+        cache = Cache(cache_folder())
+        self._sources = FactSources(catalog, self.platform, cache)
+        self._locked = environment.lock and lock_inventory(catalog, environment.lock, cache=cache)
         self.entries: dict[tuple[Ecosystem, str], Entry] = {}
         self.constraints: dict[str, Entry] = {}
         # Constraints by themselves install nothing, so what they pin is taken to be installed.
@@ -69,10 +75,10 @@ class InventoryBuilder:
         return next(filter(None, map(self.entries.get, keys)), None)
 
     def inventory(self) -> Inventory:
-        release = self._locked.release if self._locked else None
-        return Inventory(
-            self.catalog, self.environment.target, tuple(self.packages.values()), release
-        )
+        packages = tuple(self.packages.values())
+        if self._locked:
+            return replace(self._locked, target=self.environment.target, packages=packages)
+        return Inventory(self.catalog, self.environment.target, packages, None)
 
     def require(self, entry: Entry) -> Entry:
         """Add an entry to what is already asked of its package."""
@@ -90,15 +96,23 @@ class InventoryBuilder:
             *(entry.ecosystem, entry.name, entry.version, build, is_open, via),
             *(entry.specifier, entry.place, is_open, entry.is_installed),
             is_rebuilt=is_wheel and (is_from_source or self.excludes_wheels),
-            extension=self._extension(entry) if is_wheel else None,
+            facts=self._link_facts(entry),
         )
         return package
 
-    def _extension(self, entry: Entry) -> Extension | None:
-        """Another index can hold another build under the version that PyPI has."""
+    def _link_facts(self, entry: Entry) -> LinkFacts | None:
+        """Find them by the file's hash or, with none, by the release."""
+        if self._locked and (locked := self._locked.by_name.get((entry.ecosystem, entry.name))):
+            return locked.facts if locked.version == entry.version else None
         sources, known = entry.sources or self.environment.sources, extensions_of(self.catalog)
-        if self._locked and (locked := self._locked.by_name.get(("pypi", entry.name))):
-            return locked.extension if locked.version == entry.version else None
+        if entry.ecosystem == "conda":
+            return known.of_conda_build(entry.name, entry.version, entry.build, self.platform)
+        # Several hashes are those of a release's files for every platform.
+        if len(entry.hashes) == 1:
+            sha256 = min(entry.hashes)
+            if facts := self._sources.known(Artifact("pypi", entry.name, entry.version, sha256)):
+                return facts
+        # Another index can hold another build under the version that PyPI has.
         is_elsewhere = self.catalog.variant_index_of(entry.name) and variants_in(sources.urls)
         if not entry.version or entry.url or is_elsewhere or self.excludes_wheels:
             return None

@@ -1,12 +1,10 @@
 """This module takes an inventory of an installation, and finds the CUDA libraries that it owns."""
 
-import dataclasses
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from cudalock.binaries.loader import Loaded
 from cudalock.classify.conda import conda_build
 from cudalock.classify.wheels import Arches, WheelFile, read_arches, wheel_build
 from cudalock.host import Gpu, Host
@@ -14,9 +12,9 @@ from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.metadata import UNKNOWN, parse_metadata
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.prefix.installed import Installation, Installed
+from cudalock.linking.loader import Loaded
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.extensions import Extension, extensions_of
 from cudalock.manifests.schema import Build
 from cudalock.model import Target, numbers
 from cudalock.spec import values
@@ -45,9 +43,7 @@ class PrefixContents:
             package = Package(
                 found.ecosystem, found.name, found.version, build, listed, is_installed=True
             )
-            self.installed[
-                dataclasses.replace(package, extension=_extension(catalog, target, found))
-            ] = found
+            self.installed[package] = found
         self.inventory = Inventory(catalog, target, tuple(self.installed), None)
 
     @cached_property
@@ -82,14 +78,6 @@ class PrefixContents:
 
     def owner(self, loaded: Loaded) -> Package | None:
         return self.owners.get(str(loaded.location))
-
-
-def _extension(catalog: Catalog, target: Target, found: Installed) -> Extension | None:
-    """A wheel that was compiled here has the same version as PyPI's, and no manylinux tag."""
-    wheel = found.info / "WHEEL" if found.info and found.libraries else None
-    if wheel and wheel.is_file() and b"manylinux" in wheel.read_bytes():
-        return extensions_of(catalog).of_release(found.name, found.version, target.platform)
-    return None
 
 
 def _is_requested(catalog: Catalog, installation: Installation, found: Installed) -> bool:

@@ -12,11 +12,11 @@ from typing import IO
 import msgspec
 from packaging.utils import canonicalize_name
 
-from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, warning
 from cudalock.host import Host
 from cudalock.inventory.records import RecordEntry
+from cudalock.linking.elf import LIBRARY_FILE
 from cudalock.model import Ecosystem, numbers
 from cudalock.prefixes.location import prefix_of
 

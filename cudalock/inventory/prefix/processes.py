@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from cudalock.binaries.elf import Dynamic, Foreign, LinkerScript, Symbols, Unreadable
-from cudalock.binaries.files import ElfFile, ElfFiles
-from cudalock.binaries.loader import Load, Loaded, Process
-from cudalock.binaries.search import Settings
 from cudalock.errors import BadInput
 from cudalock.inventory import Package
 from cudalock.inventory.prefix.contents import PrefixContents
+from cudalock.linking.elf import Dynamic, Foreign, LinkerScript, Symbols, Unreadable
+from cudalock.linking.elf_files import ElfFile, ElfFiles
+from cudalock.linking.loader import Load, Loaded, Process
+from cudalock.linking.search_paths import Settings
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
 

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from cudalock.classify.images import System
 from cudalock.inventory import Inventory, Package
-from cudalock.inventory.prefix.processes import Processes
+from cudalock.inventory.prefix.disk_facts import from_the_host
+from cudalock.inventory.prefix.processes import Processes, Step
 from cudalock.model import numbers
 
 
 def on_this_host(
-    inventory: Inventory, processes: Processes, path: str
+    inventory: Inventory, processes: Processes, steps: list[Step], path: str
 ) -> tuple[Inventory, list[Package]]:
     """Return the inventory with the host as its system, and the frameworks left out of it.
 
@@ -36,7 +37,8 @@ def on_this_host(
     if shutil.which("ptxas", path=path):
         supplied["nvcc"] = ""
     packages = tuple(replace(p, build=None) if p in idle else p for p in inventory.packages)
-    system = System("this host", supplied, is_known=True, is_host=True)
+    loaded = from_the_host(inventory, processes, steps)
+    system = System("this host", supplied, is_known=True, is_host=True, loaded_libraries=loaded)
     return replace(inventory, packages=packages, release=None, system=system), idle
 
 

@@ -9,7 +9,7 @@ from cudalock.resolve.conda.pins import one_of
 from cudalock.resolve.conda.prefix import Prefix
 from cudalock.resolve.conda.solver import CondaRequest
 from cudalock.resolve.context import Context
-from cudalock.rules import extensions, machine
+from cudalock.rules import extension_fit, hardware
 
 
 def binary_requests(
@@ -17,21 +17,15 @@ def binary_requests(
 ) -> Iterator[CondaRequest]:
     yield from _other_framework_builds(context, release, prefix)
     for record in prefix.listed_cuda_records:
-        if (extension := context.binaries.known(record.name, record)) is None:
-            continue
-        package = Package("conda", record.name, record.version, extension=extension)
-        about = context.catalog, package, release, context.binary_target
-        result = extensions.fit(*about, has_own_libstdcxx=True)
-        if context.policy.errors(result.findings):
-            # The other builds of a version come from the same recipe.
-            if not context.binaries.has_read_enough(record.name):
-                yield CondaRequest(f"{record.name} !={record.version}")
-            continue
-        sonames = {
-            s for part in result.parts if not part.is_optional for s in part.alternatives[0].sonames
-        }
-        for _, owner, is_newer in prefix.misnumbered(record, sorted(sonames)):
-            yield CondaRequest(f"{owner.name} {'<' if is_newer else '>'}{owner.version}")
+        facts = context.binaries.known(record.name, record)
+        package = Package("conda", record.name, record.version, facts=facts)
+        result = extension_fit.fit(
+            package, release, context.machine, is_for_the_cpu=release is None
+        )
+        # The other builds of a version come from the same recipe.
+        is_unfit = bool(context.policy.errors(result.findings))
+        if is_unfit and not context.binaries.has_read_enough(record.name):
+            yield CondaRequest(f"{record.name} !={record.version}")
 
 
 def _other_framework_builds(
@@ -41,7 +35,9 @@ def _other_framework_builds(
     for package in prefix.packages:
         if not (release and (build := package.build) and build.cubins):
             continue
-        findings = machine.fit(context.catalog, release, context.spec.target, build, package.listed)
+        findings = hardware.fit(
+            context.catalog, release, context.spec.target, build, package.listed
+        )
         if context.policy.errors(findings):
             records, unfit = context.channels.records(package.name), conda_tag(build.source).cuda
             others = (

@@ -16,7 +16,7 @@ from cudalock.manifests.schema import Build, Framework, ToolkitRelease
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve.conda.pins import Pins
 from cudalock.resolve.context import Context
-from cudalock.rules import machine
+from cudalock.rules import hardware
 from cudalock.spec import Listed
 
 _VERSIONS_SHOWN = 7
@@ -117,7 +117,7 @@ class RecordFilter:
             yield error(Code.RELEASE_SKEW, "conda-record", required=misfits[0], **about)
         else:
             listed = context.listed(framework.name) is not None
-            yield from machine.fit(self._catalog, release, self._spec.target, build, listed)
+            yield from hardware.fit(self._catalog, release, self._spec.target, build, listed)
 
     def fitting(self, framework: Framework) -> list[Record]:
         records = self.candidates(framework.conda_binary_name)

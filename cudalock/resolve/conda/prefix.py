@@ -1,28 +1,26 @@
 """A prefix holds the conda packages of one attempt, as the wheels on top of them see them."""
 
 import dataclasses
-import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from cudalock.binaries.elf import LIBRARY_FILE
 from cudalock.classify.tags import is_cuda_variant
 from cudalock.errors import NetworkError
-from cudalock.findings import Code, Finding, error, phrase, warning
+from cudalock.findings import Code, Finding, phrase, warning
 from cudalock.implied import Concession
 from cudalock.indexes.conda import contents
 from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.metadata import UNKNOWN, Metadata, parse_metadata
 from cudalock.inventory import Inventory, Package, Provider
-from cudalock.manifests import link_names
+from cudalock.linking.elf import LIBRARY_FILE
+from cudalock.linking.sources import is_of_the_stack
 from cudalock.manifests.conda_contents import known_contents
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.model import CPU
-from cudalock.resolve.binaries.needs import soname_number
+from cudalock.model import CPU, numbers
 from cudalock.resolve.conda.arches import arches_of
 from cudalock.resolve.conda.candidate_filter import (
     gpu_frameworks,
@@ -30,7 +28,6 @@ from cudalock.resolve.conda.candidate_filter import (
     unwanted_cpu_builds,
 )
 from cudalock.resolve.context import Context
-from cudalock.rules.extension_links import is_foreign
 
 
 @dataclass(frozen=True)
@@ -65,11 +62,19 @@ class Prefix:
     @cached_property
     def _paths(self) -> dict[Record, list[str] | None]:
         """List the files of each Python package, or None where the channel does not serve it."""
+        self._context.progress("Reading conda packages")
+        python_packages = [record for record in self.records if record.depends_on("python")]
+        listings = self._context.repository.map(self._paths_of_python_package, python_packages)
+        return dict(zip(python_packages, listings, strict=True))
+
+    def _paths_of_python_package(self, record: Record) -> list[str] | None:
+        shipped = known_contents(self._context.catalog, record.sha256)
+        return shipped.paths if shipped else self._paths_of(record)
+
+    def _paths_of(self, record: Record) -> list[str] | None:
         repository = self._context.repository
 
-        def read(record: Record) -> list[str] | None:
-            if shipped := known_contents(self._context.catalog, record.sha256):
-                return shipped.paths
+        def read() -> list[str] | None:
             try:
                 return contents.paths(repository.http, repository.cache, record)
             except FileNotFoundError:
@@ -79,10 +84,40 @@ class Prefix:
                     raise
                 return None
 
-        self._context.progress("Reading conda packages")
-        python_packages = [record for record in self.records if record.depends_on("python")]
-        listings = repository.map(lambda r: repository.once(r, lambda: read(r)), python_packages)
-        return dict(zip(python_packages, listings, strict=True))
+        return repository.once(record, read)
+
+    def _libraries_of(self, record: Record) -> list[str]:
+        paths = self._paths_of(record) or ()
+        return [path for path in paths if LIBRARY_FILE.search(path) and "/stubs/" not in path]
+
+    def library_paths(self) -> dict[Record, list[str]]:
+        """List the shared libraries of each package, other than the frameworks and NVIDIA's."""
+        records = [
+            each
+            for each in self.records
+            if each.subdir != "noarch"
+            and not is_of_the_stack(self._context.catalog, "conda", each.name)
+        ]
+        listings = self._context.repository.map(self._libraries_of, records)
+        return dict(zip(records, listings, strict=True))
+
+    def nearest_with(self, name: str, sonames: Collection[str], *, older: bool) -> str:
+        """Return the nearest older, or else newer, version of a package that has any of these."""
+        chosen = numbers(next(each.version for each in self.records if each.name == name))
+        # The builds of one version have the same sonames, and this format is the cheaper to list.
+        records = sorted(
+            self._context.channels.records(name), key=lambda r: r.url.endswith(".conda")
+        )
+        by_version = {record.version: record for record in records}
+        for version in sorted(by_version, key=numbers, reverse=older):
+            is_beyond = numbers(version) < chosen if older else numbers(version) > chosen
+            if is_beyond:
+                names = (
+                    path.rpartition("/")[2] for path in self._libraries_of(by_version[version])
+                )
+                if any(each in sonames for each in names):
+                    return version
+        return ""
 
     @cached_property
     def distributions(self) -> dict[str, Distribution]:
@@ -122,56 +157,23 @@ class Prefix:
     def as_read(self) -> Iterator[Package]:
         """Yield the packages with what is known by now of their binaries."""
         for package, record in zip(self.packages, self.records, strict=True):
-            extension = self._context.binaries.known(record.name, record)
-            yield dataclasses.replace(package, extension=extension) if extension else package
+            facts = self._context.binaries.known(record.name, record)
+            yield dataclasses.replace(package, facts=facts) if facts else package
 
     @cached_property
     def listed_cuda_records(self) -> list[Record]:
         """These are the CUDA builds that `conda-packages` brings, other than NVIDIA's own."""
         catalog, by_name = self._context.catalog, {r.name: r for r in self.records}
 
-        def is_described(name: str) -> bool:
-            stem = re.sub(r"(-dev|-static|-tools|-impl)?(_linux-\w+)?$", "", name)
-            is_nvidia = name.startswith(("cuda", "nsight", "gds-")) or catalog.conda_components(
-                stem
-            )
-            return bool(is_nvidia or catalog.framework_by_any_name("conda", name))
+        def is_due(name: str) -> bool:
+            return name in by_name and not is_of_the_stack(catalog, "conda", name)
 
-        names = [n for n in self._context.conda_names if n in by_name and not is_described(n)]
+        names = list(filter(is_due, self._context.conda_names))
         for name in names:
             needed = dict.fromkeys(each.name for each in by_name[name].dependencies)
-            names += [n for n in needed if n in by_name and n not in names and not is_described(n)]
+            names += [n for n in needed if is_due(n) and n not in names]
         records = (by_name[name] for name in names)
         return [r for r in records if r.subdir != "noarch" and is_cuda_variant(r.build, r.depends)]
-
-    def misnumbered(self, record: Record, sonames: list[str]) -> Iterator[tuple[str, Record, bool]]:
-        """Yield each soname of which a dependency has another number, and whether that is later."""
-        repository, wanted = self._context.repository, list(filter(is_foreign, sonames))
-        owners = [each for each in self.records if wanted and record.depends_on(each.name)]
-        # Metapackages such as libblas leave the library to what they depend on.
-        owners += [
-            r for r in self.records if any(o.depends_on(r.name) for o in owners) and r not in owners
-        ]
-        read = partial(contents.paths, repository.http, repository.cache)
-        names = {
-            path.rpartition("/")[2]: owner
-            for owner, paths in zip(owners, repository.map(read, owners), strict=True)
-            for path in filter(LIBRARY_FILE.search, paths)
-        }
-        for soname in (soname for soname in wanted if soname not in names):
-            alike = (n for n in names if link_names.stem(n) == link_names.stem(soname))
-            if other := max(filter(soname_number, alike), key=soname_number, default=""):
-                yield soname, names[other], soname_number(other) > soname_number(soname)
-
-    def unlinked(self) -> Iterator[Finding]:
-        for record in self.listed_cuda_records:
-            extension = self._context.binaries.known(record.name, record)
-            parts = [part for part in extension.parts if not part.is_optional] if extension else []
-            sonames = sorted({soname for part in parts for soname in part.alternatives[0].sonames})
-            for soname, owner, _ in self.misnumbered(record, sonames):
-                about = {"required": soname, "found": f"{owner.name} {owner.version}"}
-                package = Package("conda", record.name, record.version)
-                yield error(Code.MISSING_LIBRARY, "other-number", package=package, **about)
 
     def cpu_variants(self) -> Iterator[Finding]:
         for record, _ in unwanted_cpu_builds(self._context, self._release, self.records):

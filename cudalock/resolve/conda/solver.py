@@ -28,7 +28,7 @@ from cudalock.resolve.conda.candidate_filter import (
 from cudalock.resolve.conda.pins import conda_range, one_of
 from cudalock.resolve.conda.prefix import Prefix
 from cudalock.resolve.context import Context, NoSolution, NotOnChannels
-from cudalock.rules import machine
+from cudalock.rules import hardware
 from cudalock.spec import Listed
 
 _EXPLANATION_LINES = 7
@@ -235,7 +235,7 @@ class CondaSolver:
         constraints = []
         for name, framework in gpu_frameworks(self._context).items():
             constraints.append(one_of(name, self._filter.fitting(framework)))
-        for component, since in machine.library_caps(self._catalog, self._spec.target).items():
+        for component, since in hardware.library_caps(self._catalog, self._spec.target).items():
             constraints += [
                 f"{name} <{since}" for name in self._catalog.components[component].conda
             ]

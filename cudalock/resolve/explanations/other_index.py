@@ -9,7 +9,7 @@ from cudalock.findings import Code, Finding, error, note
 from cudalock.manifests.schema import Build, ToolkitRelease, VariantIndex
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
-from cudalock.rules import machine
+from cudalock.rules import hardware
 
 
 def _unused_index(context: Context, name: str) -> VariantIndex | None:
@@ -43,7 +43,7 @@ def _fitting(
                 for r in finder.releases(build.package, None)
                 if r.version == Version(build.version)
             )
-            misfits = machine.fit(context.catalog, by_series[build.cuda], target, build)
+            misfits = hardware.fit(context.catalog, by_series[build.cuda], target, build)
             if any(each.has_wheel for each in usual) and not context.policy.errors(misfits):
                 yield build
 

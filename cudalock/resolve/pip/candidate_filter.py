@@ -20,7 +20,7 @@ from cudalock.model import CPU, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.solver.model import Requirement, combined
-from cudalock.rules import build_tags, builds, candidates, extensions, machine
+from cudalock.rules import build_tags, builds, candidates, extension_fit, hardware
 
 
 class CandidateFilter:
@@ -142,8 +142,8 @@ class CandidateFilter:
         return self._catalog.builds.get((plugin, str(release.version), self._target.platform))
 
     def extension(self, name: str, version: Version, file: File) -> Package | None:
-        found = self.context.binaries.known(name, file)
-        return Package("pypi", name, str(version), extension=found) if found else None
+        package = Package("pypi", name, str(version), facts=self.context.binaries.known(name, file))
+        return package if package.is_extension else None
 
     def tag(self, name: str, version: Version, file: File) -> BuildTag:
         is_elsewhere = version.local or self.finder.is_off_default_index(name, file)
@@ -158,11 +158,12 @@ class CandidateFilter:
             yield from build_tags.other_cuda(package, tag, self.release)
             yield from self._other_abi(package, tag)
         if extension := self.extension(name, version, file):
-            key = file.url, "", ""
+            # What is known of a file grows when it is read.
+            key = file.url, "listed" if facts.is_only_listed(file) else "read", ""
             if key not in self._verdicts:
-                about = self._catalog, extension, self.release, context.binary_target
-                is_conda = context.spec.uses_conda
-                self._verdicts[key] = extensions.fit(*about, has_own_libstdcxx=is_conda).findings
+                about = extension, self.release, context.machine
+                result = extension_fit.fit(*about, is_for_the_cpu=self.release is None)
+                self._verdicts[key] = result.findings
             yield from self._verdicts[key]
         elif facts.has_read_enough(name) and not facts.is_settled(name, file):
             yield error(Code.UNCHECKED, "too-many-read", package=name, found=version)
@@ -192,7 +193,7 @@ class CandidateFilter:
         if release and build.uses_cuda and not self._first(findings):
             framework = catalog.framework_of(build.package)
             listed = framework is not None and self.context.listed(framework.name) is not None
-            findings += machine.fit(catalog, release, self._target, build, listed)
+            findings += hardware.fit(catalog, release, self._target, build, listed)
             for provider in self._settled:
                 findings += builds.shortfalls(catalog, build, provider)
         return findings

@@ -64,6 +64,8 @@ class WheelProvider:
         self.withheld: defaultdict[str, set[Concession]] = defaultdict(set)
         # These candidates predate a need of their package, which the text gives.
         self.escapes: dict[Candidate, str] = {}
+        # The text says how a newer release than the candidate uses CUDA.
+        self.uses_of_cuda: dict[Candidate, str] = {}
         self._prefetched: set[object] = set()
         self._is_open = not self.context.repository.http.offline
 
@@ -174,11 +176,17 @@ class WheelProvider:
         releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
         successors = Successors(self.filter, name, self._has_candidate)
         may_escape = not self.context.keeps(escape_of(name))
-        read, trusts_sdists = 0, True
+        read, trusts_sdists, has_passed_known = 0, True, False
         for position, release in enumerate(releases):
-            if successors.dead_end and not may_escape:
+            if not may_escape and (successors.dead_end or self._is_known_escape(name, release)):
                 self.withheld[name].add(escape_of(name))
                 return
+            facts = self.context.binaries.known(name, release.file) if release.file else None
+            # A release that could not be read does not win over one that is known not to fit.
+            if facts and facts.unread and has_passed_known:
+                continue
+            if facts and facts.parts and not facts.unread:
+                has_passed_known = True
             if rejection := self.filter.rejection(name, release, extras, requirements):
                 unfit.append((release, rejection))
                 if release is not earlier:
@@ -199,28 +207,29 @@ class WheelProvider:
             if self._placeholder(name, release, requirements):
                 continue
             candidate = self._candidate(name, release)
-            offered = (
-                self._after_successors(candidate, extras, successors) if position else candidate
-            )
-            if offered is None:
-                self.withheld[name].add(escape_of(name))
-                return
-            yield offered
+            yield self._after_successors(candidate, extras, successors) if position else candidate
             successors.note_offered(candidate, self._all_dependencies(candidate, extras))
 
     def _after_successors(
         self, candidate: Candidate, extras: frozenset[str], successors: Successors
-    ) -> Candidate | None:
-        """Return the candidate with the caps that it inherits, or None if it would be an escape."""
-        own = self._all_dependencies(candidate, extras)
-        silence = successors.silence(candidate, own)
-        inherited = successors.inherited(candidate, own)
+    ) -> Candidate:
+        """Return the candidate with the caps that it inherits, unless those are given up."""
+        if successors.use_of_cuda:
+            self.uses_of_cuda[candidate] = successors.use_of_cuda
+        inherited = successors.inherited(candidate, self._all_dependencies(candidate, extras))
         if self.context.keeps(escape_of(candidate.name)):
-            caps = tuple(map(successors.as_cap, inherited))
-            return None if silence else dataclasses.replace(candidate, inherited=caps)
-        if need := successors.dead_end or "; ".join(map(described, inherited)) or silence:
+            return dataclasses.replace(
+                candidate, inherited=tuple(map(successors.as_cap, inherited))
+            )
+        if need := successors.dead_end or "; ".join(map(described, inherited)):
             self.escapes[candidate] = need
         return candidate
+
+    def _is_known_escape(self, name: str, release: ProjectRelease) -> bool:
+        """Tell whether an earlier solution has shown that the release does without CUDA."""
+        learned = self.dependency_reader.undeclared.learned
+        escapes = (each for each in learned if each.source == "successors")
+        return any(each.binds(name, str(release.version)) for each in escapes)
 
     def _all_dependencies(self, candidate: Candidate, extras: frozenset[str]) -> list[Requirement]:
         own = self.dependencies(candidate, frozenset())

@@ -18,7 +18,7 @@ from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.pip.requirements import described
 from cudalock.resolve.solver.model import Candidate, Requirement
-from cudalock.rules import extensions
+from cudalock.rules import extension_fit
 
 CAPPING_RELEASES = 5
 CAP_AGE_SECONDS = 365 * 24 * 3600
@@ -45,16 +45,16 @@ class Successors:
         # If set, this says why every older release would be an escape.
         self.dead_end = ""
         # If set, this says how a newer release uses CUDA.
-        self._use_of_cuda = ""
+        self.use_of_cuda = ""
 
     def note_rejected(self, release: ProjectRelease, rejection: Finding) -> None:
         """Hear of a release that does not fit. Before an extension that is too old, all are."""
         if not (release.file and self._context.binaries.known(self._name, release.file)):
             return
-        if extensions.is_outdated(rejection):
+        if extension_fit.is_outdated(rejection):
             self.dead_end = self.dead_end or rejection.message
         if rejection.component != "glibc":
-            self._use_of_cuda = self._use_of_cuda or rejection.message
+            self.use_of_cuda = self.use_of_cuda or rejection.message
 
     def note_offered(self, candidate: Candidate, requirements: Sequence[Requirement]) -> None:
         """Hear of a candidate that the solver has passed over."""
@@ -62,23 +62,12 @@ class Successors:
             if self._is_dead_end(requirement):
                 self.dead_end = self.dead_end or described(requirement)
             if self._brings_cuda(requirement):
-                self._use_of_cuda = self._use_of_cuda or described(requirement)
+                self.use_of_cuda = self.use_of_cuda or described(requirement)
         capping = {each.name: each for each in requirements if self._is_cap(each)}
         for name, requirement in capping.items():
             self._counts[name] += CAPPING_RELEASES if self._binds_at_once(requirement) else 1
             self._first_seen.setdefault(name, candidate.file.uploaded if candidate.file else None)
             self._caps[name] = requirement
-
-    def silence(self, candidate: Candidate, requirements: Sequence[Requirement]) -> str:
-        """Say how newer releases use CUDA, if the spec names the package and this one does not.
-
-        For a mere dependency, refusing such a release would only drive its dependant back.
-        """
-        if not self._use_of_cuda or self._name not in self._context.named:
-            return ""
-        if any(map(self._brings_cuda, requirements)) or self._may_have_cuda_code(candidate):
-            return ""
-        return self._use_of_cuda
 
     def inherited(
         self, candidate: Candidate, requirements: Sequence[Requirement]
@@ -103,16 +92,6 @@ class Successors:
             strength=Strength.STRONG,
         )
         return Requirement.of_implied(implied, requirement.by_version)
-
-    def _may_have_cuda_code(self, candidate: Candidate) -> bool:
-        facts, file = self._context.binaries, candidate.file
-        assert file is not None
-        if self._catalog.is_binary_package(self._name):
-            return True
-        if known := facts.known(self._name, file):
-            return known.uses_cuda or bool(known.unread)
-        is_compiled = file.is_wheel and not file.name.endswith("-any.whl")
-        return is_compiled and not facts.is_settled(self._name, file)
 
     def _brings_cuda(self, requirement: Requirement) -> bool:
         if requirement.is_constraint or self._filter.release is None:

@@ -9,13 +9,12 @@ from cudalock.findings import Code, Finding, phrase
 from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File
-from cudalock.inventory import Package
 from cudalock.manifests import demands
 from cudalock.manifests.known_requirements import known_requirements
 from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Build
 from cudalock.model import CPU
-from cudalock.resolve.binaries import needs
+from cudalock.resolve.pip import link_requirements
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.solver.model import Candidate, Requirement
 from cudalock.rules.undeclared import code_of
@@ -126,12 +125,12 @@ class UndeclaredRequirements:
     ) -> Iterator[ImpliedRequirement]:
         name, version = candidate.name, candidate.version
         if tag := self._filter.tag(name, version, file):
-            yield from needs.of_tag(self._context, Package("pypi", name, str(version)), tag)
+            yield from link_requirements.of_tag(self._context, name, tag)
         if package := self._filter.extension(name, version, file):
-            yield from needs.of_extension(self._context, self._release, package)
+            yield from link_requirements.of_binaries(self._filter, package)
         compiled = self.compiled_files.get(file.url, file)
         if package := self._filter.extension(name, version, compiled):
-            yield from needs.of_imports(package, declared)
+            yield from link_requirements.of_imports(package, declared)
 
     def _of_recipe(self, candidate: Candidate, declared: set[str]) -> Iterator[ImpliedRequirement]:
         if not candidate.needs_build:

@@ -8,6 +8,7 @@ from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import Environment, FrameworkCheck, LockedComponent, Variable
 from cudalock.lockfile.source_builds import SourceBuilds
+from cudalock.manifests.extensions import debian_package
 from cudalock.model import numbers
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
@@ -15,7 +16,7 @@ from cudalock.resolve.explanations.conflicts import described
 from cudalock.resolve.record import constraints, entries, warnings
 from cudalock.resolve.record.variables import library_links, variables
 from cudalock.resolve.solved import Solved
-from cudalock.rules import extension_links, extensions
+from cudalock.rules import extension_fit
 from cudalock.rules.support import support
 from cudalock.spec.model import Spec, is_path_url
 
@@ -50,8 +51,8 @@ def assemble(attempt: Attempt) -> Environment:
         bounds=tuple(constraints.bounds(inventory, release, installed, context.repository.cache)),
         framework_checks=tuple(_framework_checks(context, inventory)),
         system_libraries=tuple(system),
-        system_packages=tuple(sorted(set(map(extension_links.debian_package, system)) - {""})),
-        executable_stack=tuple(p.name for p in extensions.with_executable_stack(inventory)),
+        system_packages=tuple(sorted(set(map(debian_package, system)) - {""})),
+        executable_stack=tuple(p.name for p in extension_fit.with_executable_stack(inventory)),
         extensions=(*(p.name for p, found in inventory.extensions if found.uses_cuda), *compiled),
         variables=_with_own(variables(inventory, release, builds, compiler=spec.compiler), spec),
         library_links=tuple(library_links(inventory)),

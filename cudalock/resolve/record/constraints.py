@@ -8,12 +8,12 @@ from packaging.version import Version
 from cudalock.implied import Strength
 from cudalock.indexes.cache import Cache
 from cudalock.inventory import Inventory
+from cudalock.linking.extension_rows import extensions_of
 from cudalock.lockfile import REVISION
 from cudalock.manifests import store
-from cudalock.manifests.extensions import extensions_of
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import additions, machine, undeclared
+from cudalock.rules import additions, hardware, undeclared
 
 
 def bans(
@@ -78,7 +78,7 @@ def _limits(inventory: Inventory) -> Iterator[tuple[str, str]]:
 
 def _stack_bounds(inventory: Inventory, release: ToolkitRelease) -> Iterator[tuple[str, str]]:
     catalog, major = inventory.catalog, release.major
-    caps = machine.library_caps(catalog, inventory.target)
+    caps = hardware.library_caps(catalog, inventory.target)
     for name, component in catalog.components.items():
         if name in inventory.providers or major not in component.majors:
             continue

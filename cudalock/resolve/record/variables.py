@@ -13,7 +13,7 @@ from cudalock.manifests import demands, link_names
 from cudalock.manifests.extensions import conventions
 from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Framework, ToolkitRelease
-from cudalock.rules import extensions
+from cudalock.rules import extension_fit
 
 
 def _users(inventory: Inventory) -> Iterator[tuple[Framework, bool]]:
@@ -61,8 +61,8 @@ def _extensions_need_library_path(inventory: Inventory) -> bool:
         build.package: {*demands.declared_ranges(inventory.catalog, build), *build.bundles}
         for package, build in inventory.gpu_builds
     }
-    for package, result in extensions.fits(inventory).items():
-        if package.ecosystem == "pypi" and package.extension and not package.extension.finds_wheels:
+    for package, result in extension_fit.fits(inventory).items():
+        if package.ecosystem == "pypi" and package.facts and not package.facts.finds_wheels:
             for needs in result.needs:
                 found = set().union(*(loaded.get(name, ()) for name in needs.frameworks))
                 if set(map(link_names.component_of, needs.cuda_sonames)) - found:
@@ -72,7 +72,7 @@ def _extensions_need_library_path(inventory: Inventory) -> bool:
 
 def _links_supplied_library(inventory: Inventory) -> bool:
     """Wheels such as MKL's put their libraries in the environment's own lib folder."""
-    results = (r for p, r in extensions.fits(inventory).items() if p.ecosystem == "pypi")
+    results = (r for p, r in extension_fit.fits(inventory).items() if p.ecosystem == "pypi")
     sonames = {soname for result in results for needs in result.needs for soname in needs.sonames}
     return any(
         re.fullmatch(names, soname) for names in conventions().supplied for soname in sonames
@@ -103,7 +103,7 @@ def variables(
 ) -> Iterator[Variable]:
     if not inventory.target.is_linux:
         return
-    if extensions.with_executable_stack(inventory):
+    if extension_fit.with_executable_stack(inventory):
         yield Variable("GLIBC_TUNABLES", ("glibc.rtld.execstack=2",), ":")
     site = f"{PREFIX}/lib/{python_folder(inventory.target.python)}/site-packages"
     providers = {name: found[0] for name, found in inventory.providers.items()}

@@ -8,13 +8,14 @@ from packaging.utils import canonicalize_name
 
 from cudalock.findings import Code, Finding, error, note, warning
 from cudalock.inventory import Package
-from cudalock.manifests.extensions import conventions
+from cudalock.manifests.extensions import conventions, debian_package
 from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
+from cudalock.resolve.discovery import escapes
 from cudalock.resolve.explanations.conflicts import uninstallable
 from cudalock.resolve.record import variables
 from cudalock.resolve.solved import Solved
-from cudalock.rules import extension_links
+from cudalock.rules import linkage
 
 
 def unmet_declarations(solved: Solved) -> list[str]:
@@ -93,25 +94,24 @@ def system_libraries(solved: Solved) -> dict[Package, list[str]]:
     found = defaultdict(list)
     # What a source build will hold is not known, so beside one only the usual ones are sure.
     has_builds = any(each.needs_build for each in solved.wheels)
-    for package, soname in extension_links.foreign_sonames(solved.inventory):
-        if package.ecosystem == "pypi" and (
-            extension_links.debian_package(soname) or not has_builds
-        ):
+    for package, soname in linkage.system_libraries(solved.inventory):
+        if package.ecosystem == "pypi" and (debian_package(soname) or not has_builds):
             found[package].append(soname)
     return found
 
 
 def _from_the_system(solved: Solved) -> Iterator[Finding]:
     for package, sonames in system_libraries(solved).items():
-        debian = dict.fromkeys(filter(None, map(extension_links.debian_package, sonames)))
+        debian = dict.fromkeys(filter(None, map(debian_package, sonames)))
         about = {"package": package, "required": dict.fromkeys(sonames), "debian": debian}
         yield note(Code.SYSTEM_LIBRARY, "needed", **about)
 
 
 def _escapes(solved: Solved) -> Iterator[Finding]:
     """Warn of each release that fits only because it predates its package's bounds."""
+    needs = dict(escapes.without_cuda(solved)) | solved.provider.escapes
     for each in solved.wheels:
-        if need := solved.provider.escapes.get(each):
+        if need := needs.get(each):
             about = {"package": each.name, "found": each.version, "asked": need}
             yield warning(Code.HELD_BACK, "predates-bound", **about)
 

@@ -16,7 +16,7 @@ from cudalock.resolve.record import entries
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate
 from cudalock.resolve.source_builds.requirements import build_requirements
-from cudalock.rules import candidates, machine
+from cudalock.rules import candidates, hardware
 from cudalock.spec.model import BuildSettings
 
 # torch's own headers include these, and conda's torch comes without them.
@@ -122,7 +122,7 @@ def _gpus(solved: Solved, name: str, recipe: Recipe, findings: list[Finding]) ->
     for gpu in (gpu for gpu in stated if numbers(gpu) < oldest):
         about = {"package": name, "component": "gpu", "required": recipe.oldest_gpu, "found": gpu}
         findings.append(error(Code.GPU_UNSUPPORTED, "oldest-gpu", **about))
-    arches = machine.toolkit_arches(solved.context.catalog, solved.release)
+    arches = hardware.toolkit_arches(solved.context.catalog, solved.release)
     cubins = next((build.cubins for _, build in solved.inventory.builds if build.cubins), ())
     usual = [
         gpu for gpu in cubins or arches if gpu in arches and (cubins or gpu.endswith((".0", "7.5")))

@@ -9,7 +9,7 @@ from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.manifests.known_requirements import of_conda_build
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import machine, undeclared
+from cudalock.rules import hardware, undeclared
 
 # The findings that say there is nothing to check require this.
 ANY_CUDA_PACKAGE = "a CUDA package"
@@ -76,7 +76,7 @@ def open_compilers(inventory: Inventory) -> Iterator[Finding]:
 
 
 def _is_read_by_driver(inventory: Inventory, release: ToolkitRelease, build: Build) -> bool:
-    findings = machine.fit(inventory.catalog, release, inventory.target, build, listed=True)
+    findings = hardware.fit(inventory.catalog, release, inventory.target, build, listed=True)
     return all(finding.code != Code.DRIVER_TOO_OLD for finding in findings)
 
 
@@ -84,10 +84,11 @@ def nothing_to_check(builder: InventoryBuilder, inventory: Inventory) -> Iterato
     catalog, entries = builder.catalog, builder.entries.values()
     is_open = not entries or any(entry.completeness == "open" for entry in entries)
     has_framework = any(catalog.framework_by_any_name(e.ecosystem, e.name) for e in entries)
+    has_extension = any(facts.is_for_the_gpu for _, facts in inventory.extensions)
     if not (builder.environment.image or builder.environment.entries):
         # An empty export is a slip, while many a pyproject.toml only has its tools' settings.
         is_project = builder.environment.listings[0].file.endswith("pyproject.toml")
         severity: Severity = "note" if is_project else "warning"
         yield worded(severity, Code.UNCHECKED, "empty", required=ANY_CUDA_PACKAGE)
-    elif is_open and not (has_framework or inventory.providers or inventory.extensions):
+    elif is_open and not (has_framework or inventory.providers or has_extension):
         yield note(Code.UNCHECKED, "no-cuda", required=ANY_CUDA_PACKAGE)

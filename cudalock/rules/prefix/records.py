@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from cudalock.binaries.elf import Foreign
 from cudalock.findings import Code, Finding, error, warning, worded
 from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.processes import Processes
 from cudalock.inventory.records import RecordEntry
+from cudalock.linking.elf import Foreign
 from cudalock.rules.collisions import collisions
 from cudalock.rules.prefix.remedies import Remedies
 

@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.prefix.installed import Installation
-from cudalock.rules import additions
+from cudalock.linking.judge import Fault
+from cudalock.manifests.link_names import host_of
+from cudalock.rules import additions, link_words, linkage
 
 RELOCK = "cudalock init && cudalock resolve  # then install that lock into a new environment"
 
@@ -113,15 +115,31 @@ class Remedies:
             return self.keep_one(sorted(alike, key=str)) if is_simple else ""
         if code == Code.ABI_MISMATCH and finding.required_by and package.ecosystem == "pypi":
             return self.pip("install", package.name + finding.required)
+        if code in (Code.ABI_MISMATCH, Code.MISSING_SYMBOL):
+            return self._mend_link(finding, package)
         if code not in (Code.MISSING_LIBRARY, Code.MIXED_CUDA_MAJORS, Code.RELEASE_SKEW):
             return ""
         if package.build:
             # Installing it again brings back the libraries that it pins.
             has_pins = package.build.requires and code == Code.MISSING_LIBRARY
             return self.install(package) if has_pins else ""
-        if code == Code.RELEASE_SKEW and release and not package.extension:
+        if code == Code.RELEASE_SKEW and release and not package.is_extension:
             return self.install(package, finding.required)
         return self.keep_one(rivals[0]) if any(len(group) > 1 for group in rivals) else ""
+
+    def _mend_link(self, finding: Finding, package: Package) -> str:
+        for link in linkage.broken_links(self._inventory, complete=False):
+            if link.package != package or link.provider is None:
+                continue
+            if finding.required not in (", ".join(link.symbols), link.error.required):
+                continue
+            if link.fault == Fault.NUMPY and link.provider.ecosystem == "pypi":
+                return self.pip("install", link.provider.name + link.error.required)
+            if host_of(link.soname):
+                return self.rebuild(package)
+            if version := link_words.first_with(self._inventory, link):
+                return self.install(link.provider, version)
+        return ""
 
     def _conda(self, action: str, *arguments: str) -> str:
         return shlex.join(["conda", action, "--prefix", str(self._installation.prefix), *arguments])

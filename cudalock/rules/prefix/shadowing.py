@@ -5,11 +5,11 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cudalock.binaries.loader import Loaded
 from cudalock.findings import Code, Finding, Severity, error, warning, worded
 from cudalock.inventory import Package
 from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.processes import Step
+from cudalock.linking.loader import Loaded
 from cudalock.manifests.link_names import component_of, conventions, is_driver
 from cudalock.rules.prefix.remedies import Remedies
 

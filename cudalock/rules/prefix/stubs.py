@@ -4,10 +4,10 @@ import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from cudalock.binaries.elf import Unreadable
-from cudalock.binaries.loader import Loaded
 from cudalock.findings import Code, Finding, error, worded
 from cudalock.inventory.prefix.processes import Processes, Step
+from cudalock.linking.elf import Unreadable
+from cudalock.linking.loader import Loaded
 from cudalock.manifests import link_names
 from cudalock.model import numbers
 from cudalock.rules.prefix.remedies import Remedies

@@ -1,1 +1,0 @@
-"""This package brings what binaries need into the search, reading those that no manifest has."""
