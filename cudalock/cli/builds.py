@@ -21,7 +21,7 @@ from cudalock.model import CPU, PLATFORMS
 @json_option
 def command(framework: str, cuda: str | None, platform: str, as_json: bool) -> None:
     """List the builds of FRAMEWORK that the manifests know."""
-    from cudalock.rules.builds import fit
+    from cudalock.rules.framework_builds import fit
 
     catalog, wanted = Catalog(own_manifests()), cuda_version(cuda) if cuda else None
     known = catalog.framework_named(canonicalize_name(framework))

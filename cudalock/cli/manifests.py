@@ -104,7 +104,7 @@ def extensions(
     """
     from cudalock.indexes.pypi.repository import open_repository, user_index
     from cudalock.scrape.dependants import update_dependants
-    from cudalock.scrape.extensions import ExtensionUpdate
+    from cudalock.scrape.extension_update import ExtensionUpdate
 
     folder = folder or own_manifests()
     with open_repository() as repository, progress() as show:

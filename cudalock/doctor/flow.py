@@ -23,7 +23,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.prefixes.activation import activated_without_a_shell
 from cudalock.prefixes.location import chosen_prefix
 from cudalock.rules.policy import Policy
-from cudalock.rules.prefix import records, shadowing, stubs
+from cudalock.rules.prefix import damage, shadowing, stubs
 from cudalock.rules.prefix.drift import drift
 from cudalock.rules.prefix.hosts import about_the_host
 from cudalock.rules.prefix.loading import LoadingRules
@@ -81,9 +81,9 @@ def doctor(
             *shadowing.off_the_path(contents, steps, remedies),
             *stubs.stubs(loaded, remedies, variables),
             *stubs.fake_sonames(processes, steps),
-            *records.overwritten(contents, remedies, rehash=rehash),
-            *records.unreadable(processes, remedies),
-            *records.hidden_packages(contents),
+            *damage.overwritten(contents, remedies, rehash=rehash),
+            *damage.unreadable(processes, remedies),
+            *damage.hidden_packages(contents),
         ]
     except Unreadable as why:
         finding = warning(Code.UNCHECKED, "nothing-checked", why=why, fix=RELOCK)

@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from cudalock.explain import blame, extensions
+from cudalock.explain import blame, extension_errors
 from cudalock.explain.availability import Availability, availability
 from cudalock.explain.python_errors import unmet_requests
 from cudalock.explain.runtime_errors import known_errors, runtime_errors
@@ -45,7 +45,7 @@ def explain(log: str) -> Explanation:
     # A log full of other libraries' errors must not crowd out CUDA's.
     seen = sorted(places, key=is_cudas, reverse=True)
     findings = [explainer.cause(each, places[each]) for each in seen[:MOST_SYMPTOMS]]
-    findings += [*runtime_errors(catalog, text), *extensions.measured_errors(catalog, text)]
+    findings += [*runtime_errors(catalog, text), *extension_errors.measured_errors(catalog, text)]
     rows, package = catalog.known_errors.logged, partial(blame.failing_package, catalog, text)
     # One fault often shows in several lines, so a row speaks only of what is not yet explained.
     for finding in known_errors((row for row in rows if not row.is_vague), text, package):
@@ -123,7 +123,7 @@ class _Explainer:
             return note(Code.MISSING_LIBRARY, "not-installed", **about)
         if not self._package or len(majors) != 1 or self._catalog.framework_of(self._package):
             return note(Code.MISSING_LIBRARY, "in-log", **about)
-        others = extensions.releases_without(self._catalog, self._package, soname)
+        others = extension_errors.releases_without(self._catalog, self._package, soname)
         return note(Code.MISSING_LIBRARY, "of-package", others=others, major=majors[0], **about)
 
     def _declares_its_wheels(self, majors: list[int]) -> bool:
@@ -166,7 +166,7 @@ class _Explainer:
                     about = {"package": host.framework, "required": symbol}
                     return note(Code.ABI_MISMATCH, "mixed-framework", **about)
                 installed = blame.stated_version(self._text, host.framework)
-                return extensions.framework_symbol(
+                return extension_errors.framework_symbol(
                     self._catalog, host.framework, symbol, self._package, installed
                 )
         return warning(Code.UNCHECKED, "other-symbol", required=symbol)

@@ -11,7 +11,8 @@ from cudalock.lockfile.queries import PinChange
 from cudalock.project.moving_over import ForeignLock
 from cudalock.resolve.context import Preferences
 from cudalock.resolve.environment import LockedEnvironment
-from cudalock.resolve.explanations import conflicts
+from cudalock.resolve.pip import conflict_findings
+from cudalock.resolve.pip.dependency_reader import described
 from cudalock.resolve.solved import Solved
 
 
@@ -105,7 +106,7 @@ def _wheel_cause(was: PypiPackage, solved: Solved) -> str:
     if solved.solution.candidates[name].url or was.requested:
         return ""
     if excluding := [each for each in requirements if not each.specifier.contains(version, True)]:
-        how = conflicts.described(excluding[0])
+        how = described(excluding[0])
         return how if excluding[0].by else phrase("spec-changed", how=how)
     releases = solved.finder.releases(name, solved.release)
     release = next((each for each in releases if each.version == version), None)
@@ -116,12 +117,12 @@ def _wheel_cause(was: PypiPackage, solved: Solved) -> str:
         )
         return "" if is_elsewhere else phrase("gone", version=version)
     if release.file is None:
-        return conflicts.uninstallable(solved.finder, name, release).message
+        return conflict_findings.uninstallable(solved.finder, name, release).message
     if release.file.yanked:
         return phrase("was-yanked", version=version)
     if rejection := solved.provider.rejection(name, release, requirements):
         return rejection.message
     stepped_back = solved.solution.stepped_back.get(name)
     if stepped_back and stepped_back.best.version == version:
-        return "; ".join(map(conflicts.described, stepped_back.clashes[:2]))
+        return "; ".join(map(described, stepped_back.clashes[:2]))
     return ""

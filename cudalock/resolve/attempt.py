@@ -12,11 +12,11 @@ from cudalock.findings import Finding, phrase
 from cudalock.implied import ImpliedRequirement
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.resolve.backend import Backend
+from cudalock.resolve.backends import Backend
 from cudalock.resolve.context import Context, NoSolution
-from cudalock.resolve.discovery import broken_links, escapes, reading
+from cudalock.resolve.discovery import broken_links, downloads, escapes
 from cudalock.resolve.solved import Solved
-from cudalock.resolve.source_builds.plan import Plan, plan
+from cudalock.resolve.source_builds.planning import Plan, plan
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def _solve(backend: Backend, release: ToolkitRelease | None) -> Solved:
     found: list[ImpliedRequirement] = []
     while True:
         solved = backend.solve(release, found)
-        if reading.read_unknown(solved):
+        if downloads.read_unknown(solved):
             continue
         shown = [*broken_links.requirements(solved), *escapes.requirements(solved)]
         news = [each for each in dict.fromkeys(shown) if each not in found]

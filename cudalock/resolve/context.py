@@ -18,7 +18,7 @@ from cudalock.indexes.pypi.repository import Repository
 from cudalock.linking.machine import Machine
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import Ecosystem, Target, numbers
-from cudalock.resolve.artifacts import BinaryFacts
+from cudalock.resolve.binary_facts import BinaryFacts
 from cudalock.rules.policy import Policy
 from cudalock.spec import Listed, Spec
 

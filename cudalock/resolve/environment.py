@@ -13,7 +13,7 @@ from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import Environment
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve import glibc
-from cudalock.resolve.backend import backend_for
+from cudalock.resolve.backends import backend_for
 from cudalock.resolve.context import Budget, Context, OutOfBudget
 from cudalock.resolve.explanations import fixes, held_back, refusal
 from cudalock.resolve.record import own_settings

@@ -13,7 +13,7 @@ from cudalock.implied import Concession
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.attempt import Attempt, attempt
-from cudalock.resolve.backend import backend_for
+from cudalock.resolve.backends import backend_for
 from cudalock.resolve.context import Context, NoSolution, OutOfBudget, WhateverTheCuda
 from cudalock.rules import hardware
 from cudalock.spec.model import Listed

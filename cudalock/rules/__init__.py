@@ -9,15 +9,15 @@ from cudalock.inventory import Inventory
 from cudalock.rules import (
     additions,
     build_tags,
-    builds,
     cpu_builds,
+    cuda_libraries,
     extension_fit,
+    framework_builds,
     hardware,
     image,
-    libraries,
+    implied_bounds,
     linkage,
     pairings,
-    undeclared,
 )
 from cudalock.rules.policy import Policy
 
@@ -28,13 +28,13 @@ def audit(inventory: Inventory, policy: Policy, *, complete: bool = False) -> li
     A `complete` inventory lists all that is installed.
     """
     findings = [
-        *libraries.duplicates(inventory),
-        *libraries.collisions(inventory),
-        *libraries.mixed_majors(inventory, policy),
-        *libraries.release_skew(inventory, policy),
-        *libraries.nvcc_against_headers(inventory, policy),
-        *builds.unfit(inventory, policy),
-        *builds.unmet_needs(inventory, policy),
+        *cuda_libraries.duplicates(inventory),
+        *cuda_libraries.collisions(inventory),
+        *cuda_libraries.mixed_majors(inventory, policy),
+        *cuda_libraries.release_skew(inventory, policy),
+        *cuda_libraries.nvcc_against_headers(inventory, policy),
+        *framework_builds.unfit(inventory, policy),
+        *framework_builds.unmet_needs(inventory, policy),
         *pairings.across_ecosystems(inventory),
         *linkage.unlinked(inventory, policy, complete=complete),
         *extension_fit.unfit(inventory),
@@ -42,9 +42,9 @@ def audit(inventory: Inventory, policy: Policy, *, complete: bool = False) -> li
         *hardware.unfit(inventory),
         *build_tags.unfit(inventory),
         *pairings.companions(inventory),
-        *undeclared.unmet(inventory, complete=complete),
-        *libraries.leftovers(inventory, policy),
-        *libraries.beside_own_copies(inventory),
+        *implied_bounds.unmet(inventory, complete=complete),
+        *cuda_libraries.leftovers(inventory, policy),
+        *cuda_libraries.beside_own_copies(inventory),
         *cpu_builds.unwanted(inventory, policy),
         *image.base_image(inventory, policy),
     ]

@@ -20,9 +20,14 @@ from cudalock.manifests import link_names
 from cudalock.manifests.bounds import measured_bounds
 from cudalock.manifests.schema import Build
 from cudalock.model import numbers
-from cudalock.rules import builds, extension_fit, hardware
+from cudalock.rules import extension_fit, framework_builds, hardware
 
-_MISFITS = (Code.ABI_MISMATCH, Code.MISSING_LIBRARY, Code.GPU_UNSUPPORTED, *builds.OTHER_CUDA)
+_MISFITS = (
+    Code.ABI_MISMATCH,
+    Code.MISSING_LIBRARY,
+    Code.GPU_UNSUPPORTED,
+    *framework_builds.OTHER_CUDA,
+)
 
 
 def ranges(inventory: Inventory) -> dict[str, str]:
@@ -66,9 +71,14 @@ def _build_fits(inventory: Inventory, build: Build) -> bool:
             return True
     providers = (found[0] for found in inventory.providers.values())
     findings = chain(
-        builds.fit(catalog, build, release),
+        framework_builds.fit(catalog, build, release),
         hardware.fit(catalog, release, inventory.target, build),
-        (f for p in providers if build.major for f in builds.shortfalls(catalog, build, p)),
+        (
+            f
+            for p in providers
+            if build.major
+            for f in framework_builds.shortfalls(catalog, build, p)
+        ),
     )
     return all(finding.severity != "error" for finding in findings)
 

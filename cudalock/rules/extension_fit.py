@@ -23,7 +23,7 @@ from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, Target, numbers
 from cudalock.rules import hardware, link_words
-from cudalock.rules.builds import OTHER_CUDA
+from cudalock.rules.framework_builds import OTHER_CUDA
 
 # glibc refuses an executable stack in a library from this release on.
 STRICT_STACK_GLIBC = "2.41"

@@ -8,7 +8,7 @@ from cudalock.inventory import Inventory
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers, series_of, starts_with
-from cudalock.rules import builds, hardware
+from cudalock.rules import framework_builds, hardware
 from cudalock.rules.policy import Policy
 
 logger = logging.getLogger(__name__)
@@ -58,6 +58,6 @@ def _agreement(inventory: Inventory, release: ToolkitRelease) -> tuple[int, int]
 
 def _misfit(inventory: Inventory) -> tuple[int, int]:
     assert inventory.release is not None
-    findings = (*builds.unfit(inventory, Policy()), *hardware.unfit(inventory))
+    findings = (*framework_builds.unfit(inventory, Policy()), *hardware.unfit(inventory))
     built_on_it = sum(build.cuda == inventory.release.series for _, build in inventory.builds)
     return sum(finding.severity == "error" for finding in findings), -built_on_it

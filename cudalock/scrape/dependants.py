@@ -19,7 +19,7 @@ from cudalock.manifests.dependants import NAME, Dependant
 from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import SCHEMA, Manifest
 from cudalock.model import DEFAULT_GLIBC, Target
-from cudalock.scrape.wheels import wheels_by_release
+from cudalock.scrape.wheel_lists import wheels_by_release
 
 _SECONDS_READ = 3 * 365 * 24 * 3600
 

@@ -15,7 +15,7 @@ from cudalock.manifests import demands, link_names
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.schema import HASH_DIGITS
 from cudalock.model import LINUX, numbers
-from cudalock.scrape.wheels import wheels_by_release
+from cudalock.scrape.wheel_lists import wheels_by_release
 
 
 @dataclass(frozen=True)

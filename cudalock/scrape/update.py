@@ -40,7 +40,7 @@ from cudalock.manifests.schema import (
 )
 from cudalock.model import PLATFORMS, Target, numbers
 from cudalock.scrape.redist import redist_rows
-from cudalock.scrape.wheels import wheels_by_release
+from cudalock.scrape.wheel_lists import wheels_by_release
 
 ScrapedRow = ToolkitRow | ProviderRow | Build
 Job = Callable[[], Iterable[ScrapedRow]]

@@ -7,7 +7,7 @@ from cudalock.classify import pins
 from cudalock.classify.images import System
 from cudalock.findings import Code, Severity, error, note, phrase, worded
 from cudalock.formats.read.listing import Entry
-from cudalock.inventory.files import indexes, versions, wheels
+from cudalock.inventory.files import implied_wheels, indexes, versions
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.inventory.files.channels import toolkit_entry
 from cudalock.inventory.files.dependants import add_required_frameworks
@@ -36,7 +36,7 @@ def add_wheels(builder: InventoryBuilder, system: System) -> None:
     for entry, framework in binary_packages:
         if not (builder.excludes_wheels or builder.add_from_lock(entry)):
             _add_framework(builder, versions.settle(builder, entry, framework), framework, system)
-    wheels.add_toolkit_extras(builder)
+    implied_wheels.add_toolkit_extras(builder)
 
 
 def _is_gpu_alias(entry: Entry, framework: Framework) -> bool:
@@ -92,7 +92,7 @@ def _add_framework(
         builder.add(entry, build)
     elif _uses_gpu(builder, entry, framework, build, system):
         build = _as_installed(builder, entry, framework, build)
-        wheels.add_required(builder, entry, framework, build)
+        implied_wheels.add_required(builder, entry, framework, build)
     else:
         builder.add(entry)
 

@@ -22,7 +22,7 @@ from cudalock.manifests.conda_contents import known_contents
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.conda.arches import arches_of
-from cudalock.resolve.conda.candidate_filter import (
+from cudalock.resolve.conda.record_filter import (
     gpu_frameworks,
     record_build,
     unwanted_cpu_builds,

@@ -20,13 +20,13 @@ from cudalock.manifests import demands
 from cudalock.manifests.known_requirements import known_requirements, of_conda_build
 from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.resolve.conda.candidate_filter import (
+from cudalock.resolve.conda.prefix import Prefix
+from cudalock.resolve.conda.record_filter import (
     RecordFilter,
     gpu_frameworks,
     unwanted_cpu_builds,
 )
-from cudalock.resolve.conda.pins import conda_range, one_of
-from cudalock.resolve.conda.prefix import Prefix
+from cudalock.resolve.conda.release_pins import conda_range, one_of
 from cudalock.resolve.context import Context, NoSolution, NotOnChannels
 from cudalock.rules import hardware
 from cudalock.spec import Listed

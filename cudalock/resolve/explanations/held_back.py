@@ -13,12 +13,13 @@ from cudalock.manifests.catalog import TOOLKIT_WHEEL
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import series_of
 from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.explanations import conflicts, other_index
+from cudalock.resolve.pip import conflict_findings, other_index
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
+from cudalock.resolve.pip.dependency_reader import described
 from cudalock.resolve.search import Search
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate, combined
-from cudalock.rules.builds import OTHER_CUDA
+from cudalock.rules.framework_builds import OTHER_CUDA
 from cudalock.spec.model import Listed
 
 
@@ -155,7 +156,7 @@ class _Wheel:
         causes = {kind: text for kind, text in reversed(found) if kind}
         stepped_back = self._solved.solution.stepped_back.get(name)
         if self._is_listed and stepped_back and not causes:
-            clashes = [conflicts.described(each) for each in stepped_back.clashes[:3]]
+            clashes = [described(each) for each in stepped_back.clashes[:3]]
             causes[""] = phrase("with-version", version=stepped_back.best.version, clashes=clashes)
         if causes:
             yield _held(name, version, list(reversed(causes.values())))
@@ -172,7 +173,7 @@ class _Wheel:
         """Return its kind and its words. The kind is empty for a cause that is not worth a note."""
         name = self._name
         if release.file is None or (release.is_compiled and not release.has_wheel):
-            finding = conflicts.uninstallable(self._finder, name, release)
+            finding = conflict_findings.uninstallable(self._finder, name, release)
             # That an ordinary package has left the spec's Python behind is no news.
             is_news = self._is_listed and self._catalog.framework_of(name)
             return finding.component or ("target" if is_news else ""), finding.message
@@ -183,7 +184,7 @@ class _Wheel:
                 return self._other_cuda(release, rejection)
             return rejection.code, rejection.message
         if limits := [each for each in self._requirements if release.version not in each.specifier]:
-            return "limit", conflicts.described(limits[0])
+            return "limit", described(limits[0])
         if rejection := self._provider.rejection(name, release, self._requirements):
             return rejection.code if self._is_listed else "", rejection.message
         return self._unmet_requirement(release)
@@ -210,10 +211,10 @@ class _Wheel:
         for extras in dict.fromkeys((frozenset(), self._extras)):
             for own in self._provider.dependencies(candidate, extras):
                 if rejection := self._filter.name_rejection(own.name):
-                    return "cuda", f"{conflicts.described(own)}; {rejection.message}"
+                    return "cuda", f"{described(own)}; {rejection.message}"
                 is_cuda = catalog.framework_of(own.name) or catalog.wheel_component(own.name)
                 for other in on.get(own.name, ()) if is_cuda or self._is_listed else ():
                     is_firm = other.by in entries and other.by != self._name
                     if is_firm and combined((own, other)).is_unsatisfiable():
-                        return "need", f"{conflicts.described(own)}; {conflicts.described(other)}"
+                        return "need", f"{described(own)}; {described(other)}"
         return "", ""

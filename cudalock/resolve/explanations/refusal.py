@@ -9,9 +9,9 @@ from packaging.version import Version
 from cudalock.findings import Code, Finding, error, note, phrase
 from cudalock.model import CPU, numbers, series_of
 from cudalock.resolve.context import Context, NotOnChannels
-from cudalock.resolve.explanations import other_index
+from cudalock.resolve.pip import other_index
 from cudalock.resolve.search import Search
-from cudalock.rules.builds import OTHER_CUDA
+from cudalock.rules.framework_builds import OTHER_CUDA
 from cudalock.spec.model import Listed
 
 _MOST_FINDINGS = 3
@@ -52,7 +52,7 @@ def _failures(search: Search) -> list[Finding]:
 
 def _no_release(context: Context) -> Finding:
     """Only entries of conda-packages can rule every release out."""
-    from cudalock.resolve.conda.candidate_filter import RecordFilter
+    from cudalock.resolve.conda.record_filter import RecordFilter
 
     releases = context.catalog.releases_within(context.spec.cuda or "")
     entries = [text for r in releases for text in RecordFilter(context, r).excluding_entries()]

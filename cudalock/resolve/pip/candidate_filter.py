@@ -20,7 +20,7 @@ from cudalock.model import CPU, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.solver.model import Requirement, combined
-from cudalock.rules import build_tags, builds, candidates, extension_fit, hardware
+from cudalock.rules import build_tags, candidates, extension_fit, framework_builds, hardware
 
 
 class CandidateFilter:
@@ -91,7 +91,7 @@ class CandidateFilter:
         # Most builds are for another toolkit release, and wording that would take most of the time.
         if self.release and not self.context.policy.accepted and self.gpu_framework(name, extras):
             build = self._build(name, release)
-            if build and builds.is_for_other_release(self._catalog, build, self.release):
+            if build and framework_builds.is_for_other_release(self._catalog, build, self.release):
                 return False
         return self.rejection(name, release, extras, requirements) is None
 
@@ -188,14 +188,14 @@ class CandidateFilter:
         catalog, release = self._catalog, self.release
         findings = [
             *candidates.beside_conda(catalog, build, self.context.conda_names),
-            *builds.fit(catalog, build, release),
+            *framework_builds.fit(catalog, build, release),
         ]
         if release and build.uses_cuda and not self._first(findings):
             framework = catalog.framework_of(build.package)
             listed = framework is not None and self.context.listed(framework.name) is not None
             findings += hardware.fit(catalog, release, self._target, build, listed)
             for provider in self._settled:
-                findings += builds.shortfalls(catalog, build, provider)
+                findings += framework_builds.shortfalls(catalog, build, provider)
         return findings
 
     def _is_pinned_by_a_build(

@@ -16,8 +16,8 @@ from cudalock.indexes.pypi.pages import parse_version
 from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.schema import Build
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
+from cudalock.resolve.pip.dependency_reader import DependencyReader, described
 from cudalock.resolve.pip.direct import direct_candidate
-from cudalock.resolve.pip.requirements import DependencyReader, described
 from cudalock.resolve.pip.successors import Successors, escape_of
 from cudalock.resolve.solver.model import Candidate, Priority, Requirement, extras_of
 

@@ -10,7 +10,7 @@ from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.resolve import solver
 from cudalock.resolve.context import NoSolution, WhateverTheCuda
-from cudalock.resolve.explanations import conflicts
+from cudalock.resolve.pip import conflict_findings
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.solver.model import Obstacle, Requirement, Solution
 
@@ -20,7 +20,7 @@ def solve_wheels(provider: WheelProvider, roots: list[Requirement]) -> Solution:
     try:
         return solver.solve(roots, provider)
     except solver.Conflict as conflict:
-        findings = conflicts.explain(provider, conflict)
+        findings = conflict_findings.explain(provider, conflict)
         concessions = concessions_in(provider, conflict.obstacle)
         if _may_depend_on_cuda(provider, conflict.obstacle):
             raise NoSolution(findings, concessions) from None

@@ -16,7 +16,7 @@ from cudalock.findings import Finding, phrase
 from cudalock.implied import Concession, ImpliedRequirement, Strength
 from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
-from cudalock.resolve.pip.requirements import described
+from cudalock.resolve.pip.dependency_reader import described
 from cudalock.resolve.solver.model import Candidate, Requirement
 from cudalock.rules import extension_fit
 

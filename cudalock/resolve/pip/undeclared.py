@@ -17,7 +17,7 @@ from cudalock.model import CPU
 from cudalock.resolve.pip import link_requirements
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.solver.model import Candidate, Requirement
-from cudalock.rules.undeclared import code_of
+from cudalock.rules.implied_bounds import code_of
 
 _FIRST_MAJOR_WITH_WHEELS = 11
 

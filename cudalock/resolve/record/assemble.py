@@ -10,10 +10,11 @@ from cudalock.lockfile import Environment, FrameworkCheck, LockedComponent, Vari
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.extensions import debian_package
 from cudalock.model import numbers
+from cudalock.resolve import lock_entries
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
-from cudalock.resolve.explanations.conflicts import described
-from cudalock.resolve.record import constraints, entries, warnings
+from cudalock.resolve.pip.dependency_reader import described
+from cudalock.resolve.record import constraints, locked_packages, warnings
 from cudalock.resolve.record.variables import library_links, variables
 from cudalock.resolve.solved import Solved
 from cudalock.rules import extension_fit
@@ -27,7 +28,7 @@ def assemble(attempt: Attempt) -> Environment:
     builds = attempt.source_builds or SourceBuilds()
     compiled = [build.name for build in builds.packages if build.gpus]
     release = inventory.release if inventory.uses_cuda or compiled or builds.toolchain else None
-    pypi, conda = entries.pypi_packages(solved), entries.conda_packages(solved)
+    pypi, conda = locked_packages.pypi_packages(solved), locked_packages.conda_packages(solved)
     installed = {p.name for p in pypi} | {name for package in conda for name in package.provides}
     from_source = any(not package.file.endswith(".whl") for package in pypi)
     compiles_at_run_time = not installed.isdisjoint(context.catalog.naming.need_c_compiler)
@@ -60,7 +61,7 @@ def assemble(attempt: Attempt) -> Environment:
         components=tuple(
             _component(solved, p) for found in inventory.providers.values() for p in found
         ),
-        installer=entries.installer(context) if spec.uses_conda else None,
+        installer=lock_entries.installer(context) if spec.uses_conda else None,
         source_builds=attempt.source_builds,
         conda=conda,
         pypi=pypi,

@@ -13,7 +13,7 @@ from cudalock.lockfile import REVISION
 from cudalock.manifests import store
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import additions, hardware, undeclared
+from cudalock.rules import additions, hardware, implied_bounds
 
 
 def bans(
@@ -71,7 +71,7 @@ def _additions(inventory: Inventory, cache: Cache) -> dict[str, str]:
 def _limits(inventory: Inventory) -> Iterator[tuple[str, str]]:
     for package in inventory.packages:
         if package.ecosystem == "pypi":
-            for each in undeclared.requirements_of(inventory, package):
+            for each in implied_bounds.requirements_of(inventory, package):
                 if each.specifier and each.strength == Strength.CERTAIN:
                     yield each.name, each.specifier
 

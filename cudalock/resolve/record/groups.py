@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cudalock.indexes.pypi.interpreter import parse_requirement
-from cudalock.resolve.pip.requirements import as_requirement, framework_requirement
+from cudalock.resolve.pip.dependency_reader import as_requirement, framework_requirement
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Requirement
 

@@ -12,7 +12,7 @@ from cudalock.manifests.extensions import conventions, debian_package
 from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.discovery import escapes
-from cudalock.resolve.explanations.conflicts import uninstallable
+from cudalock.resolve.pip.conflict_findings import uninstallable
 from cudalock.resolve.record import variables
 from cudalock.resolve.solved import Solved
 from cudalock.rules import linkage

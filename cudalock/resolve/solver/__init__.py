@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 
+from cudalock.resolve.solver.learning import Learned, LearningResolution
 from cudalock.resolve.solver.model import CandidateProvider, Conflict, Requirement, Solution
 from cudalock.resolve.solver.priorities import Priorities, Reordered
-from cudalock.resolve.solver.resolution import Learned, LearningResolution
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from cudalock.indexes.conda.channels import NoCondaSolution
 from cudalock.indexes.conda.records import Record
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
-from cudalock.resolve.conda.pins import Pins
+from cudalock.resolve.conda.release_pins import Pins
 from cudalock.resolve.context import Context
 
 # torch's headers need GCC 11. A later one would need a later libstdc++ of the machine.

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cudalock.findings import Code, Finding, phrase
 from cudalock.inventory import Inventory
 from cudalock.manifests.catalog import Catalog
-from cudalock.rules.builds import OTHER_CUDA, PTXAS
+from cudalock.rules.framework_builds import OTHER_CUDA, PTXAS
 
 _FEWEST_TO_FOLD = 3
 # On one line, a finding with the second code says all that one with the first would.

@@ -9,7 +9,7 @@ from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.manifests.known_requirements import of_conda_build
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.model import numbers
-from cudalock.rules import hardware, undeclared
+from cudalock.rules import hardware, implied_bounds
 
 # The findings that say there is nothing to check require this.
 ANY_CUDA_PACKAGE = "a CUDA package"
@@ -34,7 +34,7 @@ def libraries(builder: InventoryBuilder) -> Iterator[Finding]:
 def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
     """Warn where a range lets pip go past a bound that no metadata states."""
     newest_python = max(map(numbers, builder.environment.pythons))
-    for package, requirement, other in undeclared.bounded(inventory):
+    for package, requirement, other in implied_bounds.bounded(inventory):
         wanted = requirement.specifier
         if other is None or other.ecosystem != "pypi" or other.version:
             continue
@@ -43,7 +43,7 @@ def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Fin
             continue
         first_python = inventory.catalog.first_python_beyond(requirement.name + wanted)
         if newest_python >= numbers(first_python):
-            about = undeclared.fields_of_bound(package, requirement, other)
+            about = implied_bounds.fields_of_bound(package, requirement, other)
             yield other.mark(warning(Code.ABI_MISMATCH, "open-bound", **about))
 
 

@@ -11,11 +11,11 @@ from cudalock.findings import Code, Finding, error, note, warning
 from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
 from cudalock.manifests.recipes import Recipe, recipe_for
 from cudalock.model import numbers
+from cudalock.resolve import lock_entries
 from cudalock.resolve.context import OutOfBudget
-from cudalock.resolve.record import entries
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate
-from cudalock.resolve.source_builds.requirements import build_requirements
+from cudalock.resolve.source_builds.build_requirements import build_requirements
 from cudalock.rules import candidates, hardware
 from cudalock.spec.model import BuildSettings
 
@@ -57,8 +57,8 @@ def plan(solved: Solved) -> Plan:
         about = {"package": compiled[0], "names": compiled, "required": release.series}
         result.findings.append(warning(Code.SOURCE_BUILD, "no-toolchain", **about))
     if builds or records:
-        tools = tuple(entries.conda_entry(each, (), {}, in_stack=False) for each in records)
-        installer = entries.installer(context) if records else None
+        tools = tuple(lock_entries.conda_entry(each, (), {}, in_stack=False) for each in records)
+        installer = lock_entries.installer(context) if records else None
         result.builds = SourceBuilds(tools, keeps and bool(records), installer, tuple(builds))
     return result
 

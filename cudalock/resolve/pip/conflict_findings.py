@@ -9,12 +9,12 @@ from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.pypi.interpreter import wheel_platforms
 from cudalock.indexes.pypi.versions import ProjectRelease, file_version
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.resolve.explanations import other_index
+from cudalock.resolve.pip import other_index
+from cudalock.resolve.pip.dependency_reader import described
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
-from cudalock.resolve.pip.requirements import described as described
 from cudalock.resolve.solver.model import Conflict, Requirement, combined
-from cudalock.rules.builds import OTHER_CUDA
+from cudalock.rules.framework_builds import OTHER_CUDA
 
 _MOST_CONFLICTS = 2
 _MOST_SIDES = 4

@@ -14,7 +14,7 @@ from cudalock.indexes.conda.records import Record, parse_spec
 from cudalock.manifests.catalog import CONDA_MONOLITH
 from cudalock.manifests.schema import Build, Framework, ToolkitRelease
 from cudalock.model import CPU, numbers, series_of
-from cudalock.resolve.conda.pins import Pins
+from cudalock.resolve.conda.release_pins import Pins
 from cudalock.resolve.context import Context
 from cudalock.rules import hardware
 from cudalock.spec import Listed

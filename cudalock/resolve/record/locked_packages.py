@@ -1,31 +1,19 @@
 """This module lists the packages of a successful attempt as a lock does."""
 
-import os
 from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from cudalock.indexes.locating import public_url
 from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import THE_SPEC, CondaPackage, PypiPackage
-from cudalock.manifests.schema import Build
-from cudalock.model import numbers
-from cudalock.resolve.context import Context
+from cudalock.resolve.lock_entries import conda_entry, file_entry
 from cudalock.resolve.pip.direct import UNSTATED
-from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.record.groups import memberships
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate
 from cudalock.spec.model import is_path_url
 
-if TYPE_CHECKING:
-    from cudalock.indexes.conda.records import Record
-
 _LARGE = 100 << 20
-INSTALLER = "micromamba"
 
 
 def _wheel_parents(solved: Solved, name: str) -> set[str]:
@@ -46,33 +34,6 @@ def _stack_names(solved: Solved, ecosystem: str) -> set[str]:
     packages = [provider.package for found in inventory.providers.values() for provider in found]
     packages += [package for package, build in inventory.builds if build.uses_cuda]
     return {package.name for package in packages if package.ecosystem == ecosystem}
-
-
-def file_entry(
-    context: Context, finder: PackageFinder, candidate: Candidate, needed_by: tuple[str, ...]
-) -> PypiPackage:
-    """Record a file with its hash, and with no address that the user's own settings gave."""
-    assert candidate.file is not None
-    name, file, spec = candidate.name, candidate.file, context.spec
-    package = PypiPackage(
-        name, str(candidate.version), file.name, file.url, needed_by, size=file.size
-    )
-    if candidate.url:
-        package = replace(package, by_url=True)
-    elif finder.is_in_project(name, file):
-        path = context.repository.http.local_path(file.url)
-        relative = os.path.relpath(str(path), Path(spec.folder).resolve())
-        package = replace(package, url="", path=Path(relative).as_posix())
-    elif (source := finder.source_of(name, file)).setting:
-        package = replace(package, url="", by_url=True, follows_settings=True)
-    elif finder.is_off_default_index(name, file):
-        package = replace(package, by_url=True)
-    elif not spec.index_url:
-        package = replace(package, url=public_url(source.url, file), follows_settings=True)
-    # A file from another source than the earlier lock's need not be the same one.
-    is_same_source = not (package.follows_settings and package.by_url)
-    sha256 = context.repository.with_hash(file, package.key if is_same_source else "").sha256
-    return replace(package, sha256=sha256)
 
 
 def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
@@ -119,25 +80,6 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
     )
 
 
-def conda_entry(
-    record: "Record",
-    needed_by: Iterable[str],
-    provides: dict[str, str],
-    *,
-    in_stack: bool,
-    build: Build | None = None,
-) -> CondaPackage:
-    return CondaPackage(
-        *(record.name, record.version, record.build, record.channel, record.subdir),
-        record.locked_url,
-        *(tuple(sorted(needed_by)), record.sha256, record.md5, record.size, record.depends),
-        provides,
-        in_stack,
-        cubins=build.cubins if build else (),
-        ptx=build.ptx if build else (),
-    )
-
-
 def conda_packages(solved: Solved) -> tuple[CondaPackage, ...]:
     prefix = solved.prefix
     if prefix is None:
@@ -166,19 +108,3 @@ def conda_packages(solved: Solved) -> tuple[CondaPackage, ...]:
         conda_entry(r, parents[r.name], provides[r.name], in_stack=r.name in stack, build=p.build)
         for r, p in zip(prefix.records, prefix.packages, strict=True)
     )
-
-
-def installer(context: Context) -> CondaPackage | None:
-    """Find a self-contained micromamba, which a Dockerfile can unpack with tar alone."""
-    if not context.spec.target.is_linux:
-        return None
-    kept = context.preferences.conda.get(INSTALLER)
-    usable = [
-        record
-        for record in context.channels.records(INSTALLER)
-        if record.url.endswith(".tar.bz2") and record.sha256 and numbers(record.version) >= (2,)
-        if record.version.replace(".", "").isdigit()
-        if all(dependency.name.startswith("__") for dependency in record.dependencies)
-    ]
-    usable.sort(key=lambda r: ((r.version, r.build) == kept, numbers(r.version), r.build, r.url))
-    return conda_entry(usable[-1], (), {}, in_stack=False) if usable else None

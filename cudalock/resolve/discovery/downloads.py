@@ -22,7 +22,7 @@ from cudalock.linking.sources import is_of_the_stack
 from cudalock.manifests import link_names
 from cudalock.manifests.extensions import shows_signs
 from cudalock.model import megabytes
-from cudalock.resolve.artifacts import artifact_of
+from cudalock.resolve.binary_facts import artifact_of
 from cudalock.resolve.context import Context
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate

@@ -35,7 +35,7 @@ from cudalock.manifests.schema import SCHEMA
 from cudalock.model import LINUX, Ecosystem, Target, numbers, series_of
 from cudalock.scrape.link_sources import hashes_of, recency
 from cudalock.scrape.update import source_failed
-from cudalock.scrape.wheels import wheels_by_release
+from cudalock.scrape.wheel_lists import wheels_by_release
 
 _WORKERS = 4
 _YEARS_READ = 3

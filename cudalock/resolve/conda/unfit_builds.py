@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from cudalock.classify.tags import conda_tag
 from cudalock.inventory import Package
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.resolve.conda.pins import one_of
 from cudalock.resolve.conda.prefix import Prefix
+from cudalock.resolve.conda.release_pins import one_of
 from cudalock.resolve.conda.solver import CondaRequest
 from cudalock.resolve.context import Context
 from cudalock.rules import extension_fit, hardware

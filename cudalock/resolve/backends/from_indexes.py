@@ -15,11 +15,11 @@ from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import CPU, Ecosystem
 from cudalock.resolve.context import Context
-from cudalock.resolve.explanations import conflicts
+from cudalock.resolve.pip import conflict_findings
 from cudalock.resolve.pip.candidate_filter import CandidateFilter, NoFilter
+from cudalock.resolve.pip.dependency_reader import as_requirement, framework_requirement
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
-from cudalock.resolve.pip.requirements import as_requirement, framework_requirement
 from cudalock.resolve.pip.solving import solve_wheels
 from cudalock.resolve.solved import Solved, SpecChange
 from cudalock.spec.model import Listed, Spec
@@ -81,7 +81,7 @@ class PipBackend:
             wanted = framework_requirement(self._catalog, entry, release)
             matching = candidate_filter.matching(wanted.name, [wanted])
             if not matching:
-                absences.append(conflicts.absence(self._finder, release, [wanted]))
+                absences.append(conflict_findings.absence(self._finder, release, [wanted]))
             for each in matching:
                 if rejection := candidate_filter.rejection(wanted.name, each):
                     found.append((each.version, rejection))

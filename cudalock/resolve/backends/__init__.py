@@ -9,8 +9,8 @@ from cudalock.findings import Code, Finding
 from cudalock.implied import ImpliedRequirement
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import Ecosystem
+from cudalock.resolve.backends.from_indexes import PipBackend
 from cudalock.resolve.context import Context
-from cudalock.resolve.pip.backend import PipBackend
 from cudalock.resolve.solved import Solved, SpecChange
 from cudalock.spec.model import Listed
 
@@ -58,6 +58,6 @@ def backend_for(context: Context) -> Backend:
     if not context.spec.uses_conda:
         return PipBackend(context)
     # py-rattler is slow to import.
-    from cudalock.resolve.conda.backend import CondaBackend, PipOnCondaBackend
+    from cudalock.resolve.backends.from_channels import CondaBackend, PipOnCondaBackend
 
     return CondaBackend(context) if context.spec.source == "conda" else PipOnCondaBackend(context)

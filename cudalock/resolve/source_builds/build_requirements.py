@@ -12,11 +12,11 @@ from cudalock.implied import Strength
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.lockfile import PypiPackage
 from cudalock.resolve.context import Preferences
+from cudalock.resolve.lock_entries import file_entry
 from cudalock.resolve.pip.candidate_filter import NoFilter
+from cudalock.resolve.pip.dependency_reader import as_requirement
 from cudalock.resolve.pip.provider import WheelProvider
-from cudalock.resolve.pip.requirements import as_requirement
 from cudalock.resolve.pip.solving import is_cuda, solve_wheels
-from cudalock.resolve.record.entries import file_entry
 from cudalock.resolve.solved import Solved
 
 

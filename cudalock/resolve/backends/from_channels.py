@@ -14,20 +14,20 @@ from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requiremen
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
 from cudalock.model import Ecosystem
-from cudalock.resolve.conda.binaries import binary_requests
-from cudalock.resolve.conda.candidate_filter import RecordFilter
-from cudalock.resolve.conda.pins import conda_range
+from cudalock.resolve.backends.from_indexes import PipBackend, other_source
 from cudalock.resolve.conda.prefix import Prefix
+from cudalock.resolve.conda.record_filter import RecordFilter
+from cudalock.resolve.conda.release_pins import conda_range
 from cudalock.resolve.conda.solver import CondaRequest, CondaSolver
+from cudalock.resolve.conda.unfit_builds import binary_requests
 from cudalock.resolve.context import Context, NoSolution, NotOnChannels
-from cudalock.resolve.pip.backend import PipBackend, other_source
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.pip.solving import solve_wheels
 from cudalock.resolve.solved import Solved, SpecChange
 from cudalock.resolve.solver.model import combined
-from cudalock.rules import builds
+from cudalock.rules import framework_builds
 from cudalock.spec.model import Listed
 
 
@@ -212,7 +212,7 @@ def _requests(solved: Solved, prefix: Prefix) -> Iterator[tuple[str, CondaReques
             yield name, CondaRequest(f"{record.name} {conda_range(wanted)}")
     for package in solved.wheel_packages():
         for name, provider in prefix.providers.items():
-            if package.build and any(builds.shortfalls(catalog, package.build, provider)):
+            if package.build and any(framework_builds.shortfalls(catalog, package.build, provider)):
                 wanted = demands.accepted_range(catalog, package.build, name, "conda")
                 # The last name is the one that every version has.
                 yield name, CondaRequest(f"{provider.component.conda[-1]} {conda_range(wanted)}")
