@@ -1,11 +1,10 @@
 """This module builds a lock's sdists, commits and folders, and stages what comes of them."""
 
 import hashlib
-import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,6 +81,7 @@ class Builder:
     lock_folder: Path
     identities: dict[str, str]
     stager: Stager
+    variables: Mapping[str, str]
 
     @property
     def _layout(self) -> Layout:
@@ -148,7 +148,7 @@ class Builder:
         options: list[str | Path] = ["--python", self._layout.python, "--no-sources"]
         options += ["--no-index", "--find-links", locked, "--cache-dir", scratch / "cache"]
         is_users_folder = bool(package.path) and not package.sha256
-        variables = {**os.environ, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": locked.as_uri()}
+        variables = {**self.variables, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": locked.as_uri()}
         variables |= build_script.scratch_variables(scratch, is_users_folder=is_users_folder)
         if build.in_environment:
             requires = scratch / "requires"

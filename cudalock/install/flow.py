@@ -1,7 +1,8 @@
 """This flow makes a prefix equal to a lock. It solves nothing."""
 
 import hashlib
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -72,6 +73,8 @@ class Settings:
     compile_bytecode: bool = True
     # A throw-away environment may share every file with uv's cache.
     is_scratch: bool = False
+    # Builds get these in place of the variables of this process.
+    build_variables: Mapping[str, str] | None = None
     progress: Callable[[str], None] = lambda _: None
 
 
@@ -166,7 +169,8 @@ def install_environment(
         store = Store(repository, files, settings.progress, home)
         uv = Uv(repository.http, home)
         stager = Stager(layout, uv, store, copies_files=not settings.is_scratch)
-        builder = Builder(environment, lock_folder, identities, stager)
+        variables = settings.build_variables or os.environ
+        builder = Builder(environment, lock_folder, identities, stager, variables)
 
         def confirm_files(paths: list[str]) -> None:
             refusal = error(Code.FILE_IN_THE_WAY, "unrecorded", prefix=layout.prefix, found=paths)

@@ -16,6 +16,7 @@ from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.tracebacks import Frame, Raised
 from cudalock.prove.trials import Trial
 
+_STANDARD_LIBRARY = re.compile(r"/lib/python[\d.t]+/(?!site-packages)")
 _MOST_SEARCHED = 40
 _MOST_NAMED = 3
 
@@ -71,7 +72,9 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Fault:
 
     in_source = [owner for owner in map(contents.owner_of_module, named) if owner]
     if chain == [THE_SPEC] and in_source:
-        chain.insert(0, in_source[0])
+        # The user's own code has failed, on what one of these packages gave it.
+        used = list(dict.fromkeys(in_source))[:_MOST_NAMED]
+        return Fault(trial, raised, used[0], (*used[1:], THE_SPEC))
     asker = chain[0]
     pairs = [(asker, name) for name in _named_in_message(raised.message, contents)]
     # The innermost package may be sound, and be used in a way that it no longer allows.
@@ -132,10 +135,10 @@ def _named_in_message(message: str, contents: PrefixFiles) -> list[str]:
 def _named_at_the_failure(trial: Trial, raised: Raised, owners: list[str]) -> list[str]:
     """Return the dotted names that the failing line imports, or uses from an import."""
     for frame, owner in zip(raised.frames, owners, strict=True):
-        is_pythons = frame.file.startswith("<frozen") or "/importlib/" in frame.file
+        is_pythons = frame.file.startswith("<frozen") or _STANDARD_LIBRARY.search(frame.file)
         if is_pythons or owner in GO_BETWEENS:
             continue
-        if names := list(_names_in_frame(frame)):
+        if names := list(_names_in_frame(frame, is_users=not owner)):
             return names
         if owner:
             return []
@@ -144,7 +147,8 @@ def _named_at_the_failure(trial: Trial, raised: Raised, owners: list[str]) -> li
     return [word for word in words if word not in ("import", "python")]
 
 
-def _names_in_frame(frame: Frame) -> Iterator[str]:
+def _names_in_frame(frame: Frame, *, is_users: bool) -> Iterator[str]:
+    """Where the user's own line names no import, any import of that file may be the cause."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(Path(frame.file).read_bytes())
@@ -164,4 +168,5 @@ def _names_in_frame(frame: Frame) -> Iterator[str]:
         imported |= names
         if node.lineno == frame.line:
             used += names
-    yield from (imported[name] for name in used if name in imported)
+    used = [name for name in used if name in imported]
+    yield from (imported[name] for name in used or (imported if is_users else ()))

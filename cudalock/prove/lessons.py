@@ -37,7 +37,7 @@ def too_new_for(
 def broken(fault: Fault, package: Member, versions: Sequence[Version]) -> Lesson:
     """Say that these releases fail, and that nothing beside them is to blame."""
     specifier = ",".join(f"!={version}" for version in versions)
-    return replace(bound(fault, None, package, specifier), statement="")
+    return bound(fault, None, package, specifier)
 
 
 def weakened(lesson: Lesson, weight: Weight) -> Lesson:

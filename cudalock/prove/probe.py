@@ -11,12 +11,23 @@ import traceback
 from pathlib import Path
 
 
+class Pulse:
+    """It writes a space for each new import, which tells a slow statement from a stuck one."""
+
+    def __init__(self, results: int) -> None:
+        self._results = results
+
+    def find_spec(self, *_: object, **__: object) -> None:
+        os.write(self._results, b" ")
+
+
 def main() -> None:
     statements = json.loads(Path(sys.argv[1]).read_text("utf-8"))
     results = os.open(sys.argv[2], os.O_WRONLY | os.O_APPEND)
     own_process = os.getpid()
     # Some modules parse the command line as they are imported.
     del sys.argv[1:]
+    sys.meta_path.insert(0, Pulse(results))
     for statement in statements:
         failure = ""
         try:

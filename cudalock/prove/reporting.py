@@ -30,7 +30,9 @@ def mended(lessons: Sequence[Lesson]) -> Iterator[Finding]:
 def remaining(examination: Examination, *, was_mending: bool) -> Iterator[Finding]:
     """Yield each failure that counts, and one note for each thing that the host lacked."""
     for found in examination.faults:
-        yield failure(found, was_mending=was_mending)
+        # A minor part that wants another package is optional in all but name.
+        if not (found.weight == Weight.MINOR and found.fault.missing):
+            yield failure(found, was_mending=was_mending)
     for needs in dict.fromkeys(each.needs for each in examination.excused if each.needs):
         trials = [each.fault.trial for each in examination.excused if each.needs == needs]
         yield note(Code.UNCHECKED, "trial-needs", needs=needs, trials=trials)

@@ -13,7 +13,9 @@ from cudalock.prove.tracebacks import Raised, ended_in, raised_in
 from cudalock.prove.trials import Kind, Trial
 
 _PROBE = Path(__file__).with_name("probe.py")
-IMPORT_PATIENCE = Patience(idle_seconds=20, busy_seconds=100)
+IMPORT_PATIENCE = Patience(idle_seconds=20, busy_seconds=90, total_seconds=1800)
+# A module that nobody asked for may build its kernels as it is imported.
+PART_PATIENCE = Patience(idle_seconds=10, total_seconds=30)
 COMMAND_PATIENCE = Patience(idle_seconds=60)
 # A test reads data from where it is, and writes beside a copy of the code.
 _LARGEST_COPY = 5 << 20
@@ -46,7 +48,7 @@ class Runner:
         for trial in tests:
             if trial.kind == Kind.TEST_COMMAND:
                 command = _in_a_shell(trial.statement)
-                ending = self.sandbox.run(command, variables, folder, COMMAND_PATIENCE)
+                ending = self.sandbox.run(command, variables, folder, [COMMAND_PATIENCE])
                 if ending.status or ending.has_hung:
                     yield trial, _why_it_ended(ending)
 
@@ -55,16 +57,13 @@ class Runner:
     ) -> Iterator[tuple[Trial, Raised]]:
         listing, results = self.sandbox.folder / "statements.json", self.sandbox.folder / "results"
         due = list(trials)
-
-        def steps_done() -> int:
-            return results.read_bytes().count(b"\n")
-
         while due:
             listing.write_text(json.dumps([trial.statement for trial in due]), "utf-8")
             results.write_bytes(b"")
             # As a script, the probe would put cudalock's own modules on the path.
             command = self.python, "-c", _PROBE.read_text("utf-8"), listing, results
-            ending = self.sandbox.run(command, variables, folder, IMPORT_PATIENCE, steps_done)
+            patience = [PART_PATIENCE if trial.is_a_part else IMPORT_PATIENCE for trial in due]
+            ending = self.sandbox.run(command, variables, folder, patience, results)
             outputs = [json.loads(line) for line in results.read_bytes().split(b"\n")[:-1]]
             for trial, output in zip(due, outputs, strict=False):
                 if output:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +17,11 @@ from pathlib import Path
 # No name tells whether a variable holds a secret, so only these are passed on.
 _PASSED_ON = re.compile(
     r"PATH|LANG|LC_(ALL|CTYPE)|TZ|USER|LOGNAME|CUDA_VISIBLE_DEVICES|SYSTEMROOT|COMSPEC|PATHEXT"
+)
+# A build also has to find the user's compilers.
+_FOR_BUILDS = re.compile(
+    r"HOME|USERPROFILE|TMPDIR|TEMP|CC|CXX|FC|(C|CXX|CPP|LD)FLAGS|CPATH|(LD_)?LIBRARY_PATH"
+    r"|(PKG_CONFIG|CMAKE_PREFIX)_PATH|(CARGO|RUSTUP|JAVA)_HOME|MAX_JOBS|SSL_CERT_(FILE|DIR)"
 )
 _FIXED = {
     "PYTHONFAULTHANDLER": "1",
@@ -28,6 +33,7 @@ _FIXED = {
 }
 BYTECODE = "bytecode"
 _POLL_SECONDS = 0.25
+_SHORTEST_STALL = 5
 _KEPT_BYTES = 200_000
 _LONGEST_ALARM = 10**8
 
@@ -38,10 +44,12 @@ class OutOfTime(BaseException):
 
 @dataclass(frozen=True)
 class Patience:
-    """A step hangs if it lasts this long without any work, or works this long without ending."""
+    """A step hangs if it lasts this long without any work, or works this long without progress."""
 
     idle_seconds: float
     busy_seconds: float = float("inf")
+    # This counts the work of the compilers that it starts too.
+    total_seconds: float = float("inf")
 
 
 @dataclass(frozen=True)
@@ -62,10 +70,17 @@ def network_guard() -> tuple[str, ...]:
     return words if done.returncode == 0 else ()
 
 
+def build_variables() -> dict[str, str]:
+    names = [n for n in os.environ if _PASSED_ON.fullmatch(n) or _FOR_BUILDS.fullmatch(n)]
+    return {name: os.environ[name] for name in names}
+
+
 class Sandbox:
     def __init__(self, folder: Path, deadline: float) -> None:
         """`deadline` is a time of `time.monotonic`."""
         self.folder, self.deadline = folder, deadline
+        # Mending a hang takes several, and all must fit in the budget.
+        self._longest_stall = max((deadline - time.monotonic()) / 8, _SHORTEST_STALL)
         self.home, self.work, self._temporary = folder / "home", folder / "work", folder / "tmp"
         for each in (self.home, self.work, self._temporary):
             each.mkdir(parents=True, exist_ok=True)
@@ -105,12 +120,13 @@ class Sandbox:
         command: Sequence[str | Path],
         variables: Mapping[str, str],
         folder: Path,
-        patience: Patience,
-        steps_done: Callable[[], int] = lambda: 0,
+        patience: Sequence[Patience],
+        steps: Path | None = None,
     ) -> Ending:
         """Run the command to its end, and end whatever it has started.
 
-        Patience begins again whenever `steps_done` changes.
+        It has a patience for each of its steps. It ends a line of the file `steps` after each,
+        and anything else that it writes there is a sign of progress.
         """
         self.check_time()
         with (self.folder / "output").open("w+b") as output:
@@ -124,7 +140,7 @@ class Sandbox:
                 start_new_session=True,
             )
             try:
-                has_hung = not self._wait(process, patience, steps_done)
+                has_hung = not self._wait(process, patience, steps)
                 if has_hung:
                     # Python's fault handler then prints where it is.
                     _signal_all(process, signal.SIGABRT)
@@ -136,45 +152,52 @@ class Sandbox:
             return Ending(process.returncode, output.read().decode(errors="replace"), has_hung)
 
     def _wait(
-        self, process: subprocess.Popen[bytes], patience: Patience, steps_done: Callable[[], int]
+        self, process: subprocess.Popen[bytes], patience: Sequence[Patience], steps: Path | None
     ) -> bool:
         """Return whether it ended. Work is processor time, which load does not change."""
-        step, own_at_step = steps_done(), 0.0
-        total_before, last_work = 0.0, time.monotonic()
+        written, last_work = b"", time.monotonic()
+        own_at_sign, total_at_step = _processor_seconds(process.pid)
+        total_at_work = total_at_step
         while True:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL_SECONDS)
                 return True
             self.check_time()
-            now = time.monotonic()
-            own, total = _processor_seconds(process.pid)
-            if steps_done() != step:
-                step, own_at_step, last_work = steps_done(), own, now
+            now, (own, total) = time.monotonic(), _processor_seconds(process.pid)
+            before, written = written, steps.read_bytes() if steps else b""
+            step = written.count(b"\n")
+            if step != before.count(b"\n"):
+                total_at_step = total
+            if written != before:
+                own_at_sign, last_work = own, now
             # A thread that only wakes to poll is no sign of work.
-            if abs(total - total_before) >= 0.1:
-                total_before, last_work = total, now
-            is_idle = now - last_work > patience.idle_seconds
-            if is_idle or own - own_at_step > patience.busy_seconds:
+            if abs(total - total_at_work) >= 0.1:
+                total_at_work, last_work = total, now
+            limit = patience[min(step, len(patience) - 1)]
+            is_idle = now - last_work > min(limit.idle_seconds, self._longest_stall)
+            # A command is the user's own, and may work for as long as the budget lasts.
+            is_stuck = steps and own - own_at_sign > min(limit.busy_seconds, self._longest_stall)
+            if is_idle or is_stuck or total - total_at_step > limit.total_seconds:
                 return False
 
 
 def _processor_seconds(leader: int) -> tuple[float, float]:
     """Return the time of a session's first thread, and of all its processes.
 
-    Where there is no /proc to tell, the clock stands for both.
+    Where there is no /proc to tell, the clock stands for the second.
     """
     if sys.platform != "linux":
-        return time.process_time(), time.monotonic()
+        return 0.0, time.monotonic()
 
-    def ticks(stat: Path) -> int:
+    def ticks(stat: Path, *, with_children: bool) -> int:
         with suppress(OSError, IndexError):
             fields = stat.read_bytes().rpartition(b")")[2].split()
             if int(fields[3]) == leader:
-                return int(fields[11]) + int(fields[12])
+                return sum(map(int, fields[11 : 15 if with_children else 13]))
         return 0
 
-    own = ticks(Path(f"/proc/{leader}/task/{leader}/stat"))
-    total = sum(ticks(stat) for stat in Path("/proc").glob("[0-9]*/stat"))
+    own = ticks(Path(f"/proc/{leader}/task/{leader}/stat"), with_children=False)
+    total = sum(ticks(stat, with_children=True) for stat in Path("/proc").glob("[0-9]*/stat"))
     per_second = os.sysconf("SC_CLK_TCK")
     return own / per_second, total / per_second
 

@@ -18,7 +18,7 @@ from cudalock.inventory.prefix.installed import Installed, read_own_packages
 from cudalock.lockfile import Environment
 from cudalock.lockfile.plan import Selection
 from cudalock.prove.contents import InstalledFiles, PrefixFiles
-from cudalock.prove.sandbox import BYTECODE
+from cudalock.prove.sandbox import BYTECODE, build_variables
 
 
 @contextmanager
@@ -95,7 +95,12 @@ class ScratchPrefix:
         self._installed = None
         groups = sorted({group for package in environment.pypi for group in package.groups})
         selection = Selection(tuple(groups), self._has_project)
-        settings = Settings(compile_bytecode=False, is_scratch=True, progress=progress)
+        settings = Settings(
+            compile_bytecode=False,
+            is_scratch=True,
+            build_variables=build_variables(),
+            progress=progress,
+        )
         install_environment(environment, self.lock_folder, self.prefix, selection, settings)
         site = Layout(self.prefix, environment.target).site
         installed = [(each, list(_files_of(each, site))) for each in read_own_packages(self.prefix)]

@@ -1,6 +1,7 @@
 """This module builds an sdist, in the sandbox, for the requirements that only its code states."""
 
 import subprocess
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -27,7 +28,9 @@ class MetadataBuilder:
         self._progress(f"Building {file.name} for its metadata")
         http = self._repository.http
         try:
-            return sdist_metadata(http, project, file, may_build=True, runner=self._run_hook)
+            # The backend's warnings are raised again here, and are no news for our users.
+            with warnings.catch_warnings(action="ignore"):
+                return sdist_metadata(http, project, file, may_build=True, runner=self._run_hook)
         except Unsatisfiable:
             return None
 
@@ -39,6 +42,6 @@ class MetadataBuilder:
     ) -> None:
         sandbox = self._sandbox
         variables = {**sandbox.variables(), "PYTHONDONTWRITEBYTECODE": "1", **(extra_environ or {})}
-        ending = sandbox.run(cmd, variables, Path(cwd or sandbox.work), COMMAND_PATIENCE)
+        ending = sandbox.run(cmd, variables, Path(cwd or sandbox.work), [COMMAND_PATIENCE])
         if ending.status:
             raise subprocess.CalledProcessError(ending.status, cmd, ending.output.encode())

@@ -69,6 +69,11 @@ class Trial:
     def is_the_specs_test(self) -> bool:
         return self.kind in (Kind.TEST_IMPORT, Kind.TEST_COMMAND)
 
+    @property
+    def is_a_part(self) -> bool:
+        """Tell whether it is one of a sample, and counts only if many others fail as it does."""
+        return self.kind in (Kind.LAZY_NAME, Kind.PUBLIC_MODULE)
+
     def __str__(self) -> str:
         first, _, rest = self.statement.strip().partition("\n")
         text = f"`{first}; ...`" if rest else f"`{first}`"

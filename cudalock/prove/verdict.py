@@ -17,7 +17,6 @@ from cudalock.prove.blame import Fault
 from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.trials import Kind, Trial
 
-_PARTS = (Kind.LAZY_NAME, Kind.PUBLIC_MODULE)
 _FEWEST_OF_MANY = 3
 _FRAMEWORKS = ("torch", "tensorflow", "jax", "keras", "flax", "cupy", "paddlepaddle", "mlx")
 
@@ -93,7 +92,7 @@ def weighed(
         is_projects = fault.trial.place and fault.asker == THE_SPEC
         if is_projects and not elsewhere.isdisjoint(_projects_meant(fault)):
             continue
-        if fault.trial.kind not in _PARTS and _counts(fault, contents, extras):
+        if not fault.trial.is_a_part and _counts(fault, contents, extras):
             found.append(Weighed(_WEIGHTS[fault.trial.kind], fault))
     return sorted(found, key=lambda each: (each.weight, each.fault.trial.kind))
 
@@ -130,7 +129,7 @@ def _of_parts(
     tried = Counter((trial.owner, trial.kind) for trial in trials)
     by_cause = defaultdict(list)
     for fault in faults:
-        if fault.trial.kind in _PARTS and not _is_no_such_part(fault):
+        if fault.trial.is_a_part and not _is_no_such_part(fault):
             cause = fault.lacker or fault.missing.partition(".")[0] or fault.identity
             by_cause[fault.trial.owner, fault.trial.kind, cause].append(fault)
     for (owner, kind, _), alike in by_cause.items():

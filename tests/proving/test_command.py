@@ -88,6 +88,7 @@ def test_one_environment_can_be_chosen(lab):
 
 BACKEND = """
 import os, pathlib, zipfile
+assert "A_TOKEN" not in os.environ
 METADATA = "Metadata-Version: 2.1\\nName: app\\nVersion: 1.0\\nRequires-Dist: base\\n"
 
 def prepare_metadata_for_build_wheel(folder, config_settings=None):
@@ -110,6 +111,7 @@ def test_an_sdist_is_built_for_its_metadata_once(lab, monkeypatch, tmp_path_fact
     system = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
     lab.world.pypi("app", "1.0", source={"pyproject.toml": system, "backend.py": BACKEND})
     lab.publish("base", "1.0")
+    monkeypatch.setenv("A_TOKEN", "hunter2")
     lab.write_spec(APP)
     assert "unknown-metadata" in lab.project.resolve(None, "--json").codes
     assert lab.proven() == {"app": "1.0", "base": "1.0"}
