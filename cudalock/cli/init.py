@@ -8,7 +8,7 @@ import click
 
 from cudalock.cli.output import json_option, report
 from cudalock.errors import BadInput
-from cudalock.findings import Code, note
+from cudalock.findings import Code
 
 _DEFAULT = "spec.toml"
 _QUESTION = "Add [tool.cudalock] to pyproject.toml, to lock this project's dependencies?"
@@ -22,7 +22,7 @@ _QUESTION = "Add [tool.cudalock] to pyproject.toml, to lock this project's depen
     "--pyproject/--no-pyproject",
     "adds_table",
     default=None,
-    help="Add [tool.cudalock] to pyproject.toml, or do not. Default: ask, on a terminal.",
+    help="Add [tool.cudalock] to pyproject.toml, or do not. Default: add it, asking on a terminal.",
 )
 @json_option
 def command(
@@ -32,13 +32,12 @@ def command(
     adds_table: bool | None,
     as_json: bool,
 ) -> None:
-    """Write a first spec, for this machine or from a file. It never replaces one."""
+    """Write a first spec, for this folder's code or from a file. It never replaces one."""
     from cudalock.init import pyproject
     from cudalock.init.flow import init_spec
 
     if adds_table and output:
         raise click.UsageError("--pyproject and --output both say where to write; give one.")
-    offers = []
     if adds_table is None and not (output or from_file) and pyproject.is_project():
         if pyproject.has_table():
             fix = f"Run `cudalock resolve`. For a {_DEFAULT} that outranks it, add --no-pyproject."
@@ -46,10 +45,11 @@ def command(
         if sys.stdin.isatty() and not (as_json or Path(_DEFAULT).exists()):
             adds_table = click.confirm(_QUESTION, default=True, err=True)
         else:
-            offers = [note(Code.NOT_CARRIED, "project")]
+            # A spec.toml would hide the project from `resolve`.
+            adds_table = not Path(_DEFAULT).exists()
     path = pyproject.PYPROJECT if adds_table else Path(output or _DEFAULT)
     spec = init_spec(path, from_file=from_file, python=python)
-    report([*spec.findings, *offers], as_json=as_json, spec=str(spec.path))
+    report(spec.findings, as_json=as_json, spec=str(spec.path))
     if not as_json:
         is_found = path == Path(_DEFAULT) or (adds_table and not Path(_DEFAULT).exists())
         argument = "" if is_found else f" {shlex.quote(str(path))}"

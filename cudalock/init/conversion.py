@@ -1,14 +1,16 @@
 """This module turns an environment file into a draft spec. Whatever is left out is reported."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Place, note, phrase, warning
 from cudalock.formats.read.listing import Entry, Listing, holds
-from cudalock.init import requested, sources, stack
+from cudalock.init import history, requested, sources, stack
 from cudalock.init.draft import Draft
+from cudalock.init.python_choice import choose_python
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.environments import FileEnvironment, Machine, environments
@@ -16,6 +18,7 @@ from cudalock.lockfile import PREFIX
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.model import CPU, PLATFORMS, numbers
 from cudalock.spec import values
+from cudalock.spec.location import FOREIGN_LOCKS
 from cudalock.spec.table import Invalid
 
 # Parts of the toolkit on conda channels that no component's row names.
@@ -37,9 +40,12 @@ def _candidates(listings: list[Listing], python: str) -> list[FileEnvironment]:
 
 
 def choose_environment(
-    catalog: Catalog, listings: list[Listing], python: str
-) -> tuple[FileEnvironment, str]:
-    """A spec holds one environment and one Python: those most plainly meant for a GPU."""
+    catalog: Catalog, listings: list[Listing], python: str, draft: Draft
+) -> FileEnvironment:
+    """Return the environment that is most plainly meant for a GPU.
+
+    The draft gets its Python, and the date of the file's history if the file needs one.
+    """
 
     def rank(environment: FileEnvironment) -> tuple[int, bool, bool, bool]:
         has_none = not stack.gpu_frameworks(catalog, environment.entries)
@@ -49,26 +55,59 @@ def choose_environment(
 
     found = _candidates(listings, python)
     first = min(found, key=rank)
-    alike = [e for e in found if e.listings[0] is first.listings[0]]
-    python = stack.choose_python(catalog, alike)
-    return next(e for e in alike if python in e.pythons), python
+    listing, place = first.listings[0], Place(listings[0].file)
+    alike = [e for e in found if e.listings[0] is listing]
+    if _leaves_versions_open(first) and (day := history.date_if_old(Path(listing.file))):
+        draft.exclude_newer = day
+        draft.report(place, note(Code.UNCHECKED, "dated", found=day))
+    draft.python = choose_python(catalog, alike, draft.exclude_newer)
+    if sum(len(each.pythons) for each in alike) > 1:
+        draft.report(place, note(Code.UNCHECKED, "python-guessed", found=draft.python))
+    return next(e for e in alike if draft.python in e.pythons)
+
+
+def _leaves_versions_open(environment: FileEnvironment) -> bool:
+    listing = environment.listings[0]
+    if listing.is_lock or any(Path(listing.file).with_name(n).is_file() for n in FOREIGN_LOCKS):
+        return False
+    pinned = {entry.name for entry in environment.entries if entry.version or entry.url}
+    return any(entry.name not in {*pinned, "python", "pip"} for entry in environment.entries)
 
 
 def convert(catalog: Catalog, listings: list[Listing], python: str, folder: Path) -> Draft:
     """Paths in the draft are relative to the folder."""
-    found, place = _candidates(listings, python), Place(listings[0].file)
-    environment, python = choose_environment(catalog, listings, python)
-    listing, target = environment.listings[0], environment.target
-    draft = Draft(python, platform=target.platform, glibc=listing.glibc, driver=listing.driver)
-    draft.gpus = list(listing.gpus)
-    builder = InventoryBuilder(catalog, replace(environment, pythons=(python,)), is_guessing=True)
-    _Conversion(builder, draft, folder).run()
-    if sum(len(e.pythons) for e in found if e.listings[0] is listing) > 1:
-        draft.report(place, note(Code.UNCHECKED, "python-guessed", found=python))
+    found, draft = _candidates(listings, python), Draft(python)
+    environment = choose_environment(catalog, listings, python, draft)
+    listing = environment.listings[0]
+    draft.platform, draft.glibc = environment.target.platform, listing.glibc
+    draft.driver, draft.gpus = listing.driver, list(listing.gpus)
+    environment = replace(environment, pythons=(draft.python,))
+    _Conversion(InventoryBuilder(catalog, environment, is_guessing=True), draft, folder).run()
+    report_gpu_choice(catalog, draft, environment.entries)
     others = {e.variant for e in found} | {e.target.platform for e in found}
     for name in sorted(others - {"", environment.variant, draft.platform}):
-        draft.report(place, warning(Code.NOT_CARRIED, "variant", found=name))
+        draft.report(Place(listing.file), warning(Code.NOT_CARRIED, "variant", found=name))
     return draft
+
+
+def report_gpu_choice(catalog: Catalog, draft: Draft, entries: Sequence[Entry]) -> None:
+    """Where a file has several frameworks, say which got the GPU, and how to change that."""
+    places: dict[str, Place] = {}
+    for entry in entries:
+        row = catalog.framework_by_any_name(entry.ecosystem, entry.name)
+        if row and not (row.companion_of or row.any_cuda or entry.is_constraint):
+            places.setdefault(row.name, entry.place)
+    on_the_cpu = stack.left_on_the_cpu(catalog, draft.packages, draft.conda_packages)
+    on_the_gpu = [name for name in places if name not in on_the_cpu]
+    if len(places) < 2 or not on_the_gpu or draft.cuda == CPU:
+        return
+    for name in places:
+        if name in on_the_cpu:
+            finding = note(Code.CPU_BUILD, "left-on-the-cpu", package=name, names=on_the_gpu)
+            draft.report(places[name], finding)
+        elif name != on_the_gpu[0] and catalog.frameworks[name].cpu:
+            finding = note(Code.CUDA_BUILD, "both-on-the-gpu", package=name, other=on_the_gpu[0])
+            draft.report(places[name], finding)
 
 
 class _Conversion:
@@ -93,7 +132,8 @@ class _Conversion:
         draft, builder, asked = self.draft, self._builder, self._asked
         chosen = [entry for found in self._frameworks.values() for entry in found]
         draft.source = "conda" if any(entry.ecosystem == "conda" for entry in chosen) else "pip"
-        draft.cuda = stack.choose_cuda(builder, self._inventory, chosen, draft.source)
+        cuda = stack.choose_cuda(builder, self._inventory, chosen, draft.source)
+        draft.cuda, draft.is_cuda_guessed = cuda.version, not cuda.is_stated
         draft.framework = [
             stack.spelled(name, [asked[e] for e in found if e in asked and not e.url])
             for name, found in self._frameworks.items()
@@ -102,6 +142,10 @@ class _Conversion:
             if entry.url:
                 # Whoever asked for it, an index may have another project of its name.
                 self._carry_wheel(asked.get(entry, entry), draft.packages)
+            elif (
+                cuda.keeps_conda_toolkit and entry.ecosystem == "conda" and self._components(entry)
+            ):
+                draft.conda_packages.append(f"{entry.name} {entry.specifier}".strip())
             elif entry not in chosen and entry in asked:
                 self._carry(asked[entry])
             elif entry in chosen and draft.source == "conda" and entry.ecosystem == "pypi":
@@ -109,8 +153,12 @@ class _Conversion:
                     entry.place,
                     note(Code.DROPPED, "other-source", found=entry, source=draft.source),
                 )
+        needs_cudnn = any("cudnn" in self._catalog.frameworks[n].needs for n in self._frameworks)
+        if cuda.keeps_conda_toolkit and needs_cudnn and ("conda", "cudnn") not in builder.entries:
+            draft.conda_packages.append("cudnn")
         self._carry_overrides()
         self._carry_constraints()
+        self._carry_locked_pins()
         self._carry_activation()
         self._carry_inapplicable()
         sources.IndexCarrier(draft, builder, self._folder).carry(chosen, asked.values())
@@ -149,6 +197,29 @@ class _Conversion:
                 self._carry_wheel(replace(entry, extras=frozenset()), draft.constraints)
             else:
                 draft.report(entry.place, warning(Code.NOT_CARRIED, "constraint", found=entry))
+
+    def _carry_locked_pins(self) -> None:
+        """Keep the versions that a lock has of its dependencies, unless `resolve` will read it."""
+        is_read_again = Path(self._listing.file).name in FOREIGN_LOCKS
+        is_beside = Path(self._listing.file).parent.resolve() == self._folder.resolve()
+        count = 0
+        for entry in self._entries:
+            if entry in self._asked or entry.url:
+                continue
+            is_of_stack = self.draft.framework and self._is_of_stack(entry)
+            if (is_read_again and is_beside) or is_of_stack or entry.ecosystem == "conda":
+                count += 1
+            elif entry.version:
+                self.draft.constraints.append(f"{entry.name}=={entry.version}")
+        if count:
+            dropped = note(Code.DROPPED, "dependencies", count=count)
+            self.draft.report(Place(self._listing.file), dropped)
+
+    def _is_of_stack(self, entry: Entry) -> bool:
+        """The frameworks' own versions decide those of CUDA's libraries and of their parts."""
+        catalog = self._catalog
+        is_part = stack.is_part_of(catalog, entry, self._frameworks) or "+" in entry.version
+        return bool(is_part or self._components(entry) or entry.name == TOOLKIT_WHEEL)
 
     def _carry_activation(self) -> None:
         draft, place = self.draft, Place(self._listing.file)
@@ -258,8 +329,6 @@ class _Conversion:
         for finding in (*unread, *self._conflicts):
             place = Place(str(finding.file), finding.line or 1)
             draft.report(place, warning(Code.NOT_CARRIED, "unread", finding=finding))
-        if count := sum(e not in self._asked and not e.url for e in self._entries):
-            draft.report(Place(self._listing.file), note(Code.DROPPED, "dependencies", count=count))
         if built := [e for e in self._asked.values() if e.build and "*" not in e.build]:
             draft.report(built[0].place, note(Code.DROPPED, "build-strings"))
         if image := self._listing.image:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 
 from cudalock.findings import Code, Finding, Place, note
 
@@ -14,6 +15,9 @@ class Draft:
     python: str
     framework: list[str] = field(default_factory=list)
     cuda: str = ""
+    # A guess is written as a comment, since as a limit it would rule out what the file allows.
+    is_cuda_guessed: bool = False
+    exclude_newer: date | None = None
     source: str = "pip"
     packages: list[str] = field(default_factory=list)
     conda_packages: list[str] = field(default_factory=list)
@@ -23,6 +27,8 @@ class Draft:
     exclude: list[str] = field(default_factory=list)
     # Only [tool.cudalock] has these.
     extras: list[str] = field(default_factory=list)
+    # These are those of [project], which the table need not repeat.
+    frameworks_of_project: list[str] = field(default_factory=list)
     compiler: bool = False
     platform: str = "linux-64"
     glibc: str = ""
@@ -45,35 +51,39 @@ class Draft:
         self.report(place, note(Code.DROPPED, "needless", found=what, why=why))
 
     def text(self) -> str:
-        return "".join(f"{line}\n" for line in self._lines())
+        lines = "# What the environment needs. `cudalock resolve` locks it.", *self._keys()
+        return "".join(f"{line}\n" for line in (*lines, *self._tables("")))
 
     def table(self) -> str:
-        """Return the text of [tool.cudalock], which takes its packages from [project]."""
-        lines = (
-            "# `cudalock resolve` locks this project's dependencies.\n[tool.cudalock]",
-            _line("python", self.python),
-            *_optional("extras", self.extras, None, "of [project.optional-dependencies]"),
-            *_optional("cuda", self.cuda, "12.8", "without this, the newest that fits"),
-            *self._tables("tool.cudalock."),
-        )
+        """Return the text of [tool.cudalock], which has the packages of [project] as well."""
+        head = "# `cudalock resolve` locks this project's dependencies.\n[tool.cudalock]"
+        lines = head, *self._keys(is_of_project=True), *self._tables("tool.cudalock.")
         return "".join(f"{line}\n" for line in lines)
 
-    def _lines(self) -> Iterator[str]:
-        yield "# What the environment needs. `cudalock resolve` locks it."
+    def _keys(self, *, is_of_project: bool = False) -> Iterator[str]:
+        def example(*values: str) -> list[str]:
+            return [] if is_of_project else list(values)
+
         yield _line("python", self.python)
+        yield from _optional("extras", self.extras, None, "of [project.optional-dependencies]")
+        priority = "GPU builds; first has priority"
+        yield from _optional("framework", self.framework, example("torch"), priority)
+        stated = "" if self.is_cuda_guessed else self.cuda
         yield from _optional(
-            "framework", self.framework, ["torch"], "GPU builds; first has priority"
+            "cuda", stated, self.cuda or "12.8", "without this, the newest that fits"
         )
-        yield from _optional("cuda", self.cuda, "12.8", "without this, the newest that fits")
-        yield _line("source", self.source, '"pip" or "conda": where frameworks and CUDA come from')
-        yield from _optional("packages", self.packages, ["transformers"], "from PyPI")
-        yield from _optional("conda-packages", self.conda_packages, ["ffmpeg"], "from conda")
+        if self.source != "pip" or not is_of_project:
+            meaning = '"pip" or "conda": where frameworks and CUDA come from'
+            yield _line("source", self.source, meaning)
+        if self.exclude_newer:
+            yield _line("exclude-newer", str(self.exclude_newer), "when the code last changed")
+        yield from _optional("packages", self.packages, example("transformers"), "from PyPI")
+        yield from _optional("conda-packages", self.conda_packages, example("ffmpeg"), "from conda")
         yield from _optional("channels", self.channels)
         yield from _optional("constraints", self.constraints, None, "bounds that install nothing")
         yield from _optional("overrides", self.overrides)
         yield from _optional("exclude", self.exclude, None, "never taken from an index")
         yield from _optional("compiler", self.compiler, None, "nvcc and headers")
-        yield from self._tables("")
 
     def _tables(self, prefix: str) -> Iterator[str]:
         yield f"\n# The machine that will run it, which need not be this one.\n[{prefix}machine]"

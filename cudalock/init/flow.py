@@ -10,13 +10,15 @@ from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.host import Gpu, Host, read_host
 from cudalock.indexes.cache import own_manifests
-from cudalock.init import pyproject
+from cudalock.init import clone, pyproject
 from cudalock.init.conversion import convert
 from cudalock.init.draft import Draft
 from cudalock.inventory.files.reading import option, public, read_all
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import CPU
 from cudalock.spec import parse_spec, values
+from cudalock.spec.overrides import name_in
+from cudalock.spec.pyproject import ProjectFile
 from cudalock.spec.table import Invalid
 
 
@@ -34,9 +36,9 @@ def init_spec(
     from_file: str | PathLike[str] | None = None,
     python: str | None = None,
 ) -> NewSpec:
-    """Write a spec from an environment file, or else for this host.
+    """Write a spec from an environment file, or else for the code in its folder and this host.
 
-    A `path` named pyproject.toml gets a [tool.cudalock] table for this host, and keeps the rest.
+    A `path` named pyproject.toml gets a [tool.cudalock] table, and keeps the rest.
     Raises BadInput if any other `path` exists, or if `from_file` cannot be converted.
     """
     path, catalog = Path(path), Catalog(own_manifests())
@@ -45,11 +47,14 @@ def init_spec(
         if from_file is not None:
             fix = "Leave out --from: the table takes its packages from [project]."
             raise BadInput(f"{from_file} cannot be converted into {path}", fix, Code.USAGE)
-        draft = _for_host(catalog, read_host(), version)
-        text = pyproject.add_table(catalog, path, draft, version)
-        return NewSpec(path, text, tuple(draft.findings))
+        draft = _for_project(catalog, path, version)
+        _add_machine(catalog, draft, read_host())
+        return NewSpec(path, pyproject.add_table(path, draft), tuple(map(public, draft.findings)))
+    if path.exists():
+        raise _in_the_way(path)
     if from_file is None:
-        draft = _for_host(catalog, read_host(), version)
+        draft = _for_folder(catalog, path.parent, version)
+        _add_machine(catalog, draft, read_host())
     else:
         draft = convert(catalog, read_all(catalog, [Path(from_file)])[0], version, path.parent)
     text = draft.text()
@@ -60,8 +65,7 @@ def init_spec(
     try:
         file = path.open("x", encoding="utf-8", newline="\n")
     except FileExistsError:
-        fix = "Move it away, or choose another name with -o."
-        raise BadInput(f"{path} already exists", fix, Code.FILE_IN_THE_WAY) from None
+        raise _in_the_way(path) from None
     try:
         with file:
             file.write(text)
@@ -71,19 +75,50 @@ def init_spec(
     return NewSpec(path, text, tuple(map(public, draft.findings)))
 
 
-def _for_host(catalog: Catalog, host: Host, python: str) -> Draft:
-    name = catalog.default_framework.name
-    draft = Draft(python or "{}.{}".format(*sys.version_info), [name])
+def _in_the_way(path: Path) -> BadInput:
+    fix = "Move it away, or choose another name with -o."
+    return BadInput(f"{path} already exists", fix, Code.FILE_IN_THE_WAY)
+
+
+def _for_project(catalog: Catalog, path: Path, python: str) -> Draft:
+    pyproject.require_no_table(path)
+    findings: list[Finding] = []
+    listings = []
+    if not pyproject.states_dependencies(path):
+        listings = clone.needs_of(catalog, path.parent, findings)
+    for listing in listings:
+        listing.requires_python = ProjectFile(path).project.requires_python
+    if listings:
+        draft = convert(catalog, listings, python, path.parent)
+    else:
+        draft = pyproject.table_for(catalog, path, python)
+    draft.findings[:0] = findings
+    return draft
+
+
+def _for_folder(catalog: Catalog, folder: Path, python: str) -> Draft:
+    findings: list[Finding] = []
+    if listings := clone.needs_of(catalog, folder, findings):
+        draft = convert(catalog, listings, python, folder)
+    else:
+        draft = Draft(python or "{}.{}".format(*sys.version_info), [catalog.default_framework.name])
+    draft.findings[:0] = findings
+    return draft
+
+
+def _add_machine(catalog: Catalog, draft: Draft, host: Host) -> None:
     if host.platform is None:
         draft.findings.append(note(Code.UNCHECKED, "host-platform", platform=draft.platform))
-        return draft
+        return
     draft.platform, draft.glibc = host.platform, host.glibc or ""
     if host.platform.startswith("osx"):
-        draft.cuda = CPU
-        return draft
-    if index := catalog.variant_index_of(name):
+        draft.cuda, draft.is_cuda_guessed = CPU, False
+        return
+    for name in (*map(name_in, draft.framework), *draft.frameworks_of_project):
+        index = catalog.variant_index_of(name)
         on_pypi = {build.platform for build in catalog.builds_named(name) if build.major}
-        draft.variant_indexes[index.name] = host.platform not in on_pypi
+        if index and name == index.packages[0] and host.platform not in on_pypi:
+            draft.variant_indexes.setdefault(index.name, draft.source == "pip")
     with suppress(Invalid):
         draft.driver = values.driver(host.driver or "")
     names = {gpu: _spelling(catalog, gpu) for gpu in host.gpus}
@@ -92,7 +127,6 @@ def _for_host(catalog: Catalog, host: Host, python: str) -> Draft:
     problems = [phrase("unknown-host-gpu", name=name) for name in unknown]
     for why in [host.problem] if host.problem else problems:
         draft.findings.append(note(Code.UNCHECKED, "no-limit", why=why))
-    return draft
 
 
 def _spelling(catalog: Catalog, gpu: Gpu) -> str:

@@ -1,29 +1,26 @@
-"""This module tells what an environment file means by its frameworks, its CUDA and its Python."""
+"""This module tells what an environment file means by its frameworks and its CUDA."""
 
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from cudalock.classify import pins, tags
-from cudalock.errors import BadInput
-from cudalock.formats.read.documents import load
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files import indexes
-from cudalock.inventory.files.builder import InventoryBuilder, may_be
-from cudalock.inventory.files.environments import FileEnvironment
+from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.manifests.schema import Framework
 from cudalock.model import CPU, numbers, series_of
+from cudalock.spec.overrides import name_in
 from cudalock.spec.project_indexes import is_copy_of
 
-# Those that the most releases have wheels for come first.
-_PYTHONS = ("3.11", "3.12", "3.10", "3.13", "3.9", "3.8", "3.14", "3.15")
+# This is the first series that has every library as a wheel.
+_FIRST_IN_WHEELS = (11, 8)
 
 
 def is_cuda_related(catalog: Catalog, name: str) -> bool:
@@ -68,6 +65,13 @@ def gpu_frameworks(
     return {
         row.name: by_name[row.name] for row in sorted(chosen, key=lambda r: bool(r.companion_of))
     }
+
+
+def left_on_the_cpu(catalog: Catalog, wheels: Sequence[str], conda: Sequence[str]) -> set[str]:
+    """Name the frameworks that a draft lists as ordinary packages."""
+    rows = [catalog.framework_named(name_in(text)) for text in wheels if "@" not in text]
+    rows += [catalog.conda_framework_of(name_in(text)) for text in conda]
+    return {row.name for row in rows if row and row.is_often_for_the_cpu}
 
 
 def is_part_of(catalog: Catalog, entry: Entry, frameworks: Mapping[str, object]) -> bool:
@@ -137,15 +141,23 @@ def _variant(builder: InventoryBuilder, entries: Sequence[Entry]) -> str:
     return ""
 
 
+class Cuda(NamedTuple):
+    version: str
+    # The file asks for it. Otherwise it is only what PyPI's build of a pinned framework has.
+    is_stated: bool = True
+    # NVIDIA has no wheels of this series, so the file's conda toolkit has to stay.
+    keeps_conda_toolkit: bool = False
+
+
 def choose_cuda(
     builder: InventoryBuilder, inventory: Inventory, chosen: Sequence[Entry], source: str
-) -> str:
-    """Return a CUDA as exact as the file gives and the source can deliver, or else ""."""
+) -> Cuda:
+    """Return a CUDA as exact as the file gives and the source can deliver, which may be none."""
     catalog, variant = builder.catalog, _variant(builder, chosen)
     selectors = {("conda", row.cpu_selector) for row in catalog.frameworks.values()}
     asks_for_cpu = variant == CPU or not selectors.isdisjoint(builder.entries)
     if builder.platform.startswith("osx") or (asks_for_cpu and not inventory.gpu_builds):
-        return CPU
+        return Cuda(CPU)
     names = (*(row.selector for row in catalog.indexes.channel), *catalog.naming.conda_toolkits)
     toolkits = [entry for name in names if (entry := builder.entries.get(("conda", name)))]
     toolkit = next((entry.version for entry in toolkits if entry.version), "")
@@ -153,28 +165,55 @@ def choose_cuda(
     in_range = next(filter(None, ranges), "")
     in_build = next(filter(None, (tags.conda_tag(entry.build).cuda for entry in chosen)), "")
     if source == "conda" and (stated := toolkit or in_build or in_range):
-        return series_of(stated)
+        return Cuda(series_of(stated))
     named = {entry.name for entry in builder.environment.entries if entry.version}
     pinned = [build for package, build in inventory.builds if package.name in named and build.major]
+    tagged = _series_in_tags(builder, variant)
     for build in sorted(pinned, key=lambda build: not build.requires):
         if demands.fixed_releases(catalog, build, is_exact=False):
-            return series_of(build.cuda)
+            series = series_of(build.cuda)
+            return Cuda(series, is_stated=series in (tagged, series_of(toolkit)))
+    if tagged:
+        return Cuda(tagged)
+    if in_range and not pinned:
+        return Cuda(in_range)
+    majors = [major_in_name(re.sub(r"\W", "-", entry.version)) for entry in builder.written]
+    majors += [major_in_name(f"-{word}") for e in chosen for word in (e.name, *sorted(e.extras))]
+    of_builds = [build.major for build in pinned]
+    own = next(filter(None, (*of_builds, *majors)), None)
+    if toolkit and own in (None, numbers(toolkit)[0]):
+        return _of_toolkit(builder, chosen, toolkit)
+    if own:
+        return Cuda(str(own), is_stated=own in majors)
+    majors = [inventory.system.release.major] if inventory.system.release else []
+    majors += [catalog.wheel_major(entry.name) for entry in builder.environment.entries]
+    majors += numbers(builder.environment.listings[0].cuda)[:1]
+    return Cuda(str(next(filter(None, majors), "")))
+
+
+def _series_in_tags(builder: InventoryBuilder, variant: str) -> str:
     if variant.startswith("cu"):
         return tags.cuda_from_tag(variant)
     # An extension's local version, as in 2.1.2+pt25cu124, ties it to one CUDA series.
     for entry in builder.written:
         if tag := re.search(r"\+.*?cu(1\d\d)(?!\d)", entry.version):
             return tags.cuda_from_tag(tag[1])
-    if in_range and not pinned:
-        return in_range
-    majors = [build.major for build in pinned]
-    majors += [major_in_name(re.sub(r"\W", "-", entry.version)) for entry in builder.written]
-    majors += [major_in_name(f"-{word}") for e in chosen for word in (e.name, *sorted(e.extras))]
-    majors += numbers(toolkit)[:1]
-    majors += [inventory.system.release.major] if inventory.system.release else []
-    majors += [catalog.wheel_major(entry.name) for entry in builder.environment.entries]
-    majors += numbers(builder.environment.listings[0].cuda)[:1]
-    return str(next(filter(None, majors), ""))
+    return ""
+
+
+def _of_toolkit(builder: InventoryBuilder, chosen: Sequence[Entry], toolkit: str) -> Cuda:
+    """Keep a conda toolkit's series, unless a wheel in the file never ran on that toolkit."""
+    catalog, series = builder.catalog, series_of(toolkit)
+    if not (chosen and catalog.releases_within(series)):
+        return Cuda(str(numbers(toolkit)[0]))
+    for entry in chosen:
+        # Such a wheel brings its own CUDA, and PyPI has it for only some series.
+        if index := catalog.variant_index_of(entry.name):
+            builds = catalog.builds_named(index.packages[0])
+            if not any(build.major and series_of(build.cuda) == series for build in builds):
+                return Cuda(str(numbers(toolkit)[0]))
+            return Cuda(series)
+    return Cuda(series, keeps_conda_toolkit=numbers(series) < _FIRST_IN_WHEELS)
 
 
 def variant_indexes(
@@ -208,43 +247,3 @@ def supplied(inventory: Inventory, frameworks: Mapping[str, object]) -> set[str]
         for build in known:
             names.update(build.needs, build.bundles, demands.declared_ranges(catalog, build))
     return names
-
-
-def choose_python(catalog: Catalog, found: Sequence[FileEnvironment]) -> str:
-    """Choose a Python that the file allows and that its pinned frameworks have wheels for."""
-    allowed = [python for environment in found for python in environment.pythons]
-    fitting = [python for python in _PYTHONS if python in allowed] or allowed
-    for entry in found[0].entries:
-        fitting = _with_wheels(catalog, entry, fitting) or fitting
-    return next((python for python in _stated_beside(found[0]) if python in fitting), fitting[0])
-
-
-def _stated_beside(environment: FileEnvironment) -> list[str]:
-    try:
-        text = load(Path(environment.listings[0].file).with_name(".python-version")).text
-    except BadInput:
-        return []
-    return re.findall(r"(?m)^[^#\n]*?(3\.\d+)", text)
-
-
-def _with_wheels(catalog: Catalog, entry: Entry, pythons: list[str]) -> list[str]:
-    """Return the Pythons that the entry has a wheel for, or none if that is not known."""
-    if tag := re.search(r"-cp3(\d+)-cp3[^/]*\.whl", entry.url):
-        return [python for python in pythons if python == f"3.{tag[1]}"]
-    framework = catalog.framework_by_any_name(entry.ecosystem, entry.name)
-    name = entry.name
-    if framework:
-        name = framework.binary_name(major_in_name(entry.name) or (*framework.majors, 0)[0])
-    builds = [build for build in catalog.builds_named(name) if build.platform == "linux-64"]
-    public = re.sub(r"\+[^,]*", "", entry.specifier)
-    entry = replace(entry, version=entry.version.partition("+")[0], specifier=public)
-    if entry.ecosystem == "conda" and not entry.version:
-        entry = replace(entry, ecosystem="pypi")
-    try:
-        fitting = [build for build in builds if may_be(entry, f"=={build.version}")]
-        is_older = builds and not may_be(entry, f">={builds[0].version}")
-    except InvalidSpecifier:
-        return []
-    if is_older:
-        return sorted(pythons, key=numbers)[:1]
-    return [python for python in pythons if any(b.has_wheel_for(python) for b in fitting)]

@@ -15,15 +15,13 @@ from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers, series_of
 from cudalock.resolve.context import Preferences
 from cudalock.spec import Spec
-from cudalock.spec.location import PYPROJECT
+from cudalock.spec.location import FOREIGN_LOCKS, PYPROJECT
 from cudalock.spec.pyproject import ProjectFile
 
 if TYPE_CHECKING:
     from cudalock.inventory.files.environments import FileEnvironment
 
 logger = logging.getLogger(__name__)
-
-_LOCKS = ("uv.lock", "poetry.lock", "pixi.lock")
 
 
 class ForeignLock(NamedTuple):
@@ -42,7 +40,7 @@ def foreign_lock(catalog: Catalog, spec: Spec) -> ForeignLock | None:
 
 
 def _places(folder: Path) -> Iterator[Path]:
-    yield from (folder / name for name in _LOCKS)
+    yield from (folder / name for name in FOREIGN_LOCKS)
     yield ProjectFile(folder / PYPROJECT).workspace.root.folder / "uv.lock"
 
 

@@ -145,18 +145,31 @@ def _setup_cfg(path: Path) -> dict[str, Any]:
 def _setup_arguments(path: Path) -> dict[str, Any]:
     if not path.is_file():
         return {}
+    tree = ast.parse(path.read_bytes())
     calls = [
         node
-        for node in ast.walk(ast.parse(path.read_bytes()))
+        for node in ast.walk(tree)
         if isinstance(node, ast.Call) and ast.unparse(node.func) in ("setup", "setuptools.setup")
     ]
     if len(calls) != 1:
         return {"**": None}
-    return {each.arg or "**": _literal(each.value) for each in calls[0].keywords}
+    return {each.arg or "**": _literal(each.value, tree) for each in calls[0].keywords}
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(node: ast.expr, tree: ast.Module) -> Any:
+    if isinstance(node, ast.Name):
+        node = _only_value_of(node.id, tree) or node
     try:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
         return None
+
+
+def _only_value_of(name: str, tree: ast.Module) -> ast.expr | None:
+    """Return what a name is set to at the top, if nothing but setup() then touches it."""
+    if sum(isinstance(node, ast.Name) and node.id == name for node in ast.walk(tree)) != 2:
+        return None
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and list(map(ast.unparse, node.targets)) == [name]:
+            return node.value
+    return None

@@ -15,6 +15,8 @@ from cudalock.findings import Code
 
 SPEC_NAME = "spec.toml"
 PYPROJECT = "pyproject.toml"
+# A first `resolve` prefers the versions in one of these, if it lies beside the spec.
+FOREIGN_LOCKS = ("uv.lock", "poetry.lock", "pixi.lock")
 SIZE_LIMIT = 256 << 10
 _READS: ContextVar[set[Path]] = ContextVar("reads")
 

@@ -66,7 +66,7 @@ def test_bad_input_writes_nothing(project, content):
             "torchvision\ntorch==2.5.1\nnvidia-cublas-cu12==12.4.5.8\nnvidia-ml-py\ntqdm>=4.60",
             {
                 "framework": ["torch==2.5.1", "torchvision"],
-                "cuda": "12.4",
+                "cuda": None,
                 "packages": ["nvidia-ml-py", "tqdm>=4.60"],
             },
         ),
@@ -83,9 +83,9 @@ def test_bad_input_writes_nothing(project, content):
         ("torch==2.5.1+cpu", {"cuda": "cpu", "index": {"pytorch": True}}),
         (
             "tensorflow-gpu==2.10.1",
-            {"python": "3.10", "framework": ["tensorflow==2.10.1"], "cuda": "11"},
+            {"python": "3.10", "framework": ["tensorflow==2.10.1"], "cuda": None},
         ),
-        ("tensorflow[and-cuda]==2.17.0", {"framework": ["tensorflow==2.17.0"], "cuda": "12.3"}),
+        ("tensorflow[and-cuda]==2.17.0", {"framework": ["tensorflow==2.17.0"], "cuda": None}),
         (
             "jax[cuda12]==0.4.35\njaxlib==0.4.34\njax-cuda12-pjrt==0.4.35\ntensorflow",
             {"framework": ["jax==0.4.35"], "cuda": "12", "packages": ["tensorflow"]},
@@ -164,7 +164,7 @@ dependencies:
 def test_a_broken_mixture_becomes_one_stack(project):
     text = "dependencies: [python=3.9, cudatoolkit=11.2, cudnn=8.1, pip: [torch==1.13.1]]"
     spec, result = convert(project, "environment.yml", text)
-    assert (spec["source"], spec["cuda"], spec.get("conda-packages")) == ("pip", "11.7", None)
+    assert (spec["source"], spec.get("cuda"), spec.get("conda-packages")) == ("pip", None, None)
     assert "cudatoolkit 11.2" in reported(result, "dropped")
 
 
@@ -225,7 +225,8 @@ optional-dependencies = { cpu = ["torch==2.7.1+cpu"], gpu = ["torch==2.7.1"] }
 override-dependencies = ["numpy<2"]
 """
     spec, result = convert(project, "pyproject.toml", text)
-    assert (spec["cuda"], spec["packages"], spec["overrides"]) == ("12.6", ["tqdm"], ["numpy<2"])
+    assert (spec["framework"], spec["overrides"]) == (["torch==2.7.1"], ["numpy<2"])
+    assert (spec.get("cuda"), spec["packages"]) == (None, ["tqdm"])
     assert reported(result, "not-carried") == "extra cpu is not carried over"
 
 

@@ -183,7 +183,7 @@ name = "torch"
 version = "2.5.1"
 """
     spec, _ = converted(project, "uv.lock", {"uv.lock": text})
-    assert (spec["framework"], spec["cuda"]) == (["torch>=2.4"], "12.4")
+    assert (spec["framework"], spec.get("cuda")) == (["torch>=2.4"], None)
     assert (spec["packages"], spec["overrides"]) == (["rich[jupyter]>=13"], ["numpy<2"])
 
 
@@ -251,7 +251,7 @@ def test_a_terminal_is_asked(project, nvidia_smi, monkeypatch, answer):
     assert Path("spec.toml").exists() != answer
 
 
-def test_a_script_is_told_and_the_project_is_left_alone(project, nvidia_smi):
+def test_with_no_terminal_nothing_hides_the_project(project, nvidia_smi):
     write({"pyproject.toml": _APP})
-    assert "init --pyproject" in project.run("init").err
-    assert Path("pyproject.toml").read_text("utf-8") == _APP
+    assert project.run("init", "--json").json["spec"] == "pyproject.toml"
+    assert not Path("spec.toml").exists()

@@ -15,6 +15,7 @@ from cudalock.formats.read import (
     pyproject,
     reports,
     requirements,
+    setup_py,
     uv_lock,
 )
 from cudalock.formats.read.documents import Document, bad_file, load
@@ -44,6 +45,8 @@ def read(path: Path) -> list[list[Listing]]:
 
 def _by_content(document: Document) -> list[Listing]:
     """Names are only hints: output is saved under any name."""
+    if document.path.name in setup_py.NAMES:
+        return setup_py.read(document)
     if dockerfile.is_dockerfile(document):
         return dockerfile.read(document, _for_conda)
     if reports.is_collect_env(document):
