@@ -133,5 +133,7 @@ def _print_machines(environment: Environment, *, is_glibc_assumed: bool) -> None
     if support:
         by_ptx = f"; by PTX {', '.join(support.gpus_by_ptx)}" if support.gpus_by_ptx else ""
         say(f"Compute capabilities: {', '.join(support.gpus)}{by_ptx}.")
+        if support.gpus_in_part:
+            say(f"  Also {', '.join(support.gpus_in_part)}, for which not every compiler works.")
         if support.gpus_unchecked_for:
             say(f"  Not known, and maybe fewer, for {', '.join(support.gpus_unchecked_for)}.")

@@ -7,10 +7,10 @@ from cudalock.findings import Code, Finding, Severity, error, note, worded
 from cudalock.findings.finding import in_environment
 from cudalock.host import Host
 from cudalock.inventory.prefix.contents import capability
-from cudalock.lockfile import Environment
+from cudalock.lockfile import Environment, Support
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import numbers
-from cudalock.rules.hardware import coverage
+from cudalock.rules.hardware import coverage, named_gpus
 
 
 def misfits(catalog: Catalog, environment: Environment, host: Host) -> Iterator[Finding]:
@@ -31,12 +31,21 @@ def misfits(catalog: Catalog, environment: Environment, host: Host) -> Iterator[
         about = {"component": "driver", "required": support.oldest_driver, "found": host.driver}
         yield error(Code.DRIVER_TOO_OLD, "host-driver", **about)
     gpus = {capability(catalog, gpu) for gpu in host.gpus} - {""}
-    unfit = sorted(gpu for gpu in gpus if not coverage(gpu, support.gpus, support.gpus_by_ptx))
+    unfit = sorted(gpu for gpu in gpus if not _runs_on(catalog, support, gpu))
     if unfit:
         # One card may only drive the screen.
         severity: Severity = "error" if len(unfit) == len(gpus) else "warning"
         about = {"component": "gpu", "required": ", ".join(support.gpus), "found": ", ".join(unfit)}
         yield worded(severity, Code.GPU_UNSUPPORTED, "host-gpu", **about)
+
+
+def _runs_on(catalog: Catalog, support: Support, gpu: str) -> bool:
+    if gpu in (*support.gpus, *support.gpus_by_ptx, *support.gpus_in_part):
+        return True
+    # The lock has judged each GPU that has a name, and a compiler may reject a later minor.
+    if gpu in named_gpus(catalog):
+        return False
+    return coverage(gpu, support.gpus, support.gpus_by_ptx) is not None
 
 
 def choose(catalog: Catalog, environments: Sequence[Environment], host: Host) -> Environment:

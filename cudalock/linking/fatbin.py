@@ -17,6 +17,8 @@ from cudalock.model import numbers
 
 _MAGIC = 0xBA55ED50
 _CONTAINER = struct.Struct("<I2xHQ")
+# This is the magic number, the format's version and the size of the header.
+_CONTAINER_START = struct.pack("<IHH", _MAGIC, 1, _CONTAINER.size)
 _ENTRY = struct.Struct("<H2xIQI4xHHI8xQ8xQ")
 _PTX, _CUBIN = 1, 2
 _LZ4, _ZSTD, _ONE_GPU, _ONE_FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
@@ -65,6 +67,26 @@ def device_code(read: Read, start: int, size: int) -> DeviceCode:
         in_order({entry.capability for entry in ptx}),
         max(series, key=numbers, default=""),
     )
+
+
+def anywhere_in(binary: bytes) -> DeviceCode:
+    """Find the containers by their header, in a binary of any format. It leaves `cuda` empty."""
+
+    def read(offset: int, length: int) -> bytes:
+        return binary[offset : offset + length]
+
+    found: dict[int, set[str]] = {_CUBIN: set(), _PTX: set()}
+    end = 0
+    while 0 <= (start := binary.find(_CONTAINER_START, end)) <= len(binary) - _CONTAINER.size:
+        _, header_size, size = _CONTAINER.unpack_from(binary, start)
+        end = start + header_size + size
+        if end > len(binary):
+            # Other data happens to hold these bytes.
+            end = start + 1
+            continue
+        for entry in _entries(read, start, end):
+            found.get(entry.kind, set()).add(entry.capability)
+    return DeviceCode(in_order(found[_CUBIN]), in_order(found[_PTX]))
 
 
 def in_order(capabilities: set[str]) -> tuple[str, ...]:

@@ -66,6 +66,8 @@ class Support(LockEntry, frozen=True):
     gpus_by_ptx: tuple[str, ...] = ()
     # Packages whose own lists of GPUs are not known, and may be shorter.
     gpus_unchecked_for: tuple[str, ...] = ()
+    # On these a compiler fails that only a part needs, such as torch.compile.
+    gpus_in_part: tuple[str, ...] = ()
 
 
 class Environment(LockEntry, frozen=True):
@@ -101,6 +103,12 @@ class Environment(LockEntry, frozen=True):
     variables: tuple[Variable, ...] = ()
     # The files of the prefix that match these patterns get a link in LINKS_FOLDER.
     library_links: tuple[str, ...] = ()
+    # These libraries get a link there too, under their name without its version.
+    unversioned_links: tuple[str, ...] = ()
+    # This folder of the prefix holds the wheels' nvcc, and HOME_FOLDER is made to stand for it.
+    nvcc_folder: str = ""
+    # A container needs these parts of the driver beside "compute" and "utility", such as "video".
+    driver_capabilities: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     proof: Proof | None = None
     learned: tuple[Lesson, ...] = ()

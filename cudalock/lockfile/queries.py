@@ -118,6 +118,7 @@ def _facts(environment: Environment | None) -> dict[str, str]:
         "CUDA": environment.cuda,
         "oldest driver": support.oldest_driver if support else "",
         "GPUs": " ".join(support.gpus) if support else "",
+        "GPUs in part": " ".join(support.gpus_in_part) if support else "",
         "GPUs by PTX": " ".join(support.gpus_by_ptx) if support else "",
         "download": megabytes(environment.download_size),
         "Python": target.python,

@@ -8,10 +8,11 @@ from fnmatch import fnmatch
 
 from cudalock.findings import phrase
 from cudalock.implied import ImpliedRequirement, Strength
+from cudalock.manifests import compilers
 from cudalock.manifests.bounds import error_line, failures_of
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.extensions import conventions
-from cudalock.model import series_of
+from cudalock.model import numbers, series_of
 
 
 def known_requirements(
@@ -21,6 +22,8 @@ def known_requirements(
     if not is_rebuilt:
         yield from _curated(catalog, package, version, platform, conda_build="")
     yield from _measured(catalog, package, version)
+    if not is_rebuilt:
+        yield from _of_lto_ir(catalog, package, version)
 
 
 def of_conda_build(
@@ -45,6 +48,25 @@ def _curated(
                 source="manifest",
                 evidence=phrase("undeclared"),
             )
+
+
+def _of_lto_ir(catalog: Catalog, package: str, version: str) -> Iterator[ImpliedRequirement]:
+    """Only a part of the package is lost without its linker, so a breach is a warning."""
+    part = compilers.conventions().with_lto_ir.get(package)
+    if part is None:
+        return
+    row = compilers.row_of(catalog, package, version)
+    if compilers.is_newer_than_rows(catalog, package, version):
+        row = compilers.rows_of(catalog, package)[-1]
+    if row:
+        yield ImpliedRequirement(
+            package=package,
+            name=catalog.components["nvjitlink"].wheel_name(numbers(row.linker)[0]),
+            specifier=f">={row.linker}",
+            source="compiler",
+            evidence=phrase("links-lto-ir", part=part),
+            strength=Strength.LIKELY,
+        )
 
 
 def _measured(catalog: Catalog, package: str, version: str) -> Iterator[ImpliedRequirement]:

@@ -4,6 +4,7 @@ from functools import cache
 
 from cudalock.manifests import store
 from cudalock.manifests.schema import Row
+from cudalock.model import numbers
 
 
 class Recipe(Row, frozen=True):
@@ -19,16 +20,36 @@ class Recipe(Row, frozen=True):
     compiles_later: bool = False
     only_from_git: bool = False
 
+    def variables_for(self, gpus: tuple[str, ...]) -> dict[str, str]:
+        """Return the variables of a build for these compute capabilities, or for the CPU."""
+        if not gpus:
+            # Whatever else a CPU build leaves out, it must not download a wheel.
+            return {name: text for name, text in self.variables.items() if name.endswith("_BUILD")}
+        lists = {
+            "gpus": ";".join(gpu.replace(".", "") for gpu in gpus),
+            "gpu_majors": ";".join(dict.fromkeys(f"{numbers(gpu)[0]}0" for gpu in gpus)),
+        }
+        # Most setup scripts leave their kernels out on a machine with no GPU, unless forced.
+        usual = {
+            "FORCE_CUDA": "1",
+            "TORCH_CUDA_ARCH_LIST": ";".join(gpus) + "+PTX",
+            "CUDAARCHS": "{gpus}",
+        }
+        return {name: value.format(**lists) for name, value in (usual | self.variables).items()}
+
 
 class _Recipes(Row, frozen=True):
     schema: int
     recipe: tuple[Recipe, ...]
 
 
+def all_recipes() -> tuple[Recipe, ...]:
+    return store.read_curated("recipes", _Recipes).recipe
+
+
 @cache
 def _by_name() -> dict[str, Recipe]:
-    rows = store.read_curated("recipes", _Recipes).recipe
-    return {name: row for row in rows for name in row.names}
+    return {name: row for row in all_recipes() for name in row.names}
 
 
 def recipe_for(name: str, *, is_direct: bool = False) -> Recipe | None:

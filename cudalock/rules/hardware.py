@@ -38,6 +38,23 @@ def toolkit_arches(catalog: Catalog, release: ToolkitRelease) -> tuple[str, ...]
     return rows[-1].targets if rows else ()
 
 
+def named_gpus(catalog: Catalog) -> list[str]:
+    """Return the compute capability of every GPU that has a name, oldest first."""
+    return sorted({row.capability for row in catalog.gpu_names.gpus}, key=numbers)
+
+
+def first_driver_of(catalog: Catalog, gpu: str, target: Target) -> str:
+    """Return the branch of the first driver that knows the GPU, or "" if that is not known."""
+    first = next((row.cuda for row in catalog.hardware.arches if gpu in row.targets), "")
+    return driver_of(catalog.hardware.paired, first, target).partition(".")[0]
+
+
+def is_below(target: Target, oldest: str) -> bool:
+    """Tell whether the target names an older driver. A bare branch such as "525" is any of it."""
+    have = numbers(target.driver or "")
+    return bool(have) and have < numbers(oldest)[: len(have)]
+
+
 def _driver_needs(
     catalog: Catalog, release: ToolkitRelease, target: Target, build: Build | None, listed: bool
 ) -> Iterator[tuple[str, str]]:
@@ -52,9 +69,8 @@ def _driver_needs(
     arches = toolkit_arches(catalog, release)
     for gpu in target.gpus:
         # A driver does not see a GPU that is newer than it, whatever code the packages have.
-        first = next((row.cuda for row in hardware.arches if gpu in row.targets), "")
-        if not build and (driver := driver_of(hardware.paired, first, target)):
-            yield driver.partition(".")[0], phrase("the-gpu", gpu=gpu)
+        if not build and (driver := first_driver_of(catalog, gpu, target)):
+            yield driver, phrase("the-gpu", gpu=gpu)
         if coverage(gpu, arches, arches[-1:]) == "ptx":
             yield paired, phrase("ptx-for-gpu", series=release.series, gpu=gpu)
         if build and coverage(gpu, build.cubins, build.ptx) == "ptx":
@@ -83,8 +99,8 @@ def fit(
 
 
 def below(target: Target, oldest: str, what: str, package: object) -> Iterator[Finding]:
-    """Yield an error if the target's driver is older. A bare branch such as "525" is any of it."""
-    if (have := numbers(target.driver or "")) and have < numbers(oldest)[: len(have)]:
+    """Yield an error if the target's driver is older."""
+    if is_below(target, oldest):
         about = {"component": "driver", "required": oldest, "found": target.driver, "what": what}
         yield error(Code.DRIVER_TOO_OLD, "below-floor", package=package, **about)
 

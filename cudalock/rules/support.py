@@ -8,7 +8,7 @@ from cudalock.inventory import Inventory
 from cudalock.lockfile import Support
 from cudalock.lockfile.source_builds import SourceBuild
 from cudalock.model import numbers
-from cudalock.rules import extension_fit, hardware
+from cudalock.rules import extension_fit, first_kernel, hardware
 
 
 def support(inventory: Inventory, builds: Iterable[SourceBuild] = ()) -> Support | None:
@@ -28,14 +28,29 @@ def support(inventory: Inventory, builds: Iterable[SourceBuild] = ()) -> Support
             drivers.append(extension_fit.ptx_driver(catalog, result, target)[0])
     native: list[str] = []
     by_ptx: list[str] = []
-    for gpu in sorted({row.capability for row in catalog.gpu_names.gpus}, key=numbers):
+    in_part: list[str] = []
+    compilers = first_kernel.compilers_in(inventory)
+    for gpu in hardware.named_gpus(catalog):
         alone = replace(target, driver=None, gpus=(gpu,))
         findings = list(hardware.judge(inventory, release, alone)) if release else []
         covered = {extension_fit.gpu_coverage(result, gpu) for result in required}
         covered |= {hardware.coverage(gpu, gpus, gpus[-1:]) for gpus in compiled}
-        if None not in covered and not any(finding.severity == "error" for finding in findings):
-            (by_ptx if findings or "ptx" in covered else native).append(gpu)
+        if None in covered or any(finding.severity == "error" for finding in findings):
+            continue
+        failing = [each for each in compilers if first_kernel.fails_on(inventory, each, gpu)]
+        if not all(each.part for each in failing):
+            continue
+        if failing:
+            in_part.append(gpu)
+        elif findings or "ptx" in covered:
+            by_ptx.append(gpu)
+        else:
+            native.append(gpu)
+        if gpu in target.gpus or not target.gpus:
+            vital = (each for each in compilers if not each.part)
+            drivers += (first_kernel.driver_for(inventory, each, gpu) for each in vital)
     unchecked = [package.name for package in hardware.of_unknown_arches(inventory)]
     unchecked += [package.name for package, facts in inventory.extensions if facts.unread]
+    unchecked += first_kernel.unchecked_for(inventory)
     oldest = max(drivers, key=numbers, default="")
-    return Support(oldest, tuple(native), tuple(by_ptx), tuple(unchecked))
+    return Support(oldest, tuple(native), tuple(by_ptx), tuple(unchecked), tuple(in_part))

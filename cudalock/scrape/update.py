@@ -39,6 +39,7 @@ from cudalock.manifests.schema import (
     ToolkitRow,
 )
 from cudalock.model import PLATFORMS, Target, numbers
+from cudalock.scrape.device_code import with_device_code
 from cudalock.scrape.redist import redist_rows
 from cudalock.scrape.wheel_lists import wheels_by_release
 
@@ -199,7 +200,10 @@ class Update:
             with remote_zip(self._repository.http, file.url) as archive:
                 metadata, interpreter = archive_metadata(archive), interpreters[platform]
                 facts = (name, version, file.name, metadata, interpreter, archive)
-                return [wheels.as_row(wheels.describe(self._catalog, *facts), files)]
+                build = wheels.describe(self._catalog, *facts)
+                framework = self._catalog.framework_of(name)
+                assert framework is not None
+                return [wheels.as_row(with_device_code(build, framework, archive), files)]
 
         for (version, platform), files in self._wheels(name).items():
             if version >= Version(since) and self._is_due(Build, name, version, platform):

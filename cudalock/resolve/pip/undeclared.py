@@ -17,6 +17,7 @@ from cudalock.model import CPU
 from cudalock.resolve.pip import link_requirements
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.solver.model import Candidate, Requirement
+from cudalock.rules.first_kernel import triton_bounds
 from cudalock.rules.implied_bounds import code_of
 
 _FIRST_MAJOR_WITH_WHEELS = 11
@@ -56,7 +57,10 @@ class UndeclaredRequirements:
         return self._kept(self._known(name, version, is_rebuilt=True), version)
 
     def of_the_spec(self) -> list[Requirement]:
-        return self._kept((each for each in self.learned if not each.package), "")
+        implied = [each for each in self.learned if not each.package]
+        if self._release:
+            implied += triton_bounds(self._catalog, self._context.spec.target, self._release)
+        return self._kept(implied, "")
 
     def wheel_to_add(self, component: str, *, may_do_without: bool) -> str:
         """Name the wheel that supplies a component, or return "" if none is needed or to be had."""
