@@ -1,0 +1,62 @@
+"""source-builds.json says what each release of a recipe's package was seen to compile."""
+
+from collections import defaultdict
+from functools import lru_cache
+
+from packaging.version import Version
+
+from cudalock.manifests import store
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.schema import Row
+from cudalock.model import numbers
+
+NAME = "source-builds"
+
+
+class Gencode(Row, frozen=True):
+    """A setup.py passes these `-gencode` targets when it is asked for every GPU."""
+
+    cubins: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+
+
+class BuildRow(Row, frozen=True):
+    package: str
+    version: str
+    sha256: str
+    # Each entry holds from that series of nvcc until the next. With none, the script passes no
+    # `-gencode`, and so the framework compiles for the GPUs that it is asked for.
+    gencode: dict[str, Gencode] = {}
+    # This is the C++ standard that the script insists on, such as "c++17".
+    standard: str = ""
+    # If one of its files was compiled, this is the newest framework whose headers it took.
+    compiles_with: str = ""
+    # It did not compile with this series, the next, nor with any later one.
+    fails_from: str = ""
+    error: str = ""
+
+    def gencode_for(self, series: str) -> Gencode | None:
+        """Return None if the build follows the GPUs that it is asked for."""
+        if not self.gencode:
+            return None
+        starts = sorted(self.gencode, key=numbers)
+        reached = [start for start in starts if numbers(start) <= numbers(series)]
+        return self.gencode[reached[-1] if reached else starts[0]]
+
+
+@lru_cache(maxsize=2)
+def _by_package(catalog: Catalog) -> dict[str, list[BuildRow]]:
+    found = defaultdict(list)
+    rows = store.newest_scraped(catalog.own_folder, NAME, BuildRow).rows
+    for row in sorted(rows, key=lambda row: Version(row.version)):
+        found[row.package].append(row)
+    return dict(found)
+
+
+def build_rows(catalog: Catalog, package: str) -> list[BuildRow]:
+    """Return the package's measured releases, oldest first."""
+    return _by_package(catalog).get(package, [])
+
+
+def row_of_sdist(catalog: Catalog, package: str, sha256: str) -> BuildRow | None:
+    return next((row for row in build_rows(catalog, package) if row.sha256 == sha256), None)
