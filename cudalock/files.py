@@ -8,10 +8,12 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 STAGING_SUFFIX = ".cudalock-tmp"
 _ABANDONED_AFTER_SECONDS = 600
+_OWN_TURNS: ContextVar[tuple[Path, ...]] = ContextVar("own turns", default=())
 # A larger file is data, and its times stand for its content.
 _LARGEST_READ = 1 << 20
 
@@ -63,6 +65,10 @@ def taking_turns(folder: Path) -> Iterator[bool]:
     Windows and some network file systems cannot lock a folder.
     """
     folder.mkdir(parents=True, exist_ok=True)
+    # A second lock on the folder would wait for the caller's own.
+    if folder.resolve() in _OWN_TURNS.get():
+        yield True
+        return
     with ExitStack() as stack:
         is_alone = False
         if sys.platform != "win32":
@@ -73,6 +79,8 @@ def taking_turns(folder: Path) -> Iterator[bool]:
                 stack.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
                 is_alone = True
+                token = _OWN_TURNS.set((*_OWN_TURNS.get(), folder.resolve()))
+                stack.callback(_OWN_TURNS.reset, token)
         yield is_alone
 
 

@@ -23,6 +23,7 @@ Source = Literal[
     "framework",
     "imports",
     "manifest",
+    "option",
     "proof",
     "recipe",
     "sibling",

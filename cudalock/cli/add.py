@@ -17,6 +17,8 @@ def editing_options(function: Callable[..., Any]) -> Callable[..., Any]:
     options = (
         click.option("--conda", is_flag=True, help="They are conda packages."),
         click.option("--group", metavar="NAME", default="", help="In this dependency group."),
+        click.option("--dev", is_flag=True, help="The same as --group dev."),
+        click.option("--optional", metavar="EXTRA", default="", help="In this extra."),
         click.option("--environment", metavar="NAME", default="", help="In this environment only."),
         click.option("--spec", default=".", type=_PATH, help="Default: as for `resolve`."),
         click.option(
@@ -38,7 +40,10 @@ def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
     from cudalock.spec.editing import Scope
     from cudalock.spec.lock_folder import lock_folder
 
-    scope = Scope(options["conda"], options["group"], options["environment"])
+    if options["dev"] and options["group"]:
+        raise click.UsageError("--dev and --group both name a group; give one.")
+    group = "dev" if options["dev"] else options["group"]
+    scope = Scope(options["conda"], group, options["environment"], options["optional"])
     spec = find_spec(options["spec"])
     with progress() as show:
         settings = Options(

@@ -1,12 +1,16 @@
 """This module is the command `cudalock resolve`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cudalock.cli.output import json_option, progress, report, say
 from cudalock.cli.summary import report_resolution
 from cudalock.model import DEFAULT_BUDGET_SECONDS
+
+if TYPE_CHECKING:
+    from cudalock.project.resolution import Resolution
 
 
 @click.command("resolve", epilog="Example: cudalock resolve spec.toml --upgrade-package torch")
@@ -20,14 +24,15 @@ from cudalock.model import DEFAULT_BUDGET_SECONDS
     help="Default: lock/ beside the spec.",
 )
 @click.option("--check", is_flag=True, help="Write nothing; exit 1 if the lock is stale or edited.")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
 @click.option("-U", "--upgrade", is_flag=True, help="Ignore the earlier lock's pins.")
 @click.option(
     "-P",
     "--upgrade-package",
     "upgraded",
-    metavar="NAME",
+    metavar="REQUIREMENT",
     multiple=True,
-    help="Let this package move.",
+    help="Let this package move, into a range if one is given.",
 )
 @click.option("--offline", is_flag=True, help="Use only the cache.")
 @click.option(
@@ -50,6 +55,7 @@ def command(
     spec: Path,
     folder: Path | None,
     check: bool,
+    dry_run: bool,
     upgrade: bool,
     upgraded: tuple[str, ...],
     offline: bool,
@@ -76,9 +82,20 @@ def command(
             budget=budget,
             progress=show,
             read_binaries=not skips_binaries,
+            dry_run=dry_run,
         )
-    report_resolution(done, spec, as_json=as_json)
+    if dry_run and not as_json:
+        _print_dry_run(done)
+    else:
+        report_resolution(done, spec, as_json=as_json)
     return 0
+
+
+def _print_dry_run(done: "Resolution") -> None:
+    report(done.findings, as_json=False)
+    say("Would change:" if done.changes else "No pin would change.")
+    for change in done.changes:
+        say(f"  {change}")
 
 
 def _check(spec: Path, folder: Path | None, *, as_json: bool) -> int:

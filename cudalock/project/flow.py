@@ -6,8 +6,6 @@ import os
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from cudalock import lockfile, rules
 from cudalock.errors import BadInput
 from cudalock.findings import Code, note
@@ -17,7 +15,7 @@ from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
-from cudalock.project import merging, staleness
+from cudalock.project import merging, staleness, upgrades
 from cudalock.project.outputs import refuse_if_in_the_way
 from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.rules.linkage import Coverage, coverage
@@ -41,18 +39,22 @@ def resolve(
     budget: float = DEFAULT_BUDGET_SECONDS,
     progress: Callable[[str], None] = lambda _: None,
     read_binaries: bool = True,
+    dry_run: bool = False,
 ) -> Resolution:
-    """Write the lock, or raise a `CudalockError` and write nothing."""
+    """Write the lock, or raise a `CudalockError` and write nothing. A dry run never writes."""
     spec_path, catalog = find_spec(Path(spec_path)), Catalog(own_manifests())
     is_default = not folder
     folder = Path(folder) if folder else lock_folder(spec_path)
     specs = read_spec(spec_path, catalog)
-    upgraded: list[str] = [canonicalize_name(name) for name in upgrade_packages]
+    ranges = upgrades.ranges_by_name(upgrade_packages)
     options = Options(
-        spec_path, folder, upgrade, upgraded, offline, strict, budget, progress, read_binaries
+        *(spec_path, folder, upgrade, list(ranges), offline, strict, budget, progress),
+        reads_binaries=read_binaries,
+        ranges=ranges,
+        is_dry_run=dry_run,
     )
     done = resolve_specs(catalog, specs, options)
-    return out_of_the_builds_way(done) if is_default else done
+    return out_of_the_builds_way(done) if is_default and not dry_run else done
 
 
 def out_of_the_builds_way(done: Resolution) -> Resolution:

@@ -8,10 +8,10 @@ from cudalock.findings import Code, Finding, warning
 from cudalock.findings.finding import in_environment
 from cudalock.implied import ImpliedRequirement
 from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
-from cudalock.lockfile import FORMAT, Environment, Lock
+from cudalock.lockfile import FORMAT, Environment, Lock, queries
 from cudalock.lockfile.queries import PinChange
 from cudalock.manifests.catalog import Catalog
-from cudalock.project import carrying_proofs, changes, outputs, preferences
+from cudalock.project import carrying_proofs, changes, outputs, preferences, upgrades
 from cudalock.project.moving_over import foreign_lock
 from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.project.staleness import with_paths_from
@@ -30,7 +30,14 @@ def write_lock(
     refresh = options.upgrade or bool(options.upgraded)
     with open_repository(offline=options.offline, refresh=refresh) as repository:
         resolution = search(repository, catalog, specs, earlier, options)
-    return written(resolution, earlier)
+    if not options.is_dry_run:
+        return written(resolution, earlier)
+    if earlier is None:
+        # With no files to look at afterwards, every pin is news.
+        new = queries.changes(Lock(FORMAT, ()), resolution.lock)
+        pins = (PinChange(**vars(change), cause="") for change in new)
+        return dataclasses.replace(resolution, changes=tuple(pins))
+    return resolution
 
 
 def written(resolution: Resolution, earlier: Lock | None) -> Resolution:
@@ -60,7 +67,9 @@ def search(
     contexts = []
     for spec, old, pins in zip(specs, before, kept, strict=True):
         context = context_for(repository, catalog, spec, options)
-        contexts.append(_starting_from(context, old, pins))
+        context = _starting_from(context, old, pins)
+        asked = upgrades.bounds(catalog, options.ranges, old)
+        contexts.append(dataclasses.replace(context, learned=(*context.learned, *asked)))
         check_spec(contexts[-1], options.spec_path)
     results = _aligned(contexts, [lock_environment(context) for context in contexts])
     moved: list[PinChange] = []

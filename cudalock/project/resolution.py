@@ -1,7 +1,7 @@
 """These are what a resolve is asked to do, and what it returns."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cudalock.errors import Unsatisfiable
@@ -24,6 +24,9 @@ class Options:
     budget: float
     progress: Callable[[str], None]
     reads_binaries: bool = True
+    # The ranges that some of the `upgraded` packages are to move into.
+    ranges: Mapping[str, str] = field(default_factory=dict)
+    is_dry_run: bool = False
 
     def refuse_errors(self, findings: Iterable[Finding]) -> None:
         policy = Policy(strict=self.strict)

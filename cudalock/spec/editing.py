@@ -21,8 +21,8 @@ from cudalock.spec.pyproject import ProjectFile
 from cudalock.spec.pyproject_tables import DEV
 from cudalock.spec.reader import is_project, own_table
 from cudalock.spec.table import Invalid
+from cudalock.spec.toml_layout import TomlTable, append, require_same_values, subtable
 
-TomlTable = MutableMapping[str, Any]
 _BYTE_ORDER_MARK = "\ufeff"
 
 
@@ -33,6 +33,7 @@ class Scope:
     is_conda: bool = False
     group: str = ""
     environment: str = ""
+    extra: str = ""
 
 
 class SpecEditor:
@@ -47,6 +48,10 @@ class SpecEditor:
         if scope.group and (scope.is_conda or scope.environment or not self._project):
             message = "a group holds Python packages of a pyproject.toml, for every environment"
             raise BadInput(message, "Leave --group out.", Code.USAGE)
+        is_alone = not (scope.is_conda or scope.environment or scope.group)
+        if scope.extra and not (is_alone and self._project and "project" in plain):
+            message = "an extra holds Python packages of a pyproject.toml's [project]"
+            raise BadInput(message, "Leave --optional out, or the other options.", Code.USAGE)
         self._mark = _BYTE_ORDER_MARK if text.startswith(_BYTE_ORDER_MARK) else ""
         # tomlkit keeps the line ends that it reads, but gives each new line an LF.
         self._line_end = "\r\n" if text.count("\r\n") == text.count("\n") > 0 else "\n"
@@ -70,14 +75,15 @@ class SpecEditor:
         # tomlkit puts a new key between the next table and the comment that introduces it.
         for key in map(re.escape, self._new_keys):
             text = re.sub(rf"(?m)^(\n(?:#.*\n)+)({key} = .*\n)\n?(?=\[)", r"\2\1", text)
+        require_same_values(text, self._document)
         return self._mark + text.replace("\n", self._line_end)
 
     def add(self, entry: str) -> None:
         """Add the entry, or let it take the place of one for the same package and marker."""
         new = None if self._scope.is_conda else package_entry(entry)
-        if new and new.path and self._scope.group:
-            fix = "Give the path under [tool.uv.sources], and add the name to the group."
-            raise Invalid("other tools would refuse a path in a dependency group", fix)
+        if new and new.path and (self._scope.group or self._scope.extra):
+            fix = "Give the path under [tool.uv.sources], and add only the name."
+            raise Invalid("other tools would refuse a path in a dependency group or an extra", fix)
         for table, key in self._lists():
             # Only a version or extras can stand under `framework`, and no path under [project].
             if key.endswith("framework") and not self._is_framework(entry):
@@ -93,7 +99,7 @@ class SpecEditor:
                 return
         table, key = self._home(entry, is_path=bool(new and new.path))
         if isinstance(table.get(key), list):
-            table[key].append(entry)
+            append(table, key, entry)
         else:
             self._new_keys += [key] * (key not in table)
             table[key] = [*self._entries(table, key), entry]
@@ -131,6 +137,8 @@ class SpecEditor:
             places = [(self._document.get("dependency-groups", {}), scope.group)]
             if canonicalize_name(scope.group) == DEV:
                 places.append((self._document["tool"].get("uv", {}), "dev-dependencies"))
+        elif scope.extra:
+            places = [(self._document["project"].get("optional-dependencies", {}), scope.extra)]
         elif self._project and not (scope.is_conda or scope.environment):
             places.append((self._document.get("project", {}), "dependencies"))
         yield from ((table, _key(table, key)) for table, key in places if _key(table, key) in table)
@@ -142,6 +150,8 @@ class SpecEditor:
                 self._document.setdefault("dependency-groups", tomlkit.table()),
                 scope.group,
             )
+        if scope.extra:
+            return next(self._lists(), None) or (self._extras(), scope.extra)
         # [project] cannot hold a relative path, nor anything if another place has its list.
         if project and not (scope.is_conda or scope.environment or is_path):
             is_dynamic = "dependencies" in project.project.dynamic
@@ -151,6 +161,12 @@ class SpecEditor:
         key = "conda-packages" if scope.is_conda else key
         extends = scope.environment and _key(self._own, key) not in self._own
         return self._own, _key(self._own, f"add-{key}" if extends else key)
+
+    def _extras(self) -> TomlTable:
+        values.package_name(self._scope.extra)
+        if self._project and "optional-dependencies" in self._project.project.dynamic:
+            raise Invalid("its extras are dynamic", "Edit the file that they are read from.")
+        return subtable(self._document["project"], "optional-dependencies")
 
     def _joined(self, old: str, new: str) -> str:
         """Keep what the old entry says and the new one leaves open."""
