@@ -3,8 +3,8 @@ BIN := .venv/bin
 RUNS := .venv/.runs
 READY := .venv/.ready
 
-.PHONY: demo test test-live test-heavy lint snapshots findings manifests bounds
-.PHONY: census census-arm against-uv sweep bench
+.PHONY: demo test test-live test-heavy lint snapshots findings manifests proofs
+.PHONY: census census-arm held-out against-uv sweep bench
 
 $(RUNS): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -49,8 +49,15 @@ manifests: $(READY)
 	$(BIN)/cudalock manifests extensions -o data/manifests
 	$(BIN)/cudalock manifests conda -o data/manifests
 
-bounds: $(READY)
-	$(BIN)/python -m tools.measure_bounds
+# It takes hours, and goes on from where it was stopped. RANKS names a list of PyPI's most
+# downloaded projects, one a line.
+proofs: $(READY)
+	$(BIN)/python -m tools.measure_sdists
+	$(BIN)/python -m tools.make_proofs build/proofs
+	$(if $(RANKS),$(BIN)/python -m tools.measure_modules build/proofs '$(RANKS)')
+
+held-out: $(READY)
+	$(BIN)/python -m benchmarks.proving build/proving packages
 
 census: $(READY)
 	$(BIN)/python -m benchmarks.census build/census

@@ -33,8 +33,8 @@ from cudalock.indexes.pypi.repository import open_repository, user_index
 from cudalock.indexes.pypi.versions import file_version
 from cudalock.linking.extension_rows import extensions_of
 from cudalock.lockfile import read_lock
-from cudalock.manifests.bounds import measured_bounds
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.proofs import proven_requirements
 
 CUTOFF = "2026-12-24T00:00:00Z"
 GLIBC = "2.35"
@@ -92,10 +92,12 @@ def cuda_limits(locked):
         is_on_gpu = CATALOG.framework_of(name) and (package.in_stack or f"{name}[" in asked)
         if is_cuda or is_on_gpu or CATALOG.wheel_major(name) or extensions_of(CATALOG).rows(name):
             yield f"{name}=={package.version}"
-        for row in measured_bounds(CATALOG).get(name, ()):
-            framework = versions.get(row.framework)
-            if framework and framework <= Version(row.framework_version):
-                yield f"{name}<{row.fails}"
+        for need in proven_requirements(CATALOG).get(name, ()):
+            other = versions.get(need.name)
+            if need.last_without and other and other not in SpecifierSet(need.specifier):
+                yield f"{name}<={need.last_without}"
+            elif need.binds(name, package.version):
+                yield need.name + need.specifier
         for limit in CATALOG.limits(name, package.version, locked.target.platform):
             if limit.requires:
                 yield limit.requires

@@ -17,22 +17,18 @@ import tomllib
 from collections import Counter
 from pathlib import Path
 
-from cudalock.indexes.cache import Cache, cache_folder
-from cudalock.indexes.conda.channels import Channels
-from cudalock.indexes.http import Http
 from cudalock.indexes.pypi.repository import open_repository, user_index
-from cudalock.install import conda
-from cudalock.install.store import Store
-from cudalock.lockfile import CondaPackage
+from cudalock.manifests.catalog import Catalog
 from cudalock.model import Target
+from cudalock.prove.stub_driver import stub_driver
 
 BIN = Path(sys.executable).parent
 PACKAGES = tomllib.loads(Path(__file__).with_name("census.toml").read_text("utf-8"))
-# Each has its lines of a spec, and the stub of its driver.
+# Each has its lines of a spec, and the driver whose stubs stand in.
 MACHINES = {
-    "newest": ("", "cuda-version"),
-    "driver 535": ('machine = { driver = "535.161.08" }', "cuda-version 12.2.*"),
-    "cuda 12.4": ('cuda = "12.4"', "cuda-version 12.4.*"),
+    "newest": ("", None),
+    "driver 535": ('machine = { driver = "535.161.08" }', "535"),
+    "cuda 12.4": ('cuda = "12.4"', "550"),
 }
 # Some builds download from other hosts, so only an sdist that has been read is built.
 BUILDS = "--only-binary=:all:", "--no-binary=iopath"
@@ -64,23 +60,10 @@ def write_spec(folder: Path, name: str, machine: str) -> None:
     (folder / "spec.toml").write_text(spec)
 
 
-def stub_driver(work: Path, series: str) -> Path:
-    folder = work / "drivers" / re.sub(r"\W", "", series)
-    if not (folder / "libnvidia-ml.so.1").exists():
-        target, specs = (
-            Target("3.11", "linux-64", "2.28"),
-            ["cuda-driver-dev_linux-64", "cuda-nvml-dev"],
-        )
-        channels = Channels(["conda-forge"], target, None, Http(), Cache(cache_folder()))
-        packages = [
-            CondaPackage(r.name, r.version, r.build, r.channel, r.subdir, r.url, (), r.sha256)
-            for r in channels.solve([*specs, series])
-        ]
-        with open_repository() as repository:
-            conda.sync(folder / "prefix", packages, Store(repository, folder / "files", print))
-        for name in ("libcuda.so", "libnvidia-ml.so"):
-            shutil.copy(next((folder / "prefix").rglob(name)), folder / f"{name}.1")
-    return folder
+def stubs(driver: str | None) -> Path:
+    with open_repository() as repository:
+        target = Target("3.11", "linux-64", "2.28", driver)
+        return stub_driver(Catalog(), repository, target, ["conda-forge"])
 
 
 def load(work: Path, folder: Path, requirements: str, statement: str, machine: str) -> str:
@@ -106,7 +89,7 @@ def last_error(done: subprocess.CompletedProcess[str]) -> str:
 def variables(work: Path, machine: str) -> dict[str, str]:
     return {
         "PATH": f"{work}/env/bin:{os.environ['PATH']}",
-        "LD_LIBRARY_PATH": str(stub_driver(work, MACHINES[machine][1])),
+        "LD_LIBRARY_PATH": str(stubs(MACHINES[machine][1])),
         # Compiling torch's modules is most of a first import.
         "PYTHONPYCACHEPREFIX": str(work / "bytecode" / machine),
         "PYTHONDONTWRITEBYTECODE": "",

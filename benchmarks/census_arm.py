@@ -22,7 +22,7 @@ from benchmarks.census import (
     errors_of,
     last_error,
     run,
-    stub_driver,
+    stubs,
     write_spec,
 )
 from cudalock.indexes.pypi.repository import user_index
@@ -35,7 +35,7 @@ def arm_driver(work: Path) -> Path:
     folder = work / "arm-driver"
     folder.mkdir(exist_ok=True)
     for soname in ("libcuda.so.1", "libnvidia-ml.so.1"):
-        listed = run(work, "nm", "-D", "--defined-only", stub_driver(work, "cuda-version") / soname)
+        listed = run(work, "nm", "-D", "--defined-only", stubs(None) / soname)
         names = [line.split()[2] for line in listed.stdout.splitlines() if " T " in line]
         source = "".join(f"int {n}() {{ return {STUB_STATUS}; }}\n" for n in names if n[0] != "_")
         options = [

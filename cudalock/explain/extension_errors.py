@@ -11,8 +11,8 @@ from cudalock.inventory import Inventory, Package
 from cudalock.linking.export_rows import exports_of
 from cudalock.linking.extension_rows import extensions_of
 from cudalock.manifests import link_names
-from cudalock.manifests.bounds import measured_bounds
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.proofs import proven_requirements
 from cudalock.model import LINUX, Target, numbers
 from cudalock.rules import additions
 
@@ -72,11 +72,18 @@ def releases_without(catalog: Catalog, package: str, soname: str) -> list[str]:
 
 def measured_errors(catalog: Catalog, text: str) -> Iterator[Finding]:
     """Several packages can fail with one line, so the traceback has to name the one."""
-    for package, rows in measured_bounds(catalog).items():
-        for row in sorted(rows, key=lambda each: numbers(each.framework_version), reverse=True):
-            position = text.find(flattened(row.error)[:_TELLING_LENGTH])
+    for package, needs in proven_requirements(catalog).items():
+        for need in sorted(needs, key=lambda each: numbers(each.last_without), reverse=True):
+            position = text.find(flattened(need.evidence)[:_TELLING_LENGTH])
             callers = blame.packages_before(catalog, text, position) if position >= 0 else []
-            if package == next((name for name in callers if name != row.framework), ""):
-                about = {"package": package, "row": row, "required": row.newest}
-                yield note(Code.IMPORT_FAILED, "in-log", **about)
-                break
+            if package != next((name for name in callers if name != need.name), ""):
+                continue
+            about = {"package": package, "need": need, "found": need.name}
+            if need.last_without:
+                yield note(
+                    Code.IMPORT_FAILED, "too-new-in-log", required=need.last_without, **about
+                )
+            else:
+                wanted = need.name + need.specifier
+                yield note(Code.IMPORT_FAILED, "in-log", required=wanted, **about)
+            break

@@ -9,10 +9,9 @@ from fnmatch import fnmatch
 from cudalock.findings import phrase
 from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.manifests import compilers
-from cudalock.manifests.bounds import error_line, failures_of
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.extensions import conventions
-from cudalock.model import numbers, series_of
+from cudalock.manifests.proofs import requirements_from_proofs
+from cudalock.model import numbers
 
 
 def known_requirements(
@@ -21,7 +20,7 @@ def known_requirements(
     """Yield them, strongest first. A rebuilt package has only those of its Python code."""
     if not is_rebuilt:
         yield from _curated(catalog, package, version, platform, conda_build="")
-    yield from _measured(catalog, package, version)
+    yield from requirements_from_proofs(catalog, package, version, platform)
     if not is_rebuilt:
         yield from _of_lto_ir(catalog, package, version)
 
@@ -67,22 +66,3 @@ def _of_lto_ir(catalog: Catalog, package: str, version: str) -> Iterator[Implied
             evidence=phrase("links-lto-ir", part=part),
             strength=Strength.LIKELY,
         )
-
-
-def _measured(catalog: Catalog, package: str, version: str) -> Iterator[ImpliedRequirement]:
-    """An import that was seen to fail is certain to. On an older framework it is only likely to."""
-    for row in failures_of(catalog, package, version):
-        ranges = {Strength.LIKELY: f">{row.framework_version}"}
-        if package not in conventions().several_back_ends:
-            ranges[Strength.CERTAIN] = f"!={series_of(row.framework_version)}.*"
-        for strength in sorted(ranges, reverse=True):
-            yield ImpliedRequirement(
-                package=package,
-                versions=f">={row.fails}",
-                name=row.framework,
-                specifier=ranges[strength],
-                source="proof",
-                evidence=phrase("seen-to-fail", row=row, line=error_line(row)),
-                strength=strength,
-                last_without=row.newest,
-            )

@@ -17,7 +17,7 @@ from cudalock.linking.judge import Fault, Providers
 from cudalock.linking.machine import Machine
 from cudalock.linking.ranges import as_range
 from cudalock.manifests import link_names
-from cudalock.manifests.bounds import measured_bounds
+from cudalock.manifests.proofs import proven_requirements
 from cudalock.manifests.schema import Build
 from cudalock.model import numbers
 from cudalock.rules import extension_fit, framework_builds, hardware
@@ -42,11 +42,13 @@ def ranges(inventory: Inventory) -> dict[str, str]:
 
 
 def _measured(inventory: Inventory) -> Iterator[tuple[str, str]]:
-    for name, rows in measured_bounds(inventory.catalog).items():
-        for row in rows:
-            other = inventory.find(row.framework)
-            if other and numbers(other.version)[:2] == numbers(row.framework_version)[:2]:
-                yield name, f"<={row.newest}"
+    """Yield the packages that were seen to be too new for the series of something here."""
+    for name, needs in proven_requirements(inventory.catalog).items():
+        for need in needs:
+            other = inventory.find(need.name) if need.last_without else None
+            failed_beside = need.specifier.removeprefix(">")
+            if other and numbers(other.version)[:2] == numbers(failed_beside)[:2]:
+                yield name, f"<={need.last_without}"
 
 
 def _frameworks(inventory: Inventory) -> Iterator[tuple[str, dict[str, bool]]]:

@@ -4,12 +4,12 @@ from pathlib import Path
 import pytest
 
 from cudalock.explain.flow import explain
-from cudalock.manifests.bounds import measured_bounds
+from cudalock.manifests.proofs import proven_requirements
 from tests.support.world import CATALOG
 
 LINES = Path(__file__).with_name("messages.txt").read_text("utf-8").splitlines()[1:]
 MESSAGES = [line.split(" | ", 2) for line in LINES]
-BOUNDS = [row for rows in measured_bounds(CATALOG).values() for row in rows]
+BOUNDS = [row for rows in proven_requirements(CATALOG).values() for row in rows]
 SITE = "/env/lib/python3.11/site-packages"
 
 
@@ -82,17 +82,19 @@ def test_a_windows_traceback_names_the_package():
     assert answer(log).package == "triton"
 
 
-@pytest.mark.parametrize("row", BOUNDS, ids=lambda row: f"{row.package}-{row.framework_version}")
+@pytest.mark.parametrize("row", BOUNDS, ids=lambda row: f"{row.package}-{row.name}")
 def test_a_measured_bound_explains_its_own_line(row):
-    frames = "caller/a.py", f"{row.package}/a.py", "torch/__init__.py __getattr__"
-    finding = answer(traceback(*frames, row.error))
-    assert finding.code == "import-failed"
-    assert f"{row.package}=={row.newest}" in finding.fix
+    frames = "caller/a.py", f"{row.package}/a.py", f"{row.name}/__init__.py __getattr__"
+    findings = explain(
+        traceback(*(each.replace("-", "_") for each in frames), row.evidence)
+    ).findings
+    advice = f"{row.package}=={row.last_without}" if row.last_without else row.name
+    assert any(advice in each.message + each.fix for each in findings)
 
 
 def test_a_measured_line_is_not_held_against_a_package_further_out():
-    (row, *_) = measured_bounds(CATALOG)["transformers"]
-    assert "==" not in answer(traceback("transformers/a.py", "other/a.py", row.error)).fix
+    (row, *_) = proven_requirements(CATALOG)["transformers"]
+    assert "==" not in answer(traceback("transformers/a.py", "other/a.py", row.evidence)).fix
 
 
 @pytest.mark.parametrize("soname", ["libcudart.so.11.0", "libcublas.so.11", "libcudart.so.13"])

@@ -1,0 +1,217 @@
+"""Run the engine of `cudalock prove` over tools/proofs.toml, and write proofs.json.
+
+Each result is saved in the work folder as it comes, so a run that is stopped goes on from there.
+A result steers the resolves that follow it. With a pattern, only the jobs whose names match run.
+
+    python -m tools.make_proofs WORK_FOLDER [PATTERN...]
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+import time
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from unittest import mock
+
+import msgspec
+
+from cudalock.errors import CudalockError
+from cudalock.files import write_atomically
+from cudalock.host import read_host
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
+from cudalock.indexes.pypi.versions import releases_on
+from cudalock.lockfile import Environment
+from cudalock.manifests import store
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.proofs import ProofRow
+from cudalock.manifests.schema import SCHEMA, Manifest
+from cudalock.model import Target
+from cudalock.project import locking
+from cudalock.project.resolution import Options
+from cudalock.prove.contents import PrefixFiles
+from cudalock.prove.members import Members
+from cudalock.prove.mending import DeadEnd, Mending
+from cudalock.prove.sandbox import OutOfTime, Sandbox
+from cudalock.prove.scratch import scratch_folder
+from cudalock.prove.trials import Kind, Trial, requested_names, users_trials
+from cudalock.prove.workbench import Workbench
+from cudalock.spec.reader import parse_spec
+from tools.measure_modules import survey
+from tools.read_sdists import GuardedBuilder, GuardedPrefix
+
+PLAN = tomllib.loads(Path(__file__).with_name("proofs.toml").read_text("utf-8"))
+SOURCE = "the trials of `cudalock prove` on linux-64 with no GPU, by tools/make_proofs.py"
+PYTHONS = ("3.11", "3.10", "3.9", "3.12")
+SECONDS_FOR_A_JOB = 1200
+
+
+@dataclass(frozen=True)
+class Job:
+    framework: str
+    package: str = ""
+    machine: str = "newest"
+    python: str = PYTHONS[0]
+    more: str = ""
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, (self.machine, self.framework, self.package)))
+
+    @property
+    def spec(self) -> str:
+        lines = [f'python = "{self.python}"', PLAN["machines"][self.machine]["spec"], self.more]
+        if self.framework:
+            lines.append(f'framework = "{self.framework}"')
+        if self.package:
+            lines.append(f'packages = ["{self.package}"]')
+        return "\n".join(lines)
+
+
+class SurveyedPrefix(GuardedPrefix):
+    def __init__(self, scratch: Path, work: Path) -> None:
+        super().__init__(scratch, work / "project/lock", has_project=False)
+        self._surveys = work / "surveys"
+
+    def holding(self, environment: Environment, progress: Callable[[str], None]) -> PrefixFiles:
+        contents = super().holding(environment, progress)
+        for site in self.prefix.glob("lib/python3*/site-packages"):
+            survey(site, self._surveys)
+        return contents
+
+
+class PackageWorkbench(Workbench):
+    def trials(self, environment: Environment, contents: PrefixFiles) -> list[Trial]:
+        """A framework has a job of its own, so a package's job runs only the package's trials."""
+        trials = super().trials(environment, contents)
+        requested = requested_names(environment)
+        frameworks = {trial.owner for trial in trials if trial.kind == Kind.FRAMEWORK}
+        own = {name for name in requested if name not in environment.frameworks}
+        if not self.context.spec.packages:
+            return trials
+        return [t for t in trials if t.kind != Kind.FIRST_USE or t.owner in own - frameworks]
+
+
+def jobs(repository: Repository) -> Iterator[Job]:
+    for machine, about in PLAN["machines"].items():
+        for group in PLAN["group"]:
+            framework = group.get("framework", "")
+            if framework:
+                yield Job(framework, "", machine, about["python"])
+            for package in group["packages"]:
+                yield Job(framework, package, machine, about["python"])
+    for framework in PLAN["series"]["frameworks"]:
+        for version, python in last_of_each_series(repository, framework):
+            yield Job(f"{framework}=={version}", python=python)
+    for group in PLAN["beside"]:
+        for framework in group["frameworks"]:
+            for package in group["packages"]:
+                yield Job(framework, package, more=group.get("spec", ""))
+
+
+def last_of_each_series(repository: Repository, name: str) -> Iterator[tuple[str, str]]:
+    page = repository.page(repository.http.register(user_index(Path.cwd())).rstrip("/"), name)
+    found = {}
+    for python in PYTHONS:
+        for release in releases_on(page, Interpreter(Target(python, "linux-64", "2.35")), None):
+            file, series = release.file, release.version.release[:2]
+            if file is None or file.yanked or release.version.is_prerelease or not file.is_wheel:
+                continue
+            day = datetime.fromtimestamp(file.uploaded or 0, UTC).date()
+            is_later = series not in found or release.version > found[series][0]
+            if day >= PLAN["series"]["since"] and is_later:
+                found[series] = release.version, python
+    for series in sorted(found, reverse=True):
+        yield str(found[series][0]), found[series][1]
+
+
+def run(job: Job, work: Path, prefix: SurveyedPrefix) -> dict[str, object]:
+    """Return the job's row, or why it has none, with what was tried."""
+    catalog, project = Catalog(), work / "project"
+    project.mkdir(exist_ok=True)
+    (spec,) = parse_spec(job.spec, catalog, path=project / "spec.toml")
+    options = Options(project / "spec.toml", project / "lock", False, [], False, False, 120, len)
+    sandbox = Sandbox(prefix.prefix.parent, time.monotonic() + SECONDS_FOR_A_JOB)
+    with open_repository() as repository:
+        repository.metadata_builder = GuardedBuilder(repository, sandbox, print)
+        context = locking.context_for(repository, catalog, spec, options)
+        trials = users_trials([], spec.test)
+        mending = Mending(PackageWorkbench(context, read_host(), sandbox, prefix, trials, len))
+        try:
+            resolution = locking.search(repository, catalog, [spec], None, options)
+            repository.limit_time(None)
+            (environment,) = resolution.lock.environments
+            outcome = mending.run(environment)
+        except (CudalockError, OutOfTime) as failure:
+            return {"why": str(failure) or "out of time", "tried": list(map(str, mending.tried))}
+    members = Members(catalog, environment)
+    subject = [f"{name} {version}" for name, version in environment.frameworks.items()]
+    if member := members.get(job.package):
+        subject.insert(0, f"{member.name} {member.version}")
+    if isinstance(outcome, DeadEnd):
+        verdict, learned, faults = "fails", [], [outcome.found]
+    else:
+        verdict = "mended" if outcome.lessons else "works"
+        learned = [each.requirement for each in outcome.lessons if each.requirement.package]
+        faults = [*outcome.examination.faults, *outcome.examination.excused]
+    row = ProofRow(job.name, tuple(subject), job.python, verdict, tuple(learned))
+    left = [f"{each.weight.name} {each.fault.trial}: {each.fault.raised.line}" for each in faults]
+    return {"row": msgspec.to_builtins(row), "tried": list(map(str, mending.tried)), "left": left}
+
+
+@contextmanager
+def uv_cache_for(job: Job, work: Path) -> Iterator[None]:
+    """Each release of a framework takes gigabytes, and a pinned one is needed only for a while."""
+    if "==" not in job.framework:
+        yield
+        return
+    cache = work / f"uv-cache-{os.getpid()}"
+    with mock.patch.dict(os.environ, UV_CACHE_DIR=str(cache)):
+        yield
+    shutil.rmtree(cache, ignore_errors=True)
+
+
+def save(work: Path, without: str = "") -> None:
+    """Write the results so far over the shipped rows, less those of a job that is about to run."""
+    rows = {row.job: row for row in store.newest_scraped(None, "proofs", ProofRow).rows}
+    for path in work.glob("results/*.json"):
+        if row := json.loads(path.read_text()).get("row"):
+            rows[row["job"]] = msgspec.convert(row, ProofRow)
+    kept = tuple(rows[job] for job in sorted(rows) if job != without)
+    manifest = Manifest(SCHEMA, datetime.now(UTC).date().isoformat(), (SOURCE,), kept)
+    write_atomically({store.SHIPPED / "proofs.json": store.encode(manifest)})
+
+
+def main() -> None:
+    work, patterns = Path(sys.argv[1]).resolve(), sys.argv[2:] or [""]
+    (work / "results").mkdir(parents=True, exist_ok=True)
+    with open_repository() as repository:
+        planned = list(dict.fromkeys(jobs(repository)))
+    due = [job for pattern in patterns for job in planned if re.search(pattern, job.name)]
+    with scratch_folder() as scratch:
+        run_all(due, work, SurveyedPrefix(scratch, work))
+
+
+def run_all(due: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
+    for job in due:
+        saved, started = work / "results" / f"{job.name}.json", time.monotonic()
+        if not saved.exists():
+            # What the job found last time would hide the fault.
+            save(work, without=job.name)
+            with uv_cache_for(job, work):
+                result = run(job, work, prefix)
+            saved.write_text(json.dumps(result))
+            save(work)
+            print(f"{job.name} ({time.monotonic() - started:.0f} s): {result}", flush=True)
+    save(work)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,122 @@
+"""Write modules.json from the file lists of wheels that are already on this machine.
+
+`make proofs` leaves a survey of each wheel that it installs. Other folders of installed wheels can
+be added. RANKS is a text file of the most downloaded projects, one a line and in order: no other
+project gets a row. No index is asked.
+
+    python -m tools.measure_modules WORK_FOLDER RANKS [SITE_PACKAGES...]
+"""
+
+import csv
+import json
+import re
+import sys
+from collections import defaultdict
+from datetime import UTC, datetime
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from cudalock.manifests import store
+from cudalock.manifests.modules import ProjectModules
+from cudalock.manifests.schema import SCHEMA, Manifest
+from cudalock.prove.contents import module_files, outermost, parents
+
+SOURCE = "the file lists and imports of installed wheels, by tools/measure_modules.py"
+FROM_IMPORT = re.compile(rb"(?m)^from (\w[\w.]*) import (\([^)]*\)|.*)")
+DEFINITION = re.compile(rb"(?m)^(?:class|def) (\w+)")
+FEWEST_IMPORTERS = 3
+# Any project may have a module of its own with such a name.
+COMMON_WORDS = re.compile(
+    r"_.*|tests?|testing|examples?|docs?|scripts?|tools?|utils?|src|lib|bin|benchmarks?|configs?"
+    r"|data|models?|train|main|setup|common|core|app|demos?|samples?|third_party|.*__mypyc"
+)
+
+
+def survey(site: Path, folder: Path) -> None:
+    """Save the modules and imports of each wheel in a folder that has not been seen before."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for info in site.glob("*.dist-info"):
+        saved = folder / f"{info.stem}.json"
+        if saved.exists() or not (info / "RECORD").is_file():
+            continue
+        with (info / "RECORD").open(encoding="utf-8", newline="") as lines:
+            files = module_files(row[0] for row in csv.reader(lines) if row)
+        imports, defined = defaultdict(set), set()
+        for path in (site / name for name in files.values() if name.endswith(".py")):
+            source = path.read_bytes() if path.is_file() else b""
+            defined.update(DEFINITION.findall(source))
+            for module, names in FROM_IMPORT.findall(source):
+                imports[module.decode()].update(re.findall(r"\w+", names.decode(errors="replace")))
+        record = {
+            "modules": outermost(files),
+            "imports": {module: sorted(names) for module, names in imports.items()},
+            "defined": sorted(name.decode() for name in defined),
+        }
+        saved.write_text(json.dumps(record))
+
+
+def rows_of(folder: Path, ranks: list[str]) -> list[ProjectModules]:
+    modules, defined, imports = defaultdict(set), defaultdict(set), defaultdict(list)
+    for path in sorted(folder.glob("*.json")):
+        project, record = (
+            canonicalize_name(path.name.partition("-")[0]),
+            json.loads(path.read_text()),
+        )
+        modules[project].update(shortened(project, record["modules"]))
+        defined[project].update(record["defined"])
+        imports[project] += record["imports"].items()
+    ranked = [name for name in ranks if modules.get(name)]
+    owners = {module: project for project in reversed(ranked) for module in modules[project]}
+    # A project that is named after a module owns it, however often a vendored copy is downloaded.
+    owners |= {m: p for p in ranked for m in modules[p] if canonicalize_name(m) == p}
+
+    importers: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for project, statements in imports.items():
+        for module, names in statements:
+            owner = next((owners[m] for m in (module, *parents(module)) if m in owners), project)
+            for name in defined[owner].intersection(names) if owner != project else ():
+                importers[name][owner].add(project)
+    classes = defaultdict(list)
+    for name, by_owner in sorted(importers.items()):
+        owner = max(by_owner, key=lambda each: len(by_owner[each]))
+        count, total = len(by_owner[owner]), sum(map(len, by_owner.values()))
+        if count >= FEWEST_IMPORTERS and count >= 0.75 * total and not re.fullmatch("[a-z]+", name):
+            classes[owner].append(name)
+    rows = []
+    for project in ranked:
+        if own := sorted(module for module in modules[project] if owners[module] == project):
+            rows.append(ProjectModules(project, tuple(own), tuple(classes[project])))
+    return rows
+
+
+def shortened(project: str, modules: list[str]) -> set[str]:
+    """A folder with no __init__.py that is named after its project is no shared namespace."""
+    kept = set()
+    for module in modules:
+        top_level = module.partition(".")[0]
+        if canonicalize_name(top_level) == project:
+            kept.add(top_level)
+        elif not COMMON_WORDS.fullmatch(top_level) and top_level not in sys.stdlib_module_names:
+            kept.add(module)
+    # A wheel that spills many loose modules has no claim to their names.
+    if len(kept) > 12:
+        return {module for module in kept if canonicalize_name(module) == project}
+    return kept
+
+
+def main() -> None:
+    work, ranks, *sites = map(Path, sys.argv[1:])
+    for site in sites:
+        survey(site, work / "surveys")
+    names = list(map(canonicalize_name, ranks.read_text("utf-8").split()))
+    rows = tuple(rows_of(work / "surveys", names))
+    today = datetime.now(UTC).date().isoformat()
+    (store.SHIPPED / "modules.json").write_bytes(
+        store.encode(Manifest(SCHEMA, today, (SOURCE,), rows))
+    )
+    print(f"{len(rows)} projects, {sum(len(row.modules) for row in rows)} modules")
+
+
+if __name__ == "__main__":
+    main()
