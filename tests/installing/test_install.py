@@ -69,7 +69,7 @@ def test_a_file_that_a_removed_package_shared_comes_back(world, venv):
     assert (venv.site / "both/__init__.py").exists()
 
 
-def test_other_bytes_under_the_locked_version_are_replaced(world, venv):
+def test_other_bytes_under_the_locked_version_are_replaced(world, venv, with_pip):
     world.pypi("app", "1.0", files={"app.py": "# locked"})
     other = world.pypi("app", "1.0", files={"app.py": "# stolen"}, index="other")
     venv.install('packages = ["app"]')
@@ -142,7 +142,7 @@ def test_a_package_that_does_not_import_is_an_error(world, venv):
         assert (finding["code"], "no good" in finding["message"]) == ("import-failed", True)
 
 
-def test_later_installs_see_the_constraints(world, venv, monkeypatch):
+def test_later_installs_see_the_constraints(world, venv, monkeypatch, with_pip):
     venv.install(CUDA_12)
     world.pypi("intruder", "1.0", ["nvidia-cublas-cu11"])
     monkeypatch.delenv("PIP_CONFIG_FILE")
@@ -207,3 +207,93 @@ def test_a_lock_that_was_copied_away_from_its_spec_installs(world, venv):
     venv.lock(TQDM)
     shutil.copytree("lock", "elsewhere/lock")
     assert api.install("elsewhere/lock").prefix == Path("elsewhere/.venv").resolve()
+
+
+def test_a_host_with_no_driver_is_not_given_the_cpu(world, venv, host):
+    machines = '[environments.cluster]\ncuda = "13.0"\nframework = "torch"\n'
+    venv.lock(f'{TQDM}\n{machines}[environments.ci]\ncuda = "cpu"')
+    for details in ({}, {"driver": "535.161.08"}):
+        host(**details)
+        assert "cluster, ci" in venv.refusal()["fix"]
+    host(driver="580.65.06")
+    assert venv.install()["environment"] == "cluster"
+
+
+def test_every_requested_package_is_imported(world, venv):
+    world.pypi("pure-app", "1.0", files={"app/__init__.py": "import gone", "tests/__init__.py": ""})
+    world.pypi(
+        "gpu-app", "1.0", files={"gpu_app.py": "raise RuntimeError('Found no NVIDIA driver')"}
+    )
+    world.pypi("part", "1.0", files={"space/part/__init__.py": "", "setup.py": "raise OSError"})
+    venv.lock('packages = ["pure-app", "gpu-app", "part"]')
+    finding = venv.refusal()
+    assert (finding["package"], "cudalock prove" in finding["fix"]) == ("pure-app", True)
+    assert venv.install('packages = ["gpu-app", "part"]')["imported"] == ["part"]
+
+
+def test_the_checks_start_python_as_run_does(world, venv, monkeypatch):
+    world.pypi("app", "1.0", files={"app.py": "from helper import value"})
+    world.pypi("helper", "1.0", files={"helper.py": "value = 1"})
+    Path("shadow").mkdir()
+    Path("shadow/helper.py").write_text("")
+    monkeypatch.setenv("PYTHONPATH", str(Path("shadow").resolve()))
+    venv.lock('packages = ["app", "helper"]')
+    assert venv.refusal()["package"] == "app"
+
+
+def test_bytecode_is_compiled_and_goes_with_its_package(world, venv):
+    world.pypi("app", "1.0", files={"app/__init__.py": "", "app/never_imported.py": ""})
+    venv.install('packages = ["app"]', "--no-compile")
+    assert not list(venv.site.glob("app/__pycache__/*"))
+    venv.install()
+    assert list(venv.site.glob("app/__pycache__/never_imported.*.pyc"))
+    venv.install(TQDM)
+    assert not (venv.site / "app").exists()
+
+
+def test_the_cache_is_where_uv_toml_puts_it(world, venv):
+    Path("uv.toml").write_text('cache-dir = "roomy"')
+    venv.install(TQDM)
+    assert list(Path("roomy").rglob("tqdm-*.dist-info"))
+    assert not (Path.home() / ".cache/uv").exists()
+
+
+def test_one_new_wheel_is_the_only_download(world, venv):
+    venv.install(TQDM, "--prefix", "first")
+    venv.lock('packages = ["tqdm", "numpy"]')
+    world.server.requests.clear()
+    venv.install()
+    assert {"tqdm" in path for path in world.server.asked_for(r"\.whl")} == {False}
+
+
+def test_conda_is_told_what_was_asked_for(world, project, venv):
+    variables = {"etc/conda/env_vars.d/tool.json": '{"TOOL_MODE": "it\'s $on"}'}
+    world.conda("tool", "1.0", files=variables, depends=["ffmpeg"])
+    project.lock('conda-packages = ["tool"]')
+    venv.install()
+    request = (venv.prefix / "conda-meta/history").read_text().partition("# update specs: ")[2]
+    assert ("'tool'" in request, "ffmpeg" in request) == (True, False)
+    script = 'echo "$TOOL_MODE"; deactivate; echo "${TOOL_MODE-unset}"'
+    assert venv.shell(script).splitlines() == ["it's $on", "unset"]
+    assert venv.run("printenv", "TOOL_MODE").stdout == "it's $on\n"
+
+
+@pytest.mark.parametrize("route", ["install", "env.sh"])
+def test_only_condas_cuda_libraries_go_on_the_library_path(world, project, venv, route):
+    libraries = {"lib/libcudart.so.11.0": "", "lib/libcrypto.so.3": ""}
+    world.conda("cudatoolkit", "11.2.2", files=libraries)
+    world.conda("cudnn", "8.1.0.77", depends=["cudatoolkit 11.*"], files={"lib/libcudnn.so.8": ""})
+    world.conda("python", "3.9.19")
+    world.pypi("tensorflow", "2.10.1", tags=["cp39-cp39-manylinux_2_17_x86_64"])
+    spec = 'python = "3.9"\nframework = "tensorflow==2.10.1"\n'
+    project.lock(f'{spec}conda-packages = ["cudatoolkit 11.2.*", "cudnn 8.1.*"]')
+    environment = project.environments[0]
+    conda_alone = replace(environment, pypi=())
+    outputs.write(Path("lock"), outputs.render((conda_alone,))[1], None)
+    venv.install(None, "--no-check")
+    script = 'ls -L "$LD_LIBRARY_PATH"'
+    if route == "env.sh":
+        shutil.rmtree(venv.prefix / "etc/cudalock/lib")
+        stand_in = f"unset LD_LIBRARY_PATH; python() {{ echo {venv.prefix}; }}"
+        script = f"{stand_in}; . lock/env.sh; {script}"
+    assert venv.shell(script).split() == ["libcudart.so.11.0", "libcudnn.so.8"]

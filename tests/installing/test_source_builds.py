@@ -1,5 +1,6 @@
 """Packages that are built at install time. Their build back end is a few lines of their own."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from cudalock.formats.write.build_script import without_paths
 from cudalock.install.building import cause_in
+from cudalock.install.built_wheels import cached_wheel, keep_wheel
 from tests.installing.conftest import PYTHON
 from tests.support import archives
 from tests.support.project import versions
@@ -177,3 +179,43 @@ def test_no_path_to_the_toolchain_is_left(before, after):
 def test_the_compilers_error_is_preferred_to_the_build_tools():
     cause = 'kernel.cu(3): error: identifier "x" is undefined'
     assert cause_in(f"nvcc -c kernel.cu\n{cause}\nRuntimeError: Error compiling objects") == cause
+
+
+def test_any_edit_to_a_local_package_is_installed(world, venv):
+    Path("mylib/dist").mkdir(parents=True)
+    seen = "open('dist/word').read() + open('linked').read()"
+    for name, text in source("mylib", seen=seen).items():
+        Path("mylib", name).write_text(text)
+    Path("mylib/linked").symlink_to("../outside")
+    for inside, outside in ("ab", "cb", "cd"):
+        for path, text in ((Path("mylib/dist/word"), inside), (Path("outside"), outside)):
+            path.write_text(text)
+            os.utime(path, (0, 0))
+        venv.install('packages = ["./mylib"]')
+        assert venv.shell("python -I -m mylib") == inside + outside
+    assert not list(Path("mylib").rglob("__pycache__"))
+
+
+def test_a_wheel_that_names_its_prefix_serves_no_other(world, venv, kernels):
+    world.pypi("kernels", "1.0", source=source("kernels", ["torch"], "import sys", "sys.prefix"))
+    venv.install(CUDA_12 + kernels, "--prefix", "first")
+    venv.install()
+    assert venv.shell("python -m kernels") == str(venv.prefix)
+
+
+def test_the_paths_of_headers_do_not_tie_a_wheel_to_its_prefix(tmp_path):
+    prefix = tmp_path / "env"
+    (prefix / "include").mkdir(parents=True)
+    (prefix / "include/check.h").write_text("const char *where(void) { return __FILE__; }")
+    (tmp_path / "a.c").write_text("#include <check.h>")
+
+    def is_shared(*flags):
+        compile_it = ["gcc", "-g", "-shared", "-fPIC", f"-I{prefix}/include", "a.c", *flags]
+        subprocess.run(compile_it, cwd=tmp_path, check=True)
+        wheel = tmp_path / "a-1-py3-none-any.whl"
+        binary = (tmp_path / "a.out").read_bytes()
+        wheel.write_bytes(archives.wheel("a", "1", "py3-none-any", "", {"a.so": binary}))
+        keep_wheel(wheel, str(len(flags)), prefix)
+        return cached_wheel(str(len(flags)), tmp_path / "other") is not None
+
+    assert (is_shared(), is_shared(f"-Wl,-rpath,{prefix}/lib")) == (True, False)

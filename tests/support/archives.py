@@ -28,6 +28,8 @@ def tarred(files):
         for name, content in files.items():
             member = tarfile.TarInfo(name)
             member.size = len(_bytes(content))
+            if _bytes(content).startswith(b"#!"):
+                member.mode = 0o755
             archive.addfile(member, io.BytesIO(_bytes(content)))
     return buffer.getvalue()
 
