@@ -192,11 +192,17 @@ def install() -> Iterator[Comparison]:
     job.run()
     ours = Job(job.folder, [TOOLS / "cudalock", "install", "--no-check"], ("cache", ".venv"))
     sync = '"$0" venv -q -p "$1" env && "$0" pip sync -q -p env lock/requirements.txt'
+    sync += " --compile-bytecode"
     uv = Job(job.folder, ["sh", "-c", sync, TOOLS / "uv", PYTHON], ("cache", "env"))
     yield "install of torch, cold", ours, "uv pip sync", uv
     ours.warm().run()
     yield "install of torch, warm", ours.warm(), "uv pip sync", uv.warm()
     yield "install of torch, unchanged", replace(ours, cleared=()), "uv pip sync, warm", uv.warm()
+    run = Job(job.folder, [TOOLS / "cudalock", "run", "--", "true"], ())
+    yield "run -- true", run, "cudalock --help", replace(run, command=[TOOLS / "cudalock", "-h"])
+    children = ["sh", "-c", "for _ in $(seq 200); do .venv/bin/python -c ''; done"]
+    under_run = replace(run, command=[*run.command[:-1], *children])
+    yield "200 Pythons under run", under_run, "without run", replace(run, command=children)
     shutil.rmtree(job.folder)
 
 

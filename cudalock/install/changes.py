@@ -66,11 +66,13 @@ def changes_for(layout: Layout, plan: Plan, state: State, identities: Mapping[st
     has_python = bool(plan.conda) or pythons.fits(layout.python, layout.target.python)
     # A lock of wheels alone can go into a conda environment that someone else looks after.
     is_guest = layout.is_conda and not plan.conda and has_python and "python" not in state.conda
-    keeps_venv = layout.is_venv and not plan.conda and has_python and not is_moved
-    changes = Changes(removes_venv=layout.is_venv and not keeps_venv)
+    has_venv = layout.is_venv or bool(state.venv_files)
+    is_whole_venv = has_venv and all((layout.prefix / name).exists() for name in state.venv_files)
+    keeps_venv = is_whole_venv and has_python and not (plan.conda or is_moved)
+    changes = Changes(removes_venv=has_venv and not keeps_venv)
     changes.makes_venv = not (plan.conda or is_guest or keeps_venv)
     # A new Python of the same series can use the wheels that are there, unless it is conda's.
-    changes_kind = layout.is_venv if plan.conda else layout.is_conda and not is_guest
+    changes_kind = has_venv if plan.conda else layout.is_conda and not is_guest
 
     def is_wanted(found: Installed) -> bool:
         if found.ecosystem == "conda":

@@ -41,8 +41,12 @@ def link(
     # The files are hard links to the unpacked package. If that stayed in a cache, an edit in this
     # environment would reach the next.
     unpacked = layout.prefix / journal.STAGING / "conda"
-    with journal.touching(layout.prefix, paths):
+    # py-rattler adds this file, which would keep someone's own environment out of their backups.
+    tag = layout.prefix / "CACHEDIR.TAG"
+    unwanted = [] if tag.exists() else [str(tag)]
+    with journal.touching(layout.prefix, [*paths, *unwanted]):
         add_packages(layout.prefix, files, unpacked)
+        journal.remove_files(layout.prefix, unwanted)
 
 
 def missing_tools(layout: Layout, packages: Sequence[CondaPackage]) -> list[CondaPackage]:

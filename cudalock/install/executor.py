@@ -169,6 +169,8 @@ class Executor:
                 conda_packages.remove_tools(self._toolchain, self._store)
                 conda_packages.remove_tools(self._own_python, self._store)
             state.prefix = str(prefix)
+            if changes.removes_venv:
+                state.venv_files = []
             state.wheels = {n: each for n, each in state.wheels.items() if ("pypi", n) in kept}
             state.conda = [name for name in state.conda if ("conda", name) in kept]
             state.conda = sorted({*state.conda, *(package.name for package in changes.conda)})
@@ -210,6 +212,8 @@ class Executor:
             if self._python_packages:
                 conda_packages.sync_tools(self._own_python, self._python_packages, self._store)
             folder = pythons.stage_venv(layout, self._python or self._own_python.python, stager.uv)
+            paths = self._moves([folder]).values()
+            self.state.venv_files = sorted(os.path.relpath(path, layout.prefix) for path in paths)
             self._move_in([folder], [])
         layout.site.mkdir(parents=True, exist_ok=True)
         if self.changes.adds_pip and (wheel := pythons.bundled_pip(layout)):

@@ -77,6 +77,7 @@ class Stager:
         entries = [_entry(w.name, sha256_of(w), path=str(w.resolve())) for w in wheels]
         self.uv.run(*self._command(entries, folder), "--cache-dir", cache, "--link-mode=hardlink")
         shutil.rmtree(cache)
+        _forget_file_times(folder)
         return folder
 
     def _through_uv(self, addresses: Mapping[PypiPackage, str], *, is_cached: bool) -> Path | None:
@@ -111,6 +112,15 @@ def _entry(file_name: str, sha256: str, **source: str) -> dict[str, Any]:
     name, version, *_ = parse_wheel_filename(file_name)
     file = {"name": file_name, "hashes": {"sha256": sha256}, **source}
     return {"name": name, "version": str(version), "wheels": [file]}
+
+
+def _forget_file_times(folder: Path) -> None:
+    """Remove uv's note of when a wheel was saved, so that every route gives the same files."""
+    for note in folder.glob("**/site-packages/*.dist-info/uv_cache.json"):
+        record, row = note.with_name("RECORD"), f"{note.parent.name}/{note.name},".encode()
+        rows = record.read_bytes().splitlines(keepends=True)
+        record.write_bytes(b"".join(each for each in rows if not each.startswith(row)))
+        note.unlink()
 
 
 def _was_edited(package: Installed, shared: set[str]) -> bool:

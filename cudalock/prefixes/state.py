@@ -54,6 +54,8 @@ class State(msgspec.Struct):
     conda: list[str] = []
     # The files that cudalock wrote outside any package, by their paths within the prefix.
     own_files: list[str] = []
+    # The files of the venv itself, if cudalock made it.
+    venv_files: list[str] = []
     has_bytecode: bool = False
     # This is the identity of all that the closing checks last passed on.
     checked: str = ""

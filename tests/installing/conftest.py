@@ -10,7 +10,7 @@ from uv import find_uv_bin
 from cudalock.host import Host
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_DATED = ("installed.json", "RECORD", "uv_cache.json", "direct_url.json")
+_DATED = ("installed.json", "RECORD", "direct_url.json")
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from tests.installing.test_source_builds import source
+from tests.support.server import Server
+from tests.support.world import World
 
 TOKEN = "s3cretvalue123456"
 
@@ -46,10 +48,12 @@ def publish(server, name, files, submodule=None):
 
 @pytest.fixture
 def private(world, monkeypatch):
-    """Return an address with the login that the server now asks of everyone."""
+    """A second server, whose `address` has the login that it asks for."""
     monkeypatch.setenv("TOKEN", TOKEN)
-    world.server.authorization = "Basic " + base64.b64encode(f"me:{TOKEN}".encode()).decode()
-    return world.url.replace("://", "://me:${TOKEN}@")
+    with Server() as server:
+        server.authorization = "Basic " + base64.b64encode(f"me:{TOKEN}".encode()).decode()
+        server.address = server.url.replace("://", "://me:${TOKEN}@")
+        yield server
 
 
 def holders_of_the_token(*folders):
@@ -58,7 +62,7 @@ def holders_of_the_token(*folders):
 
 
 def test_a_wheels_login_serves_install_download_and_verify(world, project, venv, private):
-    address = world.pypi("app", "1.0").replace(world.url, private)
+    address = World(private).pypi("app", "1.0").replace(private.url, private.address)
     venv.install(f'packages = ["app @ {address}"]')
     shutil.rmtree(Path.home() / "cache")
     assert project.run("download", "-o", "vault").status == 0
@@ -69,10 +73,10 @@ def test_a_wheels_login_serves_install_download_and_verify(world, project, venv,
 @pytest.fixture
 def vault(world, project, venv, private):
     """A download of a private commit, whose build reads a file of its submodule."""
-    publish(world.server, "inner", {"word": "locked"})
+    publish(private, "inner", {"word": "locked"})
     files = source("app", seen="open('part/word').read()")
-    commit = publish(world.server, "app", files, submodule="inner")
-    venv.lock(f'packages = ["app @ git+{private}/app@{commit[:10]}"]')
+    commit = publish(private, "app", files, submodule="inner")
+    venv.lock(f'packages = ["app @ git+{private.address}/app@{commit[:10]}"]')
     result = project.run("download", "-o", "vault")
     assert result.status == 0, result.text
     (archive,) = Path("vault").rglob("*.tar")
@@ -114,3 +118,19 @@ def test_a_requirement_that_only_the_build_names_is_not_fetched(world, venv):
     venv.lock('packages = ["app"]')
     assert 'requires = ["tool"]' in venv.refusal()["fix"]
     assert venv.install('packages = ["app"]\nbuild.app.requires = ["tool"]')["installed"] == ["app"]
+
+
+@pytest.mark.parametrize(
+    ("files", "back_end", "locked"),
+    [
+        ({"setup.py": "setup(setup_requires=['tool[x]>=1',  # why\n])"}, [], {"tool"}),
+        ({"setup.cfg": "[options]\nsetup_requires =\n  tool"}, [], {"tool"}),
+        ({}, ["scikit-build-core"], {"scikit-build-core", "cmake", "ninja"}),
+    ],
+)
+def test_what_a_build_will_ask_for_is_locked(world, venv, files, back_end, locked):
+    for name in locked:
+        world.pypi(name, "1.0")
+    world.pypi("app", "1.0", source=source("app", back_end) | files)
+    (build,) = venv.lock('packages = ["app"]').source_builds.packages
+    assert {package.name for package in build.requires} == locked

@@ -284,7 +284,8 @@ def test_only_condas_cuda_libraries_go_on_the_library_path(world, project, venv,
     world.conda("cudatoolkit", "11.2.2", files=libraries)
     world.conda("cudnn", "8.1.0.77", depends=["cudatoolkit 11.*"], files={"lib/libcudnn.so.8": ""})
     world.conda("python", "3.9.19")
-    world.pypi("tensorflow", "2.10.1", tags=["cp39-cp39-manylinux_2_17_x86_64"])
+    header = {"tensorflow/include/cuda/cuda_config.h": '#define TF_CUDA_VERSION "11.2"'}
+    world.pypi("tensorflow", "2.10.1", tags=["cp39-cp39-manylinux_2_17_x86_64"], files=header)
     spec = 'python = "3.9"\nframework = "tensorflow==2.10.1"\n'
     project.lock(f'{spec}conda-packages = ["cudatoolkit 11.2.*", "cudnn 8.1.*"]')
     environment = project.environments[0]

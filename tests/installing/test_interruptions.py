@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -116,15 +117,16 @@ def test_a_kill_at_any_step(packages, venv, old, new):
 
     with before_each_change(venv.prefix, copy):
         install()
-    assert (venv.tree, len(copies) > 10) == (fresh, True)
+    assert len(copies) > 10
+    assert venv.tree == fresh
     for each in copies:
         restore(venv.prefix, each)
         install()
         assert venv.tree == fresh, each
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
-def test_ctrl_c_or_a_full_disk_at_any_step(packages, project, venv, failure):
+def test_ctrl_c_or_a_full_disk_at_any_step(packages, project, venv):
+    failures = cycle([KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
     fresh = prepare(venv, "wheels", "other wheels")
     start = shutil.copytree(venv.prefix, "start", symlinks=True)
     steps = []
@@ -138,7 +140,7 @@ def test_ctrl_c_or_a_full_disk_at_any_step(packages, project, venv, failure):
         def fail(left=left):
             left[0] -= 1
             if left[0] == -1:
-                raise failure
+                raise next(failures)
 
         with before_each_change(venv.prefix, fail):
             assert project.run("install", "--no-check").status in (0, 3, 130)

@@ -1,4 +1,4 @@
-"""`install` removes only what a record lists, and asks first where the environment is not its own."""
+"""`install` removes only what a record lists, and asks first in another's environment."""
 
 import json
 import os

@@ -85,7 +85,7 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(kind, int):
             return self._send(kind, b"", fault.headers)
         if server.authorization not in (None, self.headers.get("Authorization")):
-            return self._send(401, b"", {})
+            return self._send(401, b"", {"WWW-Authenticate": 'Basic realm="test"'})
         if path not in server.files:
             return self._send(404, b"", {})
         body, content_type = server.files[path]

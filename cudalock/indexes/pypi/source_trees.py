@@ -1,5 +1,7 @@
 """This module reads the metadata of source releases. Only `built_metadata` runs their code."""
 
+import ast
+import configparser
 import os
 import re
 import subprocess
@@ -7,6 +9,7 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
@@ -14,6 +17,7 @@ import msgspec
 import tomli
 from msgspec.structs import replace
 from packaging.metadata import parse_email
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import NetworkError, Unsatisfiable
@@ -28,10 +32,13 @@ if TYPE_CHECKING:
     from pyproject_hooks import SubprocessRunner
 
 _METADATA_FILE = re.compile(
-    r"PKG-INFO|pyproject\.toml|setup\.py|CMakeLists\.txt|meson\.build|.*\.cu"
+    r"PKG-INFO|pyproject\.toml|setup\.(py|cfg)|CMakeLists\.txt|meson\.build|.*\.cu"
     r"|([^/]+/){0,2}[^/]+\.egg-info/(PKG-INFO|requires\.txt)"
 )
 _LEFT_BY_TOOLS = re.compile(r"\..*|build|dist|__pycache__|node_modules|.*\.egg-info")
+_SETUP_REQUIRES = re.compile(
+    r"""(?i)\bsetup_requires['"]?\s*[=:]\s*(\[(?:[^][]|\[\w+\])*\]|"[^"]*"|'[^']*')"""
+)
 _BUILD_SCRIPTS = ("setup.py", "CMakeLists.txt", "meson.build")
 
 
@@ -87,12 +94,31 @@ def with_build_system(metadata: Metadata, files: Mapping[str, bytes]) -> Metadat
     # With no build script, CUDA source is only data that the package compiles when it runs.
     if files.keys() & _BUILD_SCRIPTS and any(name.endswith(".cu") for name in files):
         against.add("cuda")
-    return replace(metadata, build_requires=system.requires, builds_against=tuple(sorted(against)))
+    requires = (*system.requires, *_setup_requires(script, files.get("setup.cfg", b"")))
+    return replace(metadata, build_requires=requires, builds_against=tuple(sorted(against)))
+
+
+def _setup_requires(script: str, settings: bytes) -> list[str]:
+    """Return the build requirements that setup.py and setup.cfg write out for setuptools."""
+    texts = []
+    for listed in _SETUP_REQUIRES.findall(script):
+        with suppress(SyntaxError, ValueError):
+            value = ast.literal_eval(listed)
+            texts += [value] if isinstance(value, str) else value
+    parser = configparser.RawConfigParser()
+    with suppress(configparser.Error):
+        parser.read_string(settings.decode("utf-8-sig", "replace"))
+    texts += parser.get("options", "setup_requires", fallback="").splitlines()
+    valid = []
+    for text in texts:
+        with suppress(InvalidRequirement):
+            valid.append(str(Requirement(str(text))))
+    return valid
 
 
 def tree_files(tree: Path) -> dict[str, bytes]:
     """Return the files of a source tree that tell what it is and how it is built."""
-    paths = (tree / name for name in ("PKG-INFO", "pyproject.toml", *_BUILD_SCRIPTS))
+    paths = (tree / name for name in ("PKG-INFO", "pyproject.toml", "setup.cfg", *_BUILD_SCRIPTS))
     files = {path.name: path.read_bytes() for path in paths if path.is_file()}
     kernels = (path for path in source_files(tree) if path.suffix == ".cu")
     first = next(kernels, None) if files.keys() & _BUILD_SCRIPTS else None

@@ -95,8 +95,7 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
     recipe, settings = recipe or Recipe(), settings or BuildSettings()
     texts = [*metadata.build_requires, *recipe.requires, *settings.requires]
     local = context.spec.local.get(name)
-    # hatchling asks for this only once it is building.
-    texts += ["editables"] if local and local.is_editable and "hatchling" in declared else []
+    texts += _asked_for_later(texts, is_editable=bool(local and local.is_editable))
     # torch compiles one file at a time without it.
     texts += ["ninja"] if "torch" in metadata.builds_against and has_kernels else []
     try:
@@ -113,6 +112,22 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
         findings.append(note(Code.SOURCE_BUILD, "in-environment", package=name, gpus=gpus))
     variables = _variables(recipe, gpus) | settings.variables
     return SourceBuild(name, requires, in_environment, gpus, variables)
+
+
+def _asked_for_later(requirements: list[str], *, is_editable: bool) -> list[str]:
+    """Return what these build back ends may ask for once they run, when no index is at hand."""
+    by_name = {canonicalize_name(re.split(r"[^\w.-]", text)[0]): text for text in requirements}
+    later = []
+    if "scikit-build-core" in by_name:
+        later += ["cmake", "ninja"]
+    if "meson-python" in by_name:
+        later += ["ninja", 'patchelf; sys_platform == "linux"']
+    if is_editable and by_name.keys() & {"hatchling", "pdm-backend"}:
+        later.append("editables")
+    # setuptools has built wheels by itself only since 70.1.
+    if re.search("<|==|~=", by_name.get("setuptools", "").partition(";")[0]):
+        later.append("wheel")
+    return later
 
 
 def _gpus(solved: Solved, name: str, recipe: Recipe, findings: list[Finding]) -> tuple[str, ...]:
