@@ -15,6 +15,7 @@ import statistics
 import sys
 import time
 import tomllib
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -87,7 +88,9 @@ class Judge:
         return self._verdicts[key]
 
     def _run(self, pins: Pins, python: str, code: str, script: str) -> str:
-        work, prefix = self.work, self.work / f"env-{python}"
+        # Environments share their files with uv's cache, and swapping a framework is slow.
+        frameworks = "-".join(pins.get(name, "") for name in FOR_UV)
+        work, prefix = self.work, self.work / f"env-{python}-{frameworks}"
         if not prefix.exists():
             run(work, BIN / "uv", "venv", "--python", python, prefix)
         (work / "pins.txt").write_text("".join(f"{name}=={v}\n" for name, v in pins.items()))
@@ -109,8 +112,11 @@ class Judge:
         return last_error(done) if done.returncode else ""
 
 
-def proved(folder: Path) -> dict[str, object]:
+def proved(work: Path, folder: Path) -> dict[str, object]:
     guards = {"ScratchPrefix": GuardedPrefix, "MetadataBuilder": GuardedBuilder}
+    # One prefix for all the projects saves installing torch for each.
+    (scratch := work / "scratch").mkdir(exist_ok=True)
+    guards["scratch_folder"] = lambda: nullcontext(scratch)
     started = time.monotonic()
     try:
         with mock.patch.multiple("cudalock.prove.flow", **guards):
@@ -135,9 +141,10 @@ def of_package(judge: Judge, name: str) -> dict[str, object]:
     (folder / "spec.toml").write_text(spec)
     (folder / "requirements.in").write_text(f"{FOR_UV[framework]}\n{name}\n")
     before, script = None, ""
-    if run(folder, sys.executable, "-m", "cudalock", "resolve").returncode == 0:
+    with suppress(api.CudalockError):
+        api.resolve(folder)
         before, script = judge.locked(folder)
-    result = proved(folder)
+    result = proved(judge.work, folder)
     result["resolve"] = judge.verdict(before, PYTHON, line, script)
     after, script = judge.locked(folder) if result["proven"] else (before, script)
     result["prove"] = judge.verdict(after, PYTHON, line, script)
@@ -160,7 +167,7 @@ def of_repository(judge: Judge, clone: Path) -> dict[str, object]:
     if done.returncode:
         result["said"] = [each["message"] for each in errors_of(done)]
     else:
-        result |= proved(clone)
+        result |= proved(judge.work, clone)
     if result["proven"]:
         (lock,) = clone.glob("*lock*/cudalock.lock")
         python = api.read_lock(lock).environments[0].target.python

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -181,8 +180,6 @@ class _Prover:
                 result.findings.append(first)
             result.findings.append(error(Code.NOT_PROVEN, "out-of-time"))
             return result, None
-        finally:
-            shutil.rmtree(bench.scratch.prefix, ignore_errors=True)
         if bench.stub_problem:
             result.findings.append(note(Code.UNCHECKED, "no-stubs", why=bench.stub_problem))
         if isinstance(outcome, DeadEnd):
