@@ -2,6 +2,7 @@
 
 import logging
 import textwrap
+from pathlib import Path
 from typing import IO
 
 import click
@@ -16,10 +17,12 @@ LOG_LIMIT = 16 << 20
 @click.command("explain", epilog="Example: python train.py 2>&1 | cudalock explain")
 @click.argument("file", default="-", type=click.File("rb"))
 @click.option("--strict", is_flag=True, help="Exit 1 if some error in it cannot be explained.")
+@click.option("--log-only", is_flag=True, help="Use no lock or environment that is beside the log.")
 @json_option
-def command(file: IO[bytes], strict: bool, as_json: bool) -> int:
+def command(file: IO[bytes], strict: bool, log_only: bool, as_json: bool) -> int:
     """Name the cause of the CUDA error in FILE (default: standard input).
 
+    It uses the environment that the log's paths name, or else the project's environment or lock.
     With -v, it also lists the versions that have each missing library or symbol.
     """
     from cudalock.explain.flow import explain
@@ -30,7 +33,9 @@ def command(file: IO[bytes], strict: bool, as_json: bool) -> int:
     if len(log) > LOG_LIMIT:
         fix = "Pass its end: `tail -n 1000 FILE | cudalock explain`."
         raise BadInput(f"the log is larger than the limit of {LOG_LIMIT >> 20} MiB", fix)
-    done = explain(log.decode("utf-8-sig", errors="replace"))
+    path = Path(str(getattr(file, "name", "")))
+    folder = path.parent if path.is_file() else Path()
+    done = explain(log.decode("utf-8-sig", errors="replace"), beside=None if log_only else folder)
     findings = Policy(strict=strict).applied(done.findings)
     if b"\0" in log and exit_status(done.findings):
         raise BadInput("the log is UTF-16 or binary, not UTF-8 text", "Save it as UTF-8.")

@@ -39,15 +39,16 @@ def packages_before(catalog: Catalog, text: str, position: int) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def stated_version(text: str, name: str) -> str:
-    """Return the version of a package that the log mentions, as reports and pip do."""
-    found = re.search(
-        rf"(?i)(?<![\w-])(?:py)?{name}(?: version)?(?:==|[-:=( ] ?)v?(\d+\.\d+\.\d+)", text
-    )
-    return found[1] if found else ""
+def framework_in(catalog: Catalog, text: str) -> str:
+    """Name the framework of which the text has the last sign, or return ""."""
+    last = {}
+    for name, signs in catalog.known_errors.frameworks.items():
+        for match in re.finditer(signs, text[-_LONGEST_TRACEBACK:], re.IGNORECASE):
+            last[name] = match.end()
+    return max(last, key=last.__getitem__, default="")
 
 
-def stated_major(text: str) -> int | None:
-    """Return the CUDA major of the environment, if the log's paths and versions agree on one."""
-    majors = set(re.findall(r"[-_+/]cu(1[1-3])\d?\b", text))
-    return int(majors.pop()) if len(majors) == 1 else None
+def capability_in(text: str) -> str:
+    """Return the first compute capability that is spelled as in sm_120, CC 12.0 or (12.0)."""
+    found = re.search(r"(?:sm_|compute_|CC |capability |\()(\d{1,2})\.?(\d)(?!\d)", text)
+    return f"{found[1]}.{found[2]}" if found else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from cudalock.explain import blame
-from cudalock.explain.symptoms import flattened
+from cudalock.explain.log import flattened
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.inventory import Inventory, Package
 from cudalock.linking.export_rows import exports_of

@@ -1,28 +1,32 @@
 """This flow names the cause of a pasted error."""
 
 import re
-from collections.abc import Iterable, Iterator
+import textwrap
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import islice
+from os import PathLike
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from cudalock.explain import blame, extension_errors
-from cudalock.explain.availability import Availability, availability
-from cudalock.explain.python_errors import unmet_requests
-from cudalock.explain.runtime_errors import known_errors, runtime_errors
-from cudalock.explain.symptoms import Symptom, flattened, symptoms
-from cudalock.findings import Code, Finding, error, note, phrase, warning
+from cudalock.explain.availability import Availability
+from cudalock.explain.known_errors import matching_rows
+from cudalock.explain.loader_errors import LoaderErrors
+from cudalock.explain.log import read_log
+from cudalock.explain.python_errors import refused_versions, unmet_requests
+from cudalock.explain.runtime_errors import runtime_errors
+from cudalock.explain.setting import Setting
+from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.cache import own_manifests
-from cudalock.linking.export_rows import exports_of
-from cudalock.linking.library_rows import links_of
-from cudalock.manifests import link_names
+from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.schema import Component, KnownError
 
-MOST_SYMPTOMS = 20
-_INSTALLERS = {"pypi": "pip", "conda": "conda"}
+_MOST_FAULTS = 3
+# An earlier warning can be the cause of an ending that has one of these words.
+_ABOUT_THE_GPU = re.compile(
+    r"(?i)cuda|gpu|device|cudnn|cublas|nccl|kernel|\b_C\b|Segmentation|Aborted|core dumped"
+)
 
 
 @dataclass
@@ -32,159 +36,117 @@ class Explanation:
     lookups: list[Availability] = field(default_factory=list)
 
 
-def explain(log: str) -> Explanation:
-    """If nothing in the log is recognised, one finding is an error."""
-    text, catalog = flattened(log), Catalog(own_manifests())
-    platform = "linux-aarch64" if re.search("aarch64|sbsa", text) else "linux-64"
-    explainer, places = _Explainer(catalog, platform, text), symptoms(text)
+@dataclass
+class _Part:
+    """This is what was recognised in one part of a log."""
 
-    def is_cudas(symptom: Symptom) -> bool:
-        library = symptom.soname or symptom.version
-        return bool(link_names.component_of(library) or link_names.owner_of(symptom.symbol))
+    causes: list[Finding]
+    # A message with several causes, or one that is harmless, speaks only if nothing else does.
+    vague: list[Finding]
+    harmless: list[Finding]
+    unexplained: list[Finding]
+    lookups: list[Availability]
 
-    # A log full of other libraries' errors must not crowd out CUDA's.
-    seen = sorted(places, key=is_cudas, reverse=True)
-    findings = [explainer.cause(each, places[each]) for each in seen[:MOST_SYMPTOMS]]
-    findings += [*runtime_errors(catalog, text), *extension_errors.measured_errors(catalog, text)]
-    rows, package = catalog.known_errors.logged, partial(blame.failing_package, catalog, text)
+
+def explain(log: str, *, beside: str | PathLike[str] | None = None) -> Explanation:
+    """Explain the error that ended the run. If it is not recognised, one finding is an error.
+
+    With a folder `beside`, it also reads the environment that the log's paths name, or else the
+    environment or the lock of the project in that folder.
+    """
+    folder = None if beside is None else Path(beside)
+    setting = Setting(Catalog(own_manifests()), read_log(log), folder)
+    texts = setting.log.last_report, setting.log.earlier, setting.log.warnings
+    last, earlier, warned = parts = [_recognise(setting, text) for text in texts]
+    answers, hints = _weigh(setting.log.ending, last, earlier, warned)
+    answers = _with_the_environment(setting, answers)
+    said = {(each.code, each.required) for each in answers}
+    hints = [each for each in hints if (each.code, each.required) not in said]
+    findings = [*answers, *(replace(h, message=phrase("earlier", finding=h)) for h in hints)]
+    findings += [*last.unexplained, *earlier.unexplained]
+    if not answers:
+        findings += [*warned.unexplained, _unknown(setting)]
+    asked = {each.required for each in findings}
+    lookups = [x for part in parts for x in part.lookups if (x.symbol or x.soname) in asked]
+    return Explanation(list(dict.fromkeys(findings)), list(dict.fromkeys(lookups)))
+
+
+def _recognise(setting: Setting, text: str) -> _Part:
+    if not text:
+        return _Part([], [], [], [], [])
+    catalog, loader = setting.catalog, LoaderErrors(setting, text)
+    found = [*loader.findings(), *runtime_errors(setting, text)]
+    found += extension_errors.measured_errors(catalog, text)
+    rows = catalog.known_errors.logged
+    plain = [row for row in rows if not (row.is_vague or row.is_harmless)]
     # One fault often shows in several lines, so a row speaks only of what is not yet explained.
-    for finding in known_errors((row for row in rows if not row.is_vague), text, package):
-        if all(other.code != finding.code for other in findings):
-            findings.append(finding)
-    if all(finding.code == Code.UNCHECKED for finding in findings):
-        findings += islice(known_errors((row for row in rows if row.is_vague), text, package), 1)
-    findings += unmet_requests(text, findings)
-    if seen[MOST_SYMPTOMS:]:
-        findings.append(warning(Code.UNCHECKED, "too-many", most=MOST_SYMPTOMS, count=len(seen)))
-    if all(finding.code == Code.UNCHECKED for finding in findings):
-        findings.append(error(Code.UNCHECKED, "unknown-error" if text else "empty-log"))
-    return Explanation(list(dict.fromkeys(findings)), explainer.lookups)
+    for finding in matching_rows(setting, plain, text):
+        if all(other.code != finding.code for other in found):
+            found.append(finding)
+    if not found:
+        found += refused_versions(catalog, text)
+    vague = [*islice(matching_rows(setting, (r for r in rows if r.is_vague), text), 1)]
+    harmless = [*islice(matching_rows(setting, (r for r in rows if r.is_harmless), text), 1)]
+    found += unmet_requests(text, [*found, *vague])
+    part = _Part([], vague, harmless, [], loader.lookups)
+    optional = [row.pattern for row in catalog.known_errors.libraries if row.is_harmless]
+    for finding in found:
+        if finding.code == Code.UNCHECKED:
+            part.unexplained.append(finding)
+        elif any(re.search(pattern, finding.required) for pattern in optional):
+            part.harmless.insert(0, finding)
+        else:
+            part.causes.append(finding)
+    return part
 
 
-class _Explainer:
-    def __init__(self, catalog: Catalog, platform: str, text: str) -> None:
-        self._text, self._package = text, ""
-        self._catalog, self._links = catalog, links_of(catalog)
-        has_facts = any(row.platform == platform for row in self._links.manifest.rows)
-        self._platform = platform if has_facts else "linux-64"
-        self.lookups: list[Availability] = []
-
-    def cause(self, symptom: Symptom, position: int) -> Finding:
-        self._package = blame.failing_package(self._catalog, self._text, position)
-        if symptom.symbol:
-            return self._symbol(symptom.symbol, symptom.soname or symptom.version)
-        return self._library(symptom.soname) if symptom.soname else _version(symptom.version)
-
-    def _symbol(self, symbol: str, soname: str) -> Finding:
-        if not link_names.component_of(soname):
-            owner, soname = link_names.owner_of(symbol), ""
-            if owner:
-                known = self._links.libraries_naming(symbol)
-                soname = owner.files if owner.files in known or not known else known[0]
-        if symbol.startswith("_Z") and (soname or re.match(r"_Z[A-Z]*5cudnn", symbol)):
-            component = self._component(soname or "libcudnn")
-            return note(Code.MISSING_SYMBOL, "private", component=component, required=symbol)
-        if not soname:
-            return self._other_symbol(symbol)
-        found = availability(self._catalog, self._platform, soname, symbol)
-        if not any(package.has for package in found.holders):
-            return warning(Code.UNCHECKED, "unknown-symbol", required=symbol, found=soname)
-        return note(
-            Code.MISSING_SYMBOL, "in-log", required=symbol, found=soname, **self._listed(found)
-        )
-
-    def _library(self, soname: str) -> Finding:
-        if link_names.is_driver(soname):
-            return note(Code.NO_DRIVER, "driver-library", component="driver", required=soname)
-        if host := link_names.host_of(soname):
-            return note(
-                Code.ABI_MISMATCH, "framework-library", package=host.framework, required=soname
-            )
-        for finding in self._known(self._catalog.known_errors.libraries, soname):
-            return replace(finding, required=soname)
-        if not link_names.component_of(soname):
-            return warning(Code.UNCHECKED, "other-library", required=soname)
-        found = availability(self._catalog, self._platform, soname)
-        who = self._package or phrase("what-needs-it")
-        if soname.endswith(".so") and f"{soname}: cannot open" in self._text:
-            named = {"component": self._component(soname), "package": self._package, "who": who}
-            return note(Code.MISSING_LIBRARY, "bare-name", required=soname, **named)
-        if not any(package.has for package in found.holders):
-            return note(
-                Code.MISSING_LIBRARY,
-                "in-no-package",
-                component=self._component(soname),
-                required=soname,
-                who=who,
-            )
-        about = self._listed(found) | {"required": soname, "who": who}
-        majors = self._majors(found)
-        if not about["fix"] and self._declares_its_wheels(majors):
-            return note(Code.MISSING_LIBRARY, "not-installed", **about)
-        if not self._package or len(majors) != 1 or self._catalog.framework_of(self._package):
-            return note(Code.MISSING_LIBRARY, "in-log", **about)
-        others = extension_errors.releases_without(self._catalog, self._package, soname)
-        return note(Code.MISSING_LIBRARY, "of-package", others=others, major=majors[0], **about)
-
-    def _declares_its_wheels(self, majors: list[int]) -> bool:
-        builds = self._catalog.builds_named(self._package)
-        return any(build.requires and build.major in majors for build in builds)
-
-    def _majors(self, found: Availability) -> list[int]:
-        wheels = (each.package for each in found.holders if each.has and each.ecosystem == "pypi")
-        return sorted(set(filter(None, map(self._catalog.wheel_major, wheels))))
-
-    def _listed(self, found: Availability) -> dict[str, object]:
-        """Record a look-up, and return the values that its finding is worded from."""
-        self.lookups.append(found)
-        component, packages = self._component(found.soname), found.holders
-        first = f"{component.title} {found.first_version}".strip()
-        first = f"CUDA {found.first_release} ({first})" if found.first_release else first
-        # The oldest version that has it is the nearest to what is installed.
-        major, installs = blame.stated_major(self._text), []
-        for each in (each for each in packages if each.has):
-            own = self._catalog.wheel_major(each.package) if each.ecosystem == "pypi" else None
-            command = f"{_INSTALLERS[each.ecosystem]} install {each.package}=={each.has[0]}"
-            if major is None or own == major:
-                installs.append(command + (f"  # only with CUDA {own}" if own else ""))
-        fix = "" if installs else phrase("other-major", major=major)
-        about = {"component": component, "first": first, "installs": installs, "fix": fix}
-        return about | {"package": self._package}
-
-    def _other_symbol(self, symbol: str) -> Finding:
-        if re.match("cu[A-Z]|nvml[A-Z]", symbol):
-            library = "libcuda" if symbol.startswith("cu") else "libnvidia-ml"
-            series = exports_of(self._catalog).driver_series(library).get(symbol, "")
-            rows = (row.linux for row in self._catalog.hardware.paired if row.cuda == series)
-            about = {"component": "driver", "required": symbol, "driver": next(rows, "")}
-            return note(Code.DRIVER_TOO_OLD, "driver-symbol", package=self._package, **about)
-        for finding in self._known(self._catalog.known_errors.symbols, symbol):
-            return replace(finding, required=symbol)
-        for host in link_names.conventions().hosts:
-            if re.match(host.symbols, symbol):
-                if self._package == host.framework:
-                    about = {"package": host.framework, "required": symbol}
-                    return note(Code.ABI_MISMATCH, "mixed-framework", **about)
-                installed = blame.stated_version(self._text, host.framework)
-                return extension_errors.framework_symbol(
-                    self._catalog, host.framework, symbol, self._package, installed
-                )
-        return warning(Code.UNCHECKED, "other-symbol", required=symbol)
-
-    def _known(self, rows: Iterable[KnownError], name: str) -> Iterator[Finding]:
-        return known_errors(rows, name, lambda _: self._package)
-
-    def _component(self, soname: str) -> Component:
-        return self._catalog.components[link_names.component_of(soname) or ""]
+def _weigh(
+    ending: str, last: _Part, earlier: _Part, warned: _Part
+) -> tuple[list[Finding], list[Finding]]:
+    """Return the answers, and the causes of earlier lines that may bear on them."""
+    if not ending:
+        harmless = (last.harmless + warned.harmless)[:1]
+        return last.causes + warned.causes or last.vague or warned.vague or harmless, []
+    if last.causes:
+        packages = {each.package for each in last.causes} - {""}
+        related = [each for each in warned.causes if each.package in packages]
+        return last.causes, earlier.causes + related
+    if last.vague:
+        # Such a message often follows from an earlier error, which then says more.
+        return earlier.causes or last.vague, warned.causes
+    if needed := [each for each in last.harmless if each.required and each.required in ending]:
+        return needed, []
+    if _ABOUT_THE_GPU.search(ending):
+        return earlier.causes + warned.causes or earlier.vague or warned.vague, []
+    return [], earlier.causes + warned.causes
 
 
-def _version(version: str) -> Finding:
-    if link_names.component_of(version):
-        return note(Code.FAKE_SONAME, "in-log", required=version)
-    if version.startswith("GLIBC_"):
-        return note(
-            Code.ABI_MISMATCH, "glibc", component="glibc", required=version.removeprefix("GLIBC_")
-        )
-    if version.startswith(("GLIBCXX_", "CXXABI_")):
-        return note(Code.ABI_MISMATCH, "libstdcxx", required=version)
-    return warning(Code.UNCHECKED, "other-version", required=version)
+def _with_the_environment(setting: Setting, answers: list[Finding]) -> list[Finding]:
+    """Say which versions are installed, and add the faults that `check` finds in those packages."""
+    if setting.environment is None:
+        return answers
+    report = setting.log.last_report
+    names = [name for each in answers for name in (each.package, each.found)]
+    names += blame.packages_before(setting.catalog, report, len(report))[:2]
+    codes = {each.code for each in answers}
+    faults = []
+    for fault in setting.faults():
+        is_about_them = not {fault.package, *fault.required_by}.isdisjoint(filter(None, names))
+        if is_about_them or fault.code in codes:
+            message = phrase("by-what-is-there", where=setting.where, finding=fault)
+            faults.append(Finding(fault.code, "note", message, fault.fix, fault.package))
+    present = list(dict.fromkeys(filter(None, map(setting.package, [*names, setting.framework]))))
+    if answers and present and not setting.is_from_the_log:
+        release = setting.inventory.release if setting.inventory else None
+        about = {"where": setting.where, "packages": present, "cuda": release and release.series}
+        first = replace(answers[0], message=phrase("versions-here", finding=answers[0], **about))
+        answers = [first, *answers[1:]]
+    return answers + faults[:_MOST_FAULTS]
+
+
+def _unknown(setting: Setting) -> Finding:
+    if ending := setting.log.ending:
+        line = textwrap.shorten(without_credentials(ending[:2000]), 160, placeholder=" ...")
+        printable = "".join(character for character in line if character.isprintable())
+        return error(Code.UNCHECKED, "unknown-ending", line=printable)
+    return error(Code.UNCHECKED, "unknown-error" if setting.text.strip() else "empty-log")

@@ -6,11 +6,24 @@ from collections.abc import Iterator, Sequence
 
 from packaging.utils import canonicalize_name
 
+from cudalock.explain import blame
 from cudalock.explain.lacks import Lack, lacks
 from cudalock.findings import Code, Finding, note, phrase
-from cudalock.manifests.modules import project_of, project_of_class
+from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.modules import modules_of, project_of, project_of_class
 
 _FRAME = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)\.py\b")
+_NAME = r"'?\b(?P<name>[A-Za-z][\w-]{1,60})'?"
+_RANGE = r"(?P<wanted>(?:[<>=]=|[<>]) ?v?\d[\w.]{0,20}\b(?:, ?[<>!=]{1,2}\d[\w.]{0,20}\b){0,5})"
+_OR_SO = r"(?P<wanted>v?\d[\d.]{0,20}\+? or (?:later|higher|newer|above|greater|less|lower))"
+_VERSION_CHECKS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"{_NAME} ?{_RANGE}'? is required",
+        rf"Error: .{{0,200}}?(?:[Rr]equires?|[Nn]eeds) {_NAME} (?:version )?{_OR_SO}",
+        rf"Error: .{{0,200}}?(?:[Rr]equires?|[Nn]eeds|install) {_NAME} ?(?:version )?{_RANGE}",
+    )
+]
 _LONGEST_TRACEBACK = 20_000
 _MOST_EXPLAINED = 5
 # These only load or wrap what others ask for.
@@ -28,7 +41,7 @@ GO_BETWEENS = (
 def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]:
     """Yield a cause for each such error in a flattened log, if it adds to what is explained."""
     has_a_cause = any(each.code != Code.UNCHECKED for each in explained)
-    named = {each.package for each in explained if each.code == Code.IMPORT_FAILED}
+    named = {each.package for each in explained if each.code != Code.UNCHECKED}
     for lack, position in list(lacks(text).items())[:_MOST_EXPLAINED]:
         traceback = text[max(position - _LONGEST_TRACEBACK, 0) : position]
         traceback = traceback.rpartition("Traceback (most recent call last)")[2]
@@ -39,7 +52,10 @@ def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]
         # With no package on either side, it is a mistake in the user's own code.
         is_installed = "-packages" in text[position : position + 300].partition(")")[0]
         is_known = lack.holder or project_of(lack.module) or is_installed
-        adds_something = asker not in named if asker else is_known and not has_a_cause
+        if asker:
+            adds_something = named.isdisjoint((asker, lacker))
+        else:
+            adds_something = bool(is_known) and not has_a_cause
         if not (lacker and adds_something):
             continue
         about = {"package": asker or lacker, "who": asker or phrase("the-program")}
@@ -48,6 +64,19 @@ def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]
             yield note(Code.IMPORT_FAILED, "no-module", required=lack, project=project, **about)
         else:
             yield note(Code.IMPORT_FAILED, "no-name", required=lack, found=lacker, **about)
+
+
+def refused_versions(catalog: Catalog, text: str) -> Iterator[Finding]:
+    """Yield a cause where a package has checked another's version, and found it wrong."""
+    for match in filter(None, (pattern.search(text) for pattern in _VERSION_CHECKS)):
+        name = canonicalize_name(match["name"]).replace("pytorch", "torch")
+        if not (project_of(name.replace("-", "_")) or modules_of(name)):
+            continue
+        callers = blame.packages_before(catalog, text, match.start())
+        asker = next((caller for caller in callers if caller != name), "")
+        about = {"package": asker, "who": asker or phrase("the-program"), "found": name}
+        yield note(Code.UNMET_DEPENDENCY, "in-log", required=match["wanted"].strip(), **about)
+        return
 
 
 def _lacker(lack: Lack) -> str:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 _SYMBOL = r"(?P<symbol>[A-Za-z_]\w{0,2000})"
-_SONAME = r"(?P<soname>lib[\w+-]{1,80}\.so(?:\.\d{1,4}){0,4})"
+_SONAME = r"(?P<soname>lib[\w+-]{1,80}(?:\.\d{1,4})?\.so(?:\.\d{1,4}){0,4})"
 _VERSION = r"(?P<version>\w[\w.]{0,80}\w)"
 _FOLDER = r"(?:[^ ]{0,1000}/)?"
 _PATTERNS = [
@@ -33,16 +33,6 @@ class Symptom(NamedTuple):
     soname: str = ""
     # A symbol's version. NVIDIA names each after its library's soname.
     version: str = ""
-
-
-def flattened(log: str) -> str:
-    """Return the log as one line, without what terminals, mail and JSON logs add."""
-    # In a Windows path, \t and \n begin names such as torch and numba.
-    if not re.search(r"\b[A-Za-z]:\\(?!\\)|(-packages|\btorch)\\(?!\\)", log):
-        log = re.sub(r"(?<!\\)\\[nrt]", " ", log)
-    text = re.sub(r"\x1b\[[\d;]*[A-Za-z]|(?m:^(?:> ?)+)|[\u200b\ufeff\u2500-\u257f]", " ", log)
-    text = re.sub("\\\\?[`'\"\u2018\u2019\u201c\u201d]", "'", text)
-    return " ".join(text.split())
 
 
 def symptoms(text: str) -> dict[Symptom, int]:

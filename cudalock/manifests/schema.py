@@ -321,12 +321,15 @@ class KnownError(Row, frozen=True):
     pattern: str
     cause: str
     fix: str
+    fix_for: dict[str, str] = {}
     is_vague: bool = False
+    is_harmless: bool = False
 
 
 class KnownErrors(Row, frozen=True):
     schema: int
     modules: dict[str, str]
+    frameworks: dict[str, str]
     logged: tuple[KnownError, ...]
     libraries: tuple[KnownError, ...]
     symbols: tuple[KnownError, ...]

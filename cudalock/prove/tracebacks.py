@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from cudalock.explain.lacks import Lack, lacks
-from cudalock.explain.symptoms import flattened
+from cudalock.explain.log import flattened
 
 _CHAINED = re.compile(r"\n(?:The above exception was the|During handling of the above).*\n")
 _FRAME = re.compile(r'(?m)^[ |]*File "(?P<file>.+)", line (?P<line>\d+).*\n(?:[ |]{4}.*\n)*')

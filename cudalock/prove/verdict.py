@@ -8,7 +8,8 @@ from enum import IntEnum, auto
 
 from packaging.utils import canonicalize_name
 
-from cudalock.explain.symptoms import flattened, symptoms
+from cudalock.explain.log import flattened
+from cudalock.explain.symptoms import symptoms
 from cudalock.findings import Code
 from cudalock.lockfile import THE_SPEC, Environment
 from cudalock.manifests.modules import project_of

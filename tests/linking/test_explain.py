@@ -112,7 +112,7 @@ def test_other_errors(log, code, says):
 @pytest.mark.parametrize(
     "log",
     [
-        *("", "ZeroDivisionError", "libGL.so.1: cannot open shared object file"),
+        *("", "ZeroDivisionError", "libunheard.so.1: cannot open shared object file"),
         *("undefined symbol: png_set_longjmp_fn", "undefined symbol: cublasMadeUp"),
     ],
 )
