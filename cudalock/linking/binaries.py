@@ -27,7 +27,7 @@ _CHUNK = 1 << 20
 # TensorFlow exports 700,000 names. Of so many, only C's and the frameworks' own are kept.
 _MOST_EXPORTS = 200_000
 _LIBRARY_NAME = re.compile(rb"lib\w{2,40}\.so[.\d]{0,12}(?=\0)")
-_NUMPY_NAME = re.compile(rb"(?:numpy\._?core[\w.]{0,40}|_ARRAY_API)(?=\0)")
+_NUMPY_NAME = re.compile(rb"(?:numpy\._?core[\w.]{0,40}|_ARRAY_API[\w ]{0,40})(?=\0)")
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Binary:
     # These are the CUDA libraries that its constants name beside its kernels, and so may open.
     opens: tuple[str, ...]
     is_for_numpy_1: bool
+    # NumPy's own headers fetch its functions as the module loads. pybind11 waits for an array.
+    loads_numpy_at_once: bool
 
     @property
     def soname(self) -> str:
@@ -141,6 +143,8 @@ def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
     # The GPUs of NVIDIA's own libraries are in other manifests, and their sections are huge.
     device_code = DeviceCode() if link_names.is_nvidia_library(path) else elf.device_code()
     named = elf.constants(_LIBRARY_NAME) if device_code.cubins or device_code.ptx else set()
+    calls_python = any(name.startswith("PyImport_Import") for name in imports.get("", ()))
+    about_numpy = elf.constants(_NUMPY_NAME) if calls_python else set()
     return Binary(
         path,
         elf.dynamic(),
@@ -149,17 +153,15 @@ def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
         elf.has_executable_stack,
         device_code,
         opens=tuple(sorted(filter(link_names.component_of, named))),
-        is_for_numpy_1=_is_for_numpy_1(elf, imports),
+        is_for_numpy_1=_is_for_numpy_1(about_numpy),
+        loads_numpy_at_once=any(text.startswith("_ARRAY_API ") for text in about_numpy),
     )
 
 
-def _is_for_numpy_1(elf: Elf, imports: Symbols) -> bool:
-    """NumPy's headers fetch its table of functions from a module whose name changed in 2.0."""
-    if not any(name.startswith("PyImport_Import") for name in imports.get("", ())):
-        return False
-    names = elf.constants(_NUMPY_NAME)
-    modules = names - {"_ARRAY_API"}
-    if "_ARRAY_API" not in names or not modules:
+def _is_for_numpy_1(texts: set[str]) -> bool:
+    """A binary fetches NumPy's table of functions from a module whose name changed in 2.0."""
+    modules = [text for text in texts if text.startswith("numpy.")]
+    if "_ARRAY_API" not in texts or not modules:
         return False
     return all(module.startswith("numpy.core") for module in modules)
 

@@ -58,10 +58,10 @@ def of_extension(
     groups = parts.groups(name, requires, {p: b.dynamic for p, b in binaries.items()}, with_code)
     # One row stands for all the binaries that are always loaded, of which there can be hundreds.
     fixed = [g.entries[0] for g in groups if len(g.entries) == 1 and not g.is_optional]
-    found = [Part((_needs(fixed, binaries),))] if fixed else []
+    found = [Part((_needs(fixed, binaries, requires),))] if fixed else []
     for group in groups:
         if len(group.entries) > 1 or group.is_optional:
-            alternatives = tuple(_needs([entry], binaries) for entry in group.entries)
+            alternatives = tuple(_needs([entry], binaries, requires) for entry in group.entries)
             found.append(Part(alternatives, group.is_optional))
     loaded = {p for g in groups if not g.is_optional for e in g.entries for p in e.closure}
     # A package that imports a framework, or declares NVIDIA's wheels, has what it opens.
@@ -174,7 +174,9 @@ def _opened(name: str, version: str, kernels: list[Binary], own: Iterable[str]) 
     return tuple(found)
 
 
-def _needs(entries: list[parts.EntryBinary], binaries: Mapping[str, Binary]) -> Needs:
+def _needs(
+    entries: list[parts.EntryBinary], binaries: Mapping[str, Binary], requires: Collection[str]
+) -> Needs:
     files = sorted({path for entry in entries for path in entry.closure})
     closure = [binaries[path] for path in files]
     sonames = sorted({soname for entry in entries for soname in entry.external})
@@ -192,12 +194,18 @@ def _needs(entries: list[parts.EntryBinary], binaries: Mapping[str, Binary]) -> 
         imports=_imports(closure, sonames, loose) | _lacked_by_own_copies(closure, loose),
         glibc=glibc,
         libstdcxx=libstdcxx,
-        numpy="<2" if any(binary.is_for_numpy_1 for binary in closure) else "",
+        numpy="<2" if _needs_numpy_1(closure, requires) else "",
         cubins=in_order({arch for code in codes for arch in code.cubins}),
         ptx=in_order({arch for code in codes for arch in code.ptx}),
         cuda=max(compilers, key=numbers, default=""),
         files=tuple(files),
     )
+
+
+def _needs_numpy_1(closure: Sequence[Binary], requires: Collection[str]) -> bool:
+    """A package that does not declare NumPy may never be handed an array."""
+    old = [binary for binary in closure if binary.is_for_numpy_1]
+    return any(binary.loads_numpy_at_once or "numpy" in requires for binary in old)
 
 
 def _runtime_versions(closure: Sequence[Binary]) -> tuple[str, str]:

@@ -13,6 +13,7 @@ from cudalock.linking.facts import LinkFacts, Needs
 from cudalock.linking.spans import SymbolTables
 from cudalock.manifests import link_names, store
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.extensions import conventions
 from cudalock.manifests.schema import HASH_DIGITS, SCHEMA, Row
 from cudalock.model import Ecosystem
 
@@ -107,7 +108,9 @@ class Extensions:
 
     @cached_property
     def wheel_names(self) -> list[str]:
-        return [name for name in self.manifest.packages if not name.startswith("conda ")]
+        """These are the extensions on PyPI. The plain wheels have rows too, and are left out."""
+        plain = {*conventions().plain, *conventions().every_release}
+        return [n for n in self.manifest.packages if not n.startswith("conda ") and n not in plain]
 
 
 @lru_cache(maxsize=2)

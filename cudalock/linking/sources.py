@@ -20,7 +20,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.model import Ecosystem
 
 # Raise this when the same binaries would give other facts.
-_EDITION = 6
+_EDITION = 7
 
 
 @dataclass(frozen=True)

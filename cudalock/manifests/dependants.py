@@ -1,4 +1,4 @@
-"""dependants.json says which framework each release of a widely used package requires."""
+"""dependants.json says which frameworks and extensions each release of some packages requires."""
 
 from collections import defaultdict
 from functools import lru_cache
@@ -19,7 +19,7 @@ class Dependant(Row, frozen=True):
 
 @lru_cache(maxsize=2)
 def dependants(catalog: Catalog) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Return the requirements on frameworks, by package and version."""
+    """Return those requirements, by package and version."""
     found: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
     for row in store.newest_scraped(catalog.own_folder, NAME, Dependant).rows:
         found[row.package] |= dict.fromkeys(row.versions.split(), row.requires)

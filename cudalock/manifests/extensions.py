@@ -22,6 +22,7 @@ class ExtensionConventions(Row, frozen=True):
 
     schema: int
     packages: tuple[str, ...]
+    every_release: tuple[str, ...]
     conda_packages: tuple[str, ...]
     dependants: tuple[str, ...]
     plain: tuple[str, ...]

@@ -7,13 +7,14 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.files import write_atomically
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.repository import Repository
-from cudalock.manifests import store
+from cudalock.manifests import demands, store
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.dependants import NAME, Dependant
 from cudalock.manifests.extensions import conventions
@@ -47,7 +48,13 @@ def _rows(catalog: Catalog, repository: Repository, index: str, name: str) -> It
         requires = (
             f"{canonicalize_name(each.name)}{each.specifier}"
             for each in ([] if metadata.malformed else metadata.requirements([]))
-            if applies(each) and catalog.framework_of(canonicalize_name(each.name))
+            if applies(each) and _is_followed(catalog, canonicalize_name(each.name), each.specifier)
         )
         alike[tuple(sorted(requires))].append(version)
     yield from (Dependant(name, " ".join(own), requires) for requires, own in alike.items())
+
+
+def _is_followed(catalog: Catalog, name: str, specifier: SpecifierSet) -> bool:
+    """An extension counts where its version is fixed, as a front end fixes that of its kernels."""
+    is_extension = name in conventions().packages
+    return bool(catalog.framework_of(name) or (is_extension and demands.exact_pin(specifier)))

@@ -72,7 +72,12 @@ class ExtensionUpdate:
     def run(self, only: Collection[str] = (), *, rescan: bool = False) -> int:
         """Read what the manifests lack, saving after each package. Return how many were read."""
         known, old, count = extensions.conventions(), extensions_of(self._catalog), 0
-        names = [*known.packages, *known.plain, *(f"conda {name}" for name in known.conda_packages)]
+        names = [
+            *known.packages,
+            *known.every_release,
+            *known.plain,
+            *(f"conda {name}" for name in known.conda_packages),
+        ]
         tables = SymbolTables({} if rescan and not only else old.manifest.symbols)
         packages = {} if rescan and not only else dict(old.manifest.packages)
         self._save_exports(only)
@@ -119,6 +124,8 @@ class ExtensionUpdate:
             file = next((f for f in reversed(files) if "-cp311-" in f.name), files[-1])
             if name in self._hosts:
                 is_due = version >= Version(self._catalog.frameworks[name].since)
+            elif name in extensions.conventions().every_release:
+                is_due = True
             elif name in extensions.conventions().plain:
                 is_due = version in newest
             else:

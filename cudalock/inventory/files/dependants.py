@@ -1,4 +1,4 @@
-"""This module follows a known package, such as vLLM, to the framework that it requires."""
+"""This module follows a known package, such as vLLM, to the frameworks and kernels it requires."""
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -11,12 +11,16 @@ from cudalock.manifests.dependants import dependants
 
 
 def add_required_frameworks(builder: InventoryBuilder) -> None:
-    known, is_linux = dependants(builder.catalog), builder.platform == "linux-64"
-    for entry in builder.of("pypi") if is_linux and not builder.has_only_constraints else ():
-        if entry.name in known and not entry.url and "+" not in entry.version:
-            version = _version(builder, entry, known[entry.name])
-            texts = known[entry.name].get(version, ())
+    if builder.platform != "linux-64" or builder.has_only_constraints:
+        return
+    known, names = dependants(builder.catalog), [entry.name for entry in builder.of("pypi")]
+    # What is added on the way is followed too.
+    for name in names:
+        entry = builder.entries["pypi", name]
+        if name in known and not entry.url and "+" not in entry.version:
+            texts = known[name].get(_version(builder, entry, known[name]), ())
             _require(builder, entry, [entries.requirement(text, entry.place) for text in texts])
+            names += [each.name for each in builder.of("pypi") if each.name not in names]
 
 
 def _require(builder: InventoryBuilder, entry: Entry, required: list[Entry]) -> None:
