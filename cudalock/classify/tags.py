@@ -8,12 +8,13 @@ from urllib.parse import unquote
 
 from cudalock.manifests import store
 from cudalock.manifests.schema import Indexes
-from cudalock.model import CPU, series_of
+from cudalock.model import CPU, numbers, series_of
 
 # This is a folder of a variant index or of its mirror, or the value of an installer's option.
 _FOLDER = re.compile(r"(?:^|[/-])(cu\d{2,3}|cpu|rocm[\d.]+|xpu)(?:/|$)")
 _NEEDS_CUDA = ("__cuda", "cuda-version", "cuda-cudart", "cudatoolkit")
 _LOCAL = re.compile(r"cu\d{2,3}(?!\d)|cpu|rocm|xpu")
+_LAST_MINOR_OF_TORCH_1 = 13
 
 
 def cuda_from_tag(text: str) -> str:
@@ -104,12 +105,22 @@ def build_tag(version: str, url: str = "") -> BuildTag:
     cuda = re.search(r"cu(?:da)?\.?(1\d)(?:\.?(\d))?(?!\d)|cpu", text)
     torch = re.search(r"torch[.-]?([12])\.?(\d\d?)|(?<![a-z])pt([12])(\d\d?)", text)
     abi = re.search(r"cxx11abi(true|false)", text)
-    minor = [part for part in torch.groups() if part] if torch else []
-    # Without a dot, torch271 is 2.7.1, and torch210 is 2.10.
-    if torch and "." not in torch[0] and int(minor[1]) >= 30:
-        minor[1] = minor[1][0]
-    return BuildTag(
-        ".".join(filter(None, cuda.groups())) or CPU if cuda else "",
-        ".".join(minor),
-        abi[1] == "true" if abi else None,
-    )
+    series = (".".join(filter(None, cuda.groups())) or CPU) if cuda else ""
+    has_cxx11_abi = abi[1] == "true" if abi else None
+    return BuildTag(series, _torch_series(torch, series) if torch else "", has_cxx11_abi)
+
+
+def _torch_series(match: re.Match[str], cuda: str) -> str:
+    """Without a dot, torch271 is 2.7.1 and torch220 is 2.2.0, while torch210 can be 2.10."""
+    major, minor = filter(None, match.groups())
+    is_one_run = "." not in match[0] and not match.string[match.end() :][:1].isdigit()
+    if len(minor) < 2 or not is_one_run:
+        return f"{major}.{minor}"
+    if major == "1":
+        has_patch = int(minor) > _LAST_MINOR_OF_TORCH_1
+    elif len(numbers(cuda)) < 2:
+        has_patch = not minor.startswith("1")
+    else:
+        # torch 2.6 was the first for CUDA 12.6, and 2.10 has no build for an older one.
+        has_patch = numbers(cuda) < (12, 6) or int(minor) >= 60
+    return f"{major}.{minor[0] if has_patch else minor}"

@@ -52,6 +52,8 @@ class Package:
     is_installed: bool = False
     # It is compiled from a checkout or by conda, so what is known of its wheel does not hold.
     is_rebuilt: bool = False
+    # This is the build string of a conda package, where a file or a record has it in full.
+    conda_build: str = field(default="", compare=False)
     # This is what is known of the binaries in its very file.
     facts: LinkFacts | None = field(default=None, compare=False)
 

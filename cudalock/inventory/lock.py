@@ -15,7 +15,7 @@ from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Package
 from cudalock.linking.sources import Artifact, FactSources
-from cudalock.lockfile import CondaPackage, Environment, PypiPackage, read_lock
+from cudalock.lockfile import THE_SPEC, CondaPackage, Environment, PypiPackage, read_lock
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.manifests.schema import Build
@@ -45,11 +45,21 @@ def is_for_the_gpu(
         return False
     is_listed = framework.name in environment.frameworks
     if ecosystem == "conda":
-        return name == framework.conda_binary_name and (
-            is_listed or not framework.is_often_for_the_cpu
-        )
+        is_wanted = is_listed or framework.one_conda_build or not framework.is_often_for_the_cpu
+        return is_wanted and name == framework.conda_binary_name
     is_wanted = is_listed or not framework.optional or bool(major_in_name(name))
     return is_wanted and catalog.is_binary_package(name)
+
+
+def _frameworks_asked_for(catalog: Catalog, environment: Environment) -> set[str]:
+    """Name the frameworks that the lock's spec names, under any key."""
+    found = set(environment.frameworks)
+    for locked in environment.packages:
+        ecosystem = artifact_of_locked(locked).ecosystem
+        framework = catalog.framework_by_any_name(ecosystem, locked.name)
+        if framework and THE_SPEC in locked.needed_by:
+            found.add(framework.name)
+    return found
 
 
 def artifact_of_locked(locked: LockedPackage) -> Artifact:
@@ -72,6 +82,8 @@ def lock_inventory(
     sources = FactSources(catalog, environment.target.platform, cache)
     platform, major = environment.target.platform, next(iter(numbers(environment.cuda)), None)
 
+    asked_for = _frameworks_asked_for(catalog, environment)
+
     def build_of(locked: LockedPackage) -> Build | None:
         pin = locked.name, locked.version
         if isinstance(locked, CondaPackage):
@@ -89,7 +101,7 @@ def lock_inventory(
         is_wanted = is_for_the_gpu(catalog, environment, ecosystem, locked.name)
         build = build_of(locked) if is_wanted and not is_rebuilt else None
         framework = catalog.framework_of(build.package) if build else None
-        listed = framework is not None and framework.name in environment.frameworks
+        listed = framework is not None and framework.name in asked_for
         facts = sources.known(artifact_of_locked(locked))
         about = ecosystem, locked.name, locked.version, build, listed
         return Package(*about, is_rebuilt=is_rebuilt, facts=facts)

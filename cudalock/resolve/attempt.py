@@ -14,7 +14,7 @@ from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.backends import Backend
 from cudalock.resolve.context import Context, NoSolution
-from cudalock.resolve.discovery import broken_links, downloads, escapes
+from cudalock.resolve.discovery import broken_links, downloads, escapes, parts_of_a_product
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.source_builds.planning import Plan, plan
 
@@ -62,7 +62,11 @@ def _solve(backend: Backend, release: ToolkitRelease | None) -> Solved:
         solved = backend.solve(release, found)
         if downloads.read_unknown(solved):
             continue
-        shown = [*broken_links.requirements(solved), *escapes.requirements(solved)]
+        shown = [
+            *broken_links.requirements(solved),
+            *escapes.requirements(solved),
+            *parts_of_a_product.requirements(solved),
+        ]
         news = [each for each in dict.fromkeys(shown) if each not in found]
         if not news:
             return solved

@@ -17,7 +17,8 @@ from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.linking.machine import Machine
 from cudalock.manifests.catalog import Catalog
-from cudalock.model import Ecosystem, Target, numbers
+from cudalock.manifests.schema import Framework
+from cudalock.model import CPU, Ecosystem, Target, numbers
 from cudalock.resolve.binary_facts import BinaryFacts
 from cudalock.rules.policy import Policy
 from cudalock.spec import Listed, Spec
@@ -85,6 +86,8 @@ class Preferences:
     # These serve source builds. Each of the toolchain's is a name, a version and a build string.
     build_requirements: Mapping[str, str] = field(default_factory=dict)
     toolchain: tuple[tuple[str, str, str], ...] = ()
+    # The earlier lock says of these packages why they are not newer.
+    held_back: frozenset[str] = frozenset()
 
     def version(self, ecosystem: Ecosystem, name: str) -> str:
         return self.pypi.get(name, "") if ecosystem == "pypi" else self.conda.get(name, ("",))[0]
@@ -169,6 +172,22 @@ class Context:
 
     def listed(self, framework: str) -> Listed | None:
         return next((entry for entry in self.spec.framework if entry.name == framework), None)
+
+    def asks_for(self, framework: Framework | None) -> bool:
+        """Tell whether the spec names a framework, under any key."""
+        return framework is not None and framework.name in self._frameworks_asked_for
+
+    @cached_property
+    def _frameworks_asked_for(self) -> set[str]:
+        named = [self.catalog.framework_by_any_name("pypi", name) for name in self.named]
+        named += [self.catalog.framework_by_any_name("conda", name) for name in self.conda_names]
+        return {each.name for each in (*self.spec.framework, *named) if each}
+
+    @property
+    def wants_gpu(self) -> bool:
+        """Tell whether the spec names a GPU, a driver or a CUDA version."""
+        spec = self.spec
+        return spec.cuda != CPU and bool(spec.cuda or spec.target.gpus or spec.target.driver)
 
     @cached_property
     def conda_names(self) -> list[str]:

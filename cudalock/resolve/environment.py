@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudalock.errors import BadInput, TimedOut, Unsatisfiable
 from cudalock.findings import Code, Finding, warning
 from cudalock.findings.finding import in_environment
@@ -16,6 +18,7 @@ from cudalock.resolve import glibc
 from cudalock.resolve.backends import backend_for
 from cudalock.resolve.context import Budget, Context, OutOfBudget
 from cudalock.resolve.explanations import fixes, held_back, refusal
+from cudalock.resolve.gpu_builds import with_gpu_builds
 from cudalock.resolve.record import own_settings
 from cudalock.resolve.record.assemble import assemble
 from cudalock.resolve.relaxing import best_outcome
@@ -84,11 +87,17 @@ def lock_environment(context: Context, *, explains: bool = True) -> LockedEnviro
     with _within_budget(context) as context:
         # An earlier lock's files are chosen again only with the glibc that they need.
         start = context.giving_up(context.glibc_concessions([context.preferences.glibc]))
-        outcome = best_outcome(start)
+        outcome, about_gpus = with_gpu_builds(start, best_outcome(start))
         search, attempt = outcome.search, outcome.attempt
         if attempt:
             solved = attempt.solved
             environment = glibc.recorded(context.spec, assemble(attempt), solved.inventory)
+            environment = replace(
+                environment,
+                # The search may have listed a framework that the spec only brings.
+                inputs=context.spec.inputs(),
+                findings=(*environment.findings, *context.policy.applied(about_gpus)),
+            )
             notes = [*held_back.notes(search, attempt)] if explains else []
             notes += left_out_files(solved)
             notes += own_settings.notes(solved, environment)

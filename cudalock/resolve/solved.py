@@ -9,6 +9,7 @@ from cudalock.classify.images import image_system
 from cudalock.inventory import Inventory, Package
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.resolve.context import Context
+from cudalock.resolve.pip import optional_use
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.solver.model import Candidate, Solution, extras_of
@@ -45,14 +46,37 @@ class Solved:
     def extras(self, name: str) -> frozenset[str]:
         return extras_of(self.solution.requirements[name])
 
+    @cached_property
+    def optional(self) -> list[str]:
+        """These dependencies may not load, and every package that requires one does without."""
+        found = []
+        for candidate in self.wheels:
+            name, file = candidate.name, candidate.file
+            if not (file and optional_use.loading_of(name) in self.context.given_up):
+                continue
+            parents = {
+                each.by for each in self.solution.requirements[name] if not each.is_constraint
+            }
+            askers = [
+                self.solution.candidates[each]
+                for each in parents
+                if each in self.solution.candidates
+            ]
+            if len(askers) == len(parents) and optional_use.is_optional(
+                self.context, name, file, askers
+            ):
+                found.append(name)
+        return found
+
     def wheel_packages(self) -> Iterator[Package]:
         for candidate in self.wheels:
             build = self.provider.build(candidate, self.extras(candidate.name))
-            framework = self.context.catalog.framework_of(candidate.name)
-            listed = framework is not None and self.context.listed(framework.name) is not None
+            listed = self.context.asks_for(self.context.catalog.framework_of(candidate.name))
             pin = candidate.name, str(candidate.version)
             assert candidate.file is not None
             facts = self.context.binaries.known(candidate.name, candidate.file)
+            if facts and candidate.name in self.optional:
+                facts = facts.as_optional()
             yield Package(
                 "pypi", *pin, build, listed, is_rebuilt=candidate.needs_build, facts=facts
             )
@@ -66,7 +90,10 @@ class Solved:
         packages = (*(self.prefix.as_read() if self.prefix else ()), *self.wheel_packages())
         catalog, spec = self.context.catalog, self.context.spec
         system = image_system(catalog, spec.base_image or "")
-        target, learned = self.context.binary_target, self.context.learned
+        # The link judge speaks for itself of whatever else earlier solutions have shown.
+        found = self.provider.dependency_reader.undeclared.learned
+        siblings = (each for each in found if each.source == "sibling")
+        target, learned = self.context.binary_target, (*self.context.learned, *siblings)
         return Inventory(
             catalog, target, packages, self.release, system, learned, self.release is None
         )

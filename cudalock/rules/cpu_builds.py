@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
-from cudalock.findings import Code, Finding, Severity, phrase, worded
+from cudalock.classify.tags import conda_tag
+from cudalock.findings import Code, Finding, Severity, phrase, warning, worded
 from cudalock.inventory import Inventory, Package
+from cudalock.linking.extension_rows import extensions_of
 from cudalock.manifests.schema import Build, Framework
 from cudalock.model import CPU
 from cudalock.rules.policy import Policy
@@ -13,6 +15,7 @@ def unwanted(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     # A lock says whether it is for the CPU, so `builds.unfit` is enough there.
     if policy.is_exact or inventory.target.platform.startswith("osx"):
         return
+    yield from _conda_programs(inventory)
     for package, build in inventory.builds:
         framework = inventory.catalog.framework_of(build.package)
         if build.cuda != CPU or framework is None:
@@ -24,6 +27,22 @@ def unwanted(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
             severity, why = verdict
             about = {"package": package, "found": CPU, "fix": _fix(inventory, package, framework)}
             yield worded(severity, Code.CPU_BUILD, "unwanted", why=why, **about)
+
+
+def _conda_programs(inventory: Inventory) -> Iterator[Finding]:
+    """Warn of a program such as GROMACS in its CPU build, on a machine that has a GPU."""
+    if not (inventory.target.gpus or inventory.target.driver):
+        return
+    for package in inventory.packages:
+        if not package.conda_build or conda_tag(package.conda_build).is_cuda:
+            continue
+        rows = extensions_of(inventory.catalog).rows(package.name, "conda")
+        builds = [row.build for row in rows if row.platform == inventory.target.platform]
+        # Only where its CUDA builds say so does a build string without that word mean the CPU.
+        if builds and all(conda_tag(build).is_cuda for build in builds):
+            why, fix = phrase("cpu-on-the-machine"), phrase("ask-conda-for-cuda", name=package.name)
+            about = {"package": package, "found": CPU, "why": why, "fix": fix}
+            yield package.mark(warning(Code.CPU_BUILD, "unwanted", **about))
 
 
 def _against_its_family(inventory: Inventory, framework: Framework) -> tuple[Severity, str] | None:

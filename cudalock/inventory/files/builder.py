@@ -96,6 +96,7 @@ class InventoryBuilder:
             *(entry.ecosystem, entry.name, entry.version, build, is_open, via),
             *(entry.specifier, entry.place, is_open, entry.is_installed),
             is_rebuilt=is_wheel and (is_from_source or self.excludes_wheels),
+            conda_build="" if "*" in entry.build else entry.build,
             facts=self._link_facts(entry),
         )
         return package

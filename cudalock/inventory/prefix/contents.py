@@ -41,7 +41,13 @@ class PrefixContents:
             build = _build(catalog, target, found)
             listed = build is not None and _is_requested(catalog, installation, found)
             package = Package(
-                found.ecosystem, found.name, found.version, build, listed, is_installed=True
+                found.ecosystem,
+                found.name,
+                found.version,
+                build,
+                listed,
+                is_installed=True,
+                conda_build=found.build,
             )
             self.installed[package] = found
         self.inventory = Inventory(catalog, target, tuple(self.installed), None)

@@ -19,7 +19,7 @@ from cudalock.inventory import Inventory, Package, Provider
 from cudalock.linking.elf import LIBRARY_FILE
 from cudalock.linking.sources import is_of_the_stack
 from cudalock.manifests.conda_contents import known_contents
-from cudalock.manifests.schema import ToolkitRelease
+from cudalock.manifests.schema import Framework, ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.conda.arches import arches_of
 from cudalock.resolve.conda.record_filter import (
@@ -182,16 +182,20 @@ class Prefix:
             package = Package("conda", record.name, record.version)
             yield warning(Code.CPU_BUILD, "conda-variant", package=package, found=CPU, why=why)
 
+    @cached_property
+    def _gpu_frameworks(self) -> dict[str, Framework]:
+        return gpu_frameworks(self._context)
+
     def _package(self, record: Record) -> Package:
         context = self._context
-        framework = gpu_frameworks(context).get(record.name)
+        framework = self._gpu_frameworks.get(record.name)
         if framework is None:
             return Package("conda", record.name, record.version)
         paths = self._paths.get(record) or ()
         is_cuda = record_build(context, record, self._release).cuda != CPU
         arches = arches_of(context, framework, record, paths) if is_cuda else ((), ())
         build = record_build(context, record, self._release, paths, arches)
-        listed = context.listed(framework.name) is not None
+        listed = context.asks_for(framework)
         return Package("conda", record.name, record.version, build, listed)
 
     @cached_property

@@ -27,8 +27,18 @@ def gpu_frameworks(context: Context) -> dict[str, Framework]:
     return {
         framework.conda_binary_name: framework
         for framework in context.catalog.frameworks.values()
-        if context.listed(framework.name) or not framework.is_often_for_the_cpu
+        if _is_for_the_gpu(context, framework)
     }
+
+
+def _is_for_the_gpu(context: Context, framework: Framework) -> bool:
+    if context.listed(framework.name) or not framework.is_often_for_the_cpu:
+        return True
+    if context.spec.cuda == CPU or not framework.one_conda_build:
+        return False
+    # It has no CPU build beside its CUDA builds, so whatever brings it in brings one of those.
+    records = context.channels.records(framework.conda_binary_name)
+    return any(is_cuda_variant(each.build, each.depends) for each in records)
 
 
 def record_build(
@@ -51,7 +61,7 @@ def unwanted_cpu_builds(
 ) -> Iterator[tuple[Record, list[Record]]]:
     """Yield each listed package that is a CPU build in a spec for a GPU, with its CUDA builds."""
     spec = context.spec
-    if not (release and (spec.cuda or spec.framework or spec.target.gpus or spec.target.driver)):
+    if not (release and (spec.framework or context.wants_gpu)):
         return
     # An entry that names a build has made its choice.
     names = {each.name for each in map(parse_spec, spec.conda_packages) if not each.build}
@@ -116,7 +126,7 @@ class RecordFilter:
         elif misfits := [text for text in record.depends if not self.pins.admit(parse_spec(text))]:
             yield error(Code.RELEASE_SKEW, "conda-record", required=misfits[0], **about)
         else:
-            listed = context.listed(framework.name) is not None
+            listed = context.asks_for(framework)
             yield from hardware.fit(self._catalog, release, self._spec.target, build, listed)
 
     def fitting(self, framework: Framework) -> list[Record]:

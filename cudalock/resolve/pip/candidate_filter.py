@@ -19,6 +19,7 @@ from cudalock.manifests.schema import Build, Framework, ToolkitRelease
 from cudalock.model import CPU, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
+from cudalock.resolve.pip.optional_use import loading_of
 from cudalock.resolve.solver.model import Requirement, combined
 from cudalock.rules import build_tags, candidates, extension_fit, framework_builds, hardware
 
@@ -142,7 +143,10 @@ class CandidateFilter:
         return self._catalog.builds.get((plugin, str(release.version), self._target.platform))
 
     def extension(self, name: str, version: Version, file: File) -> Package | None:
-        package = Package("pypi", name, str(version), facts=self.context.binaries.known(name, file))
+        facts = self.context.binaries.known(name, file)
+        if facts and loading_of(name) in self.context.given_up:
+            facts = facts.as_optional()
+        package = Package("pypi", name, str(version), facts=facts)
         return package if package.is_extension else None
 
     def tag(self, name: str, version: Version, file: File) -> BuildTag:
@@ -191,8 +195,7 @@ class CandidateFilter:
             *framework_builds.fit(catalog, build, release),
         ]
         if release and build.uses_cuda and not self._first(findings):
-            framework = catalog.framework_of(build.package)
-            listed = framework is not None and self.context.listed(framework.name) is not None
+            listed = self.context.asks_for(catalog.framework_of(build.package))
             findings += hardware.fit(catalog, release, self._target, build, listed)
             for provider in self._settled:
                 findings += framework_builds.shortfalls(catalog, build, provider)

@@ -1,6 +1,6 @@
 """This module works out what the spec and each wheel require, whether they declare it or not."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,9 +13,11 @@ from cudalock.findings import Code, error, phrase
 from cudalock.implied import ImpliedRequirement
 from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.indexes.pypi.metadata import Metadata
+from cudalock.inventory import Provider
 from cudalock.lockfile import THE_SPEC
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import Build, ToolkitRelease
+from cudalock.model import numbers
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.pip.undeclared import UndeclaredRequirements
 from cudalock.resolve.solver.model import Candidate, Requirement
@@ -52,14 +54,14 @@ class DependencyReader:
     def __init__(
         self,
         candidate_filter: CandidateFilter,
-        from_conda: Iterable[str] = (),
+        from_conda: Mapping[str, Provider],
         found: Sequence[ImpliedRequirement] = (),
     ) -> None:
-        """`from_conda` names the components that conda provides. `found` is from solutions."""
+        """`from_conda` has the components that conda provides. `found` is from solutions."""
         self._filter, self._release = candidate_filter, candidate_filter.release
         self._context, self._applies = candidate_filter.context, candidate_filter.finder.applies
         self._spec, self._catalog = self._context.spec, self._context.catalog
-        self._from_conda = frozenset(from_conda)
+        self._from_conda = from_conda
         self._of_uv = overrides_of(self._spec)
         self.undeclared = UndeclaredRequirements(candidate_filter, self._from_conda, found)
 
@@ -132,18 +134,44 @@ class DependencyReader:
             # A conda package can keep its wheel's metadata; its recipe says where the library is.
             if is_from_conda and candidate.file is None:
                 continue
+            if self.is_served_by_conda(candidate, requirement):
+                continue
             if self._applies(parsed):
                 if not asked:
-                    yield (
-                        self._with_sibling_tool(candidate, requirement)
-                        if component
-                        else requirement
-                    )
+                    yield self._with_sibling_tool(candidate, requirement)
             # pip never restores an extra, so conda's copy can stand in for a framework's.
             elif framework and is_from_conda:
                 continue
-            elif any(self._applies(parsed, extra) for extra in extras):
+            elif any(self._applies(parsed, extra) for extra in asked):
                 yield requirement
+            elif any(self._applies(parsed, extra) for extra in extras):
+                yield from self._unasked(requirement)
+
+    def is_served_by_conda(self, candidate: Candidate, requirement: Requirement) -> bool:
+        """Tell whether conda's copy of a CUDA library will do in place of the wheel that is named.
+
+        A framework from pip looks for its libraries in their wheels, so it is never served.
+        """
+        component = self._catalog.wheel_component(requirement.name)
+        provider = self._from_conda.get(component.name) if component else None
+        if provider is None or self._release is None or not numbers(provider.version):
+            return False
+        if self._catalog.wheel_major(requirement.name) != self._release.major:
+            return False
+        may_be_a_frameworks = candidate.name == TOOLKIT_WHEEL and self._spec.source == "pip"
+        if may_be_a_frameworks or self._catalog.framework_with_part(candidate.name):
+            return False
+        return requirement.specifier.contains(provider.version, prereleases=True)
+
+    def _unasked(self, requirement: Requirement) -> Iterator[Requirement]:
+        """Nobody asked for the extra with a framework's libraries, so it refuses nothing."""
+        component = self._catalog.wheel_component(requirement.name)
+        major = self._catalog.wheel_major(requirement.name)
+        if component and major:
+            # Some name a wheel as it would have been called, had NVIDIA kept the suffix.
+            yield replace(requirement, name=component.wheel_name(major))
+        elif requirement.url or any(self._filter.matching(requirement.name, [requirement])):
+            yield requirement
 
     def _with_sibling_tool(self, candidate: Candidate, requirement: Requirement) -> Requirement:
         """An nvcc that is newer than the release takes its own NVVM and CRT along."""

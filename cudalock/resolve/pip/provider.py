@@ -51,7 +51,7 @@ class WheelProvider:
         self.filter, self.prefix, self._settled = candidate_filter, prefix, settled
         self.context, self.finder = candidate_filter.context, candidate_filter.finder
         self.release, self._catalog = candidate_filter.release, self.context.catalog
-        components = prefix.providers if prefix else ()
+        components = prefix.providers if prefix else {}
         self.dependency_reader = DependencyReader(self.filter, components, found)
         self._from_conda = prefix.distributions if prefix else {}
         self._awaits_frameworks = awaits_frameworks
@@ -66,6 +66,7 @@ class WheelProvider:
         self.escapes: dict[Candidate, str] = {}
         # The text says how a newer release than the candidate uses CUDA.
         self.uses_of_cuda: dict[Candidate, str] = {}
+        self._askers: dict[tuple[str, str], Candidate] = {}
         self._prefetched: set[object] = set()
         self._is_open = not self.context.repository.http.offline
 
@@ -333,10 +334,15 @@ class WheelProvider:
     def dependencies(self, candidate: Candidate, extras: frozenset[str]) -> list[Requirement]:
         key = candidate, extras
         if key not in self._dependencies:
+            self._askers[candidate.name, str(candidate.version)] = candidate
             metadata, build = self.metadata(candidate), self.build(candidate, extras)
             found = self.dependency_reader.read(candidate, extras, metadata, build)
             self._dependencies[key] = self._binding_conda(found)
         return self._dependencies[key]
+
+    def asker_of(self, requirement: Requirement) -> Candidate | None:
+        """Return the candidate that has the requirement, or None for the spec."""
+        return self._askers.get((requirement.by, requirement.by_version))
 
     def prefetch(self, requirements: Iterable[Requirement]) -> None:
         for each in requirements if self._is_open else ():

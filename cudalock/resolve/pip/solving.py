@@ -10,7 +10,7 @@ from cudalock.indexes.pypi.versions import ProjectRelease
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.resolve import solver
 from cudalock.resolve.context import NoSolution, WhateverTheCuda
-from cudalock.resolve.pip import conflict_findings
+from cudalock.resolve.pip import conflict_findings, optional_use
 from cudalock.resolve.pip.provider import WheelProvider
 from cudalock.resolve.solver.model import Obstacle, Requirement, Solution
 
@@ -34,9 +34,34 @@ def concessions_in(provider: WheelProvider, obstacle: Obstacle) -> set[Concessio
     found = {each.concession for each in obstacle.requirements if each.concession}
     for name in obstacle.exhausted:
         found |= provider.withheld[name]
+    found.update(map(optional_use.loading_of, _optional_dependencies(provider, obstacle)))
     if provider.context.spec.is_glibc_assumed:
         found |= provider.context.glibc_concessions(_wanted_glibcs(provider, obstacle))
     return found
+
+
+def _optional_dependencies(provider: WheelProvider, obstacle: Obstacle) -> Iterator[str]:
+    """Yield the dependencies whose binaries are in the way, and whose newest asker does without."""
+    context = provider.context
+    for name in sorted(filter(context.binaries.is_extension, obstacle.exhausted)):
+        on_it = [
+            each for each in obstacle.requirements if each.name == name and not each.is_constraint
+        ]
+        askers = list(filter(None, map(provider.asker_of, on_it)))
+        if not on_it or len(askers) < len(on_it):
+            continue
+        asker = max(askers, key=lambda each: (each.name, each.version))
+        wanted = [each for each in on_it if provider.asker_of(each) == asker]
+        release = next(iter(provider.filter.matching(name, wanted)), None)
+        if not (release and release.file and context.binaries.known(name, release.file)):
+            continue
+        has_own_range = any(
+            each.by == name and each.implied and each.implied.source == "binaries"
+            for each in obstacle.requirements
+        )
+        is_in_the_way = has_own_range or provider.filter.rejection(name, release)
+        if is_in_the_way and optional_use.is_optional(context, name, release.file, [asker]):
+            yield name
 
 
 def newer_than(releases: Iterable[ProjectRelease], version: Version) -> list[ProjectRelease]:

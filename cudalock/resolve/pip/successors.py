@@ -111,7 +111,7 @@ class Successors:
         return not self._has_candidate(name)
 
     def _is_cap(self, requirement: Requirement) -> bool:
-        if not any(_upper_bounds(requirement.specifier)):
+        if not is_capped(requirement):
             return False
         source = requirement.implied.source if requirement.implied else ""
         if source == "proof":
@@ -133,6 +133,10 @@ class Successors:
         first = self._first_seen[name]
         is_ancient = first and uploaded and first - uploaded > CAP_AGE_SECONDS
         return bool(is_ancient) or self._counts[name] >= CAPPING_RELEASES
+
+
+def is_capped(requirement: Requirement) -> bool:
+    return any(_upper_bounds(requirement.specifier))
 
 
 def _upper_bounds(specifier: SpecifierSet) -> Iterable[str]:

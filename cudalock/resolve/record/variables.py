@@ -61,12 +61,17 @@ def _extensions_need_library_path(inventory: Inventory) -> bool:
         build.package: {*demands.declared_ranges(inventory.catalog, build), *build.bundles}
         for package, build in inventory.gpu_builds
     }
+    from_conda = {
+        n for n, found in inventory.providers.items() if found[0].package.ecosystem == "conda"
+    }
     for package, result in extension_fit.fits(inventory).items():
-        if package.ecosystem == "pypi" and package.facts and not package.facts.finds_wheels:
-            for needs in result.needs:
-                found = set().union(*(loaded.get(name, ()) for name in needs.frameworks))
-                if set(map(link_names.component_of, needs.cuda_sonames)) - found:
-                    return True
+        if package.ecosystem != "pypi" or package.facts is None:
+            continue
+        for needs in result.needs:
+            components = set(map(link_names.component_of, needs.cuda_sonames))
+            components -= set().union(*(loaded.get(name, ()) for name in needs.frameworks))
+            if components & from_conda or (components and not package.facts.finds_wheels):
+                return True
     return False
 
 

@@ -13,15 +13,19 @@ from cudalock.model import CPU
 from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.discovery import escapes
 from cudalock.resolve.pip.conflict_findings import uninstallable
+from cudalock.resolve.pip.dependency_reader import as_requirement
 from cudalock.resolve.record import variables
 from cudalock.resolve.solved import Solved
 from cudalock.rules import linkage
 
 
-def unmet_declarations(solved: Solved) -> list[str]:
-    """Return the declared dependencies that the lock does not meet, and that pip would restore."""
+def unmet_declarations(solved: Solved) -> dict[str, bool]:
+    """Return the declared dependencies that the lock does not meet, and that pip would restore.
+
+    Each comes with whether conda supplies that library instead.
+    """
     solution, applies, spec = solved.solution, solved.finder.applies, solved.context.spec
-    unmet = []
+    unmet = {}
     # Only these can make a solution depart from what its packages declare.
     is_scoped = spec.scoped_overrides or spec.scoped_exclusions
     may_depart = spec.overrides or spec.exclude or is_scoped or solved.prefix
@@ -35,7 +39,9 @@ def unmet_declarations(solved: Solved) -> list[str]:
                 continue
             # An extra is not recorded in the environment, but its asker's metadata is.
             if applies(parsed) or any(r.by and r.extras for r in solution.requirements[name]):
-                unmet.append(f"{name}'s {parsed.name}{parsed.specifier}")
+                reader, wanted = solved.provider.dependency_reader, as_requirement(parsed)
+                is_served = reader.is_served_by_conda(candidate, wanted)
+                unmet[f"{name}'s {parsed.name}{parsed.specifier}"] = is_served
     return unmet
 
 
@@ -53,8 +59,11 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
         *_from_the_system(solved),
         *(solved.prefix.cpu_variants() if solved.prefix else ()),
     ]
-    if unmet := unmet_declarations(solved):
+    declarations = unmet_declarations(solved)
+    if unmet := [text for text, is_served in declarations.items() if not is_served]:
         found.append(warning(Code.UNMET_DEPENDENCY, "declared", required=unmet))
+    if served := [text for text, is_served in declarations.items() if is_served]:
+        found.append(note(Code.UNMET_DEPENDENCY, "served-by-conda", required=served))
     return solved.context.policy.applied(found)
 
 
