@@ -90,6 +90,8 @@ def _for_project(catalog: Catalog, path: Path, python: str) -> Draft:
         listing.requires_python = ProjectFile(path).project.requires_python
     if listings:
         draft = convert(catalog, listings, python, path.parent)
+    elif "pixi" in ProjectFile(path).table.get("tool", {}):
+        draft = pyproject.table_for_pixi(catalog, path, python)
     else:
         draft = pyproject.table_for(catalog, path, python)
     draft.findings[:0] = findings

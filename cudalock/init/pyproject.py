@@ -9,10 +9,11 @@ from cudalock.files import write_atomically
 from cudalock.findings import Code
 from cudalock.formats.read.documents import load
 from cudalock.init import clone, stack
-from cudalock.init.conversion import choose_environment, report_gpu_choice
+from cudalock.init.conversion import choose_environment, convert, report_gpu_choice
 from cudalock.init.draft import Draft
 from cudalock.inventory.files.reading import read_all
 from cudalock.manifests.catalog import Catalog
+from cudalock.spec.overrides import name_in
 from cudalock.spec.pyproject import ProjectFile
 
 PYPROJECT = Path("pyproject.toml")
@@ -63,6 +64,19 @@ def table_for(catalog: Catalog, path: Path, python: str) -> Draft:
             draft.packages.append(entry.name)
     draft.frameworks_of_project = list(on_the_gpu)
     report_gpu_choice(catalog, draft, [*entries, *imported])
+    return draft
+
+
+def table_for_pixi(catalog: Catalog, path: Path, python: str) -> Draft:
+    """Draft a table that has what [tool.pixi] adds to [project]."""
+    file = ProjectFile(path)
+    draft = convert(catalog, read_all(catalog, [path])[0], python, path.parent)
+    stated = {file.name, *map(name_in, file.dependencies() or ())}
+    # A framework under `packages` is one that stays on the CPU.
+    stated -= stack.left_on_the_cpu(catalog, draft.packages, ())
+    draft.packages = [t for t in draft.packages if name_in(t.removeprefix("-e ")) not in stated]
+    draft.frameworks_of_project = [name for name in map(name_in, draft.framework) if name in stated]
+    draft.framework = [text for text in draft.framework if name_in(text) not in stated]
     return draft
 
 

@@ -26,7 +26,9 @@ def cutoff(value: Any) -> Cutoff:
     """Return the moment in UTC. A date runs to the end of that day."""
     try:
         if isinstance(value, str) and (span := _duration(value.strip().lower())) is not None:
-            return Cutoff(datetime.now(UTC) - span, _spelled(span))
+            # A spec's environments then share one moment, and what was read for it.
+            now = datetime.now(UTC).replace(second=0, microsecond=0)
+            return Cutoff(now - span, _spelled(span))
         return Cutoff(_moment(value))
     except (ValueError, TypeError, OverflowError):
         raise Invalid(f"{value!r} is neither a date nor a duration", _FIX) from None

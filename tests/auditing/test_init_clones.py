@@ -200,3 +200,18 @@ def test_a_pixi_manifest_as_pixi_writes_it(world, project):
     world.conda("ffmpeg", "6.1")
     found = {each.name: (each.values, each.separator) for each in project.lock().variables}
     assert (found["DATA"], found["PATH"]) == ((("{prefix}/data",), ""), (("{prefix}/tools",), ":"))
+
+
+def test_a_pixi_project_gets_what_pixi_adds(project):
+    head = "[project]\nname = 'x'\nversion = '1'\ndependencies = ['torch', 'tqdm']\n"
+    pixi = """[tool.pixi]
+workspace = { channels = ["conda-forge"], platforms = ["linux-64"] }
+system-requirements = { cuda = "12" }
+dependencies = { ffmpeg = "*" }
+pypi-dependencies = { x = { path = ".", editable = true }, rich = "*" }
+activation.env = { MODE = "fast" }
+"""
+    write({"pyproject.toml": head + pixi})
+    spec, _ = initialised(project)
+    assert (spec["packages"], spec["conda-packages"], spec["cuda"]) == (["rich"], ["ffmpeg"], "12")
+    assert (spec["variables"], spec.get("framework")) == ({"MODE": "fast"}, None)

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -122,7 +123,8 @@ def test_a_source_that_fails_is_an_error(empty_world, project, monkeypatch, stat
     empty_world.pypi("acme", "9.0")
     empty_world.server.fail("^/company", status)
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{empty_world.url}/company")
-    assert project.resolve(ACME).status == 3
+    result = project.resolve(ACME)
+    assert (result.status, "PIP_EXTRA_INDEX_URL" in result.err) == (3, True)
 
 
 def test_a_bucket_refuses_what_it_lacks(empty_world, project, monkeypatch):
@@ -199,6 +201,64 @@ def test_a_stub_is_refused_until_it_is_accepted(empty_world, project):
     result = project.resolve(ACME, "--json")
     assert (result.status, "stub-package" in result.codes) == (1, True)
     assert project.lock(ACME + re.search(r"accept = .*\]", result.out)[0].replace("\\", "")).pypi
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        '[[tool.poetry.source]]\nname = "own"\nurl = "URL"',
+        '[[tool.poetry.source]]\nname = "own"\nurl = "URL"\npriority = "supplemental"',
+        '[[tool.pdm.source]]\nname = "own"\nurl = "URL"',
+        '[tool.pixi.pypi-options]\nextra-index-urls = ["URL"]',
+        '[tool.uv]\nindex = [{ url = "URL" }]\nindex-strategy = "unsafe-best-match"',
+        '[tool.uv]\nindex = [{ url = "URL", default = true, explicit = true }]',
+        '[tool.uv]\nindex = [{ url = "./w", format = "flat", default = true }]',
+        '[tool.uv]\nindex = [{ url = "tree" }]',
+        '[tool.uv]\nfind-links = ["w"]\nno-index = true',
+    ],
+)
+def test_no_tools_index_is_passed_over(empty_world, project, table):
+    empty_world.pypi("acme", "9.0")
+    empty_world.pypi("acme", "2.0", index="company")
+    put_wheel("w", "acme", "2.0")
+    put_wheel("tree/acme", "acme", "2.0")
+    head = '[project]\nname = "app"\ndependencies = ["acme"]\n[tool.cudalock]\npython = "3.11"\n'
+    Path("pyproject.toml").write_text(head + table.replace("URL", f"{empty_world.url}/company"))
+    result = project.resolve(None, "--json")
+    if "ambiguous-source" not in result.codes:
+        assert result.json["environments"][0]["pypi"] == {"acme": "2.0"}, result.text
+        assert str(Path.cwd()) not in committed(project)
+
+
+def test_a_vendors_cpu_folder_leaves_torch_on_the_gpu(world, project):
+    world.pypi("acme", "2.0", index="vendor/cpu")
+    head = '[project]\nname = "app"\ndependencies = ["acme", "torch"]\n'
+    tables = f'[tool.cudalock]\npython = "3.11"\n[[tool.uv.index]]\nurl = "{world.url}/vendor/cpu"'
+    Path("pyproject.toml").write_text(head + tables)
+    assert project.lock().cuda
+
+
+@pytest.mark.parametrize("duration", ["4 weeks", "P28D", "672h", "3 weeks, 7 days ago"])
+def test_a_duration_keeps_fresh_uploads_out_and_the_lock_current(
+    empty_world, project, monkeypatch, duration
+):
+    empty_world.pypi("acme", "1.0")
+    empty_world.pypi("acme", "2.0", **{"upload-time": datetime.now(UTC).isoformat()})
+    environment = project.lock(f'{ACME}exclude-newer = "{duration}"')
+    assert (environment.pypi[0].version, environment.inputs["exclude-newer"]) == ("1.0", "28 days")
+
+    class Later(datetime):
+        now = staticmethod(lambda zone: datetime.now(zone) + timedelta(days=60))
+
+    monkeypatch.setattr("cudalock.spec.cutoffs.datetime", Later)
+    assert project.resolve(None, "--check").status == 0
+
+
+@pytest.mark.parametrize(
+    "duration", ["3 months", "P1M", "soon", "9" * 30 + " days", "1 d " * 40 + "?"]
+)
+def test_a_duration_of_no_fixed_length_is_refused(project, duration):
+    assert project.resolve(f'{ACME}exclude-newer = "{duration}"').status == 2
 
 
 # One person's settings.

@@ -56,7 +56,11 @@ class UvProject:
                 ]
             for key in ("override-dependencies", "exclude-dependencies"):
                 entries = self._uv.get(key, [])
-                entries[:] = [e for e in entries if not ("demo" in str(e) and name in str(e))]
+                entries[:] = [e for e in entries if not self._unsettles(e, name)]
+
+    def _unsettles(self, entry, name):
+        is_for_one_list = self._sources[name][0].keys() & {"extra", "group"}
+        return name in str(entry) and bool(isinstance(entry, dict) or is_for_one_list)
 
     def _maybe(self, chance=0.5):
         return self._random.random() < chance

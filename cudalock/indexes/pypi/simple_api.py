@@ -65,6 +65,10 @@ def fetch_page(
     if index == settings.NO_INDEX:
         raise settings.no_index_error(project)
     url = page_url(index, project)
+    folder = http.local_path(url)
+    if folder and folder.is_dir() and not (folder / "index.html").exists():
+        pages = _by_project(url, _folder_links(http, url, folder))
+        return Fetched(pages.get(project, Page()), False)
     cached, fingerprint = cache.get("pages", url, _CachedPage), http.addresses.fingerprint(url)
     if cached and not http.offline and cached.fingerprint != fingerprint:
         cached = None

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from cudalock.classify.tags import build_tag
-from cudalock.errors import CudalockError
+from cudalock.errors import CudalockError, NetworkError, TimedOut
 from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes import settings
 from cudalock.indexes.pypi.interpreter import Interpreter
@@ -122,7 +122,14 @@ class SourceChooser:
             return False
         if source == self.main:
             return bool(self._repository.listing(source, name).newest)
-        return bool(self._repository.probe(source, name).newest)
+        try:
+            return bool(self._repository.probe(source, name).newest)
+        except NetworkError as failure:
+            # Other tools pass over such a source, so its user may not know that it is set.
+            if source.setting and not isinstance(failure, TimedOut):
+                fix = f"{failure.findings[0].fix} It is named by {source.setting}.".strip()
+                raise NetworkError(str(failure), fix, failure.status) from None
+            raise
 
     def _is_public(self, name: str) -> bool:
         """Tell whether cudalock knows the project of that name, which is then no stranger's."""
