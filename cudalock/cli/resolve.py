@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cudalock.cli import news
 from cudalock.cli.output import json_option, progress, report, say
 from cudalock.cli.summary import report_resolution
 from cudalock.model import DEFAULT_BUDGET_SECONDS
@@ -92,10 +93,11 @@ def command(
 
 
 def _print_dry_run(done: "Resolution") -> None:
-    report(done.findings, as_json=False)
-    say("Would change:" if done.changes else "No pin would change.")
-    for change in done.changes:
-        say(f"  {change}")
+    report(news.findings(done, is_verbose=False), as_json=False)
+    lines = news.changes(done, is_verbose=False)
+    say("Would change:" if lines else "No pin would change.")
+    for line in lines:
+        say(f"  {line}")
 
 
 def _check(spec: Path, folder: Path | None, *, as_json: bool) -> int:

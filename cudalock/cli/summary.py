@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cudalock.cli import news
 from cudalock.cli.defaults import usual_lock
 from cudalock.cli.output import print_table, report, say
 from cudalock.findings import Code
@@ -29,29 +30,43 @@ def report_resolution(done: "Resolution", spec: Path, *, as_json: bool, **more: 
         _summary(e, lines) | {"link-check": done.link_checks[e.name]} for e, lines in installs
     ]
     about = {"folder": str(done.folder), "environments": summaries, "changes": done.changes}
-    report(done.findings, as_json=as_json, **about, **more)
     if as_json:
+        report(done.findings, as_json=True, **about, **more)
         return
     is_verbose = logging.getLogger("cudalock").isEnabledFor(logging.DEBUG)
-    for environment in done.lock.environments:
-        _print_packages(environment, done.link_checks[environment.name], is_verbose=is_verbose)
-        _print_machines(environment, is_glibc_assumed=environment.name in done.assumed_glibc)
-        say(proof_in_words(environment.proof))
-    # A pin that moved matters more than a package that only came or went.
-    changes = sorted(done.changes, key=lambda change: not (change.old and change.new))
-    shown = changes if is_verbose else changes[:_MOST_CHANGES]
-    if changes:
-        say("Changed:")
-    for change in shown:
-        say(f"  {change}")
-    if hidden := len(changes) - len(shown):
-        say(f"  and {hidden} more, which `cudalock diff` lists")
-    words = ["cudalock", "install", *[str(done.folder)] * (done.folder != usual_lock())]
-    words += ["--spec", str(spec)] if spec.is_file() and spec.name not in _USUAL_SPECS else []
-    say(f"Wrote {done.folder}. To install it: {shlex.join(words)}")
-    for environment, commands in installs:
+    environments = done.lock.environments
+    report(news.findings(done, is_verbose=is_verbose), as_json=False)
+    known = {each.name for each in done.earlier.environments} if done.earlier else set()
+    for environment in environments:
+        if is_verbose or environment.name not in known:
+            _print_packages(environment, done.link_checks[environment.name], is_verbose=is_verbose)
+            _print_machines(environment, is_glibc_assumed=environment.name in done.assumed_glibc)
+    _print_changes(done, is_verbose=is_verbose)
+    proofs = [(each.name, proof_in_words(each.proof)) for each in environments]
+    for line in news.once_each(proofs, len(environments)):
+        say(line)
+    if not (done.wrote or is_verbose):
+        say(f"Nothing changed: {done.folder} is up to date.")
+        return
+    words = ["cudalock", "install"]
+    if done.folder != usual_lock():
+        words.append(str(done.folder))
+    if spec.is_file() and spec.name not in _USUAL_SPECS:
+        words += ["--spec", str(spec)]
+    result = f"Wrote {done.folder}." if done.wrote else f"{done.folder} is up to date."
+    say(f"{result} To install it: {shlex.join(words)}")
+    for environment, commands in installs if is_verbose or done.earlier is None else ():
         say(f"Or, without cudalock{f', for {environment.name}' if environment.name else ''}:")
         print_table([[line] for line in commands], "  ")
+
+
+def _print_changes(done: "Resolution", *, is_verbose: bool) -> None:
+    lines = news.changes(done, is_verbose=is_verbose)
+    shown = lines if is_verbose else lines[:_MOST_CHANGES]
+    for line in shown:
+        say(line)
+    if hidden := len(lines) - len(shown):
+        say(f"And {hidden} more, which `cudalock diff` lists")
 
 
 def proof_in_words(proof: Proof | None) -> str:

@@ -16,6 +16,7 @@ from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
 from cudalock.project import merging, staleness, upgrades
+from cudalock.project.leftover_locks import leftover_locks
 from cudalock.project.outputs import refuse_if_in_the_way
 from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.rules.linkage import Coverage, coverage
@@ -67,7 +68,7 @@ def out_of_the_builds_way(done: Resolution) -> Resolution:
         raise BadInput(message, "Move one of the two.", Code.FILE_IN_THE_WAY)
     done.folder.rename(folder)
     moved = note(Code.STALE_LOCK, "renamed", path=done.folder, found=folder)
-    return dataclasses.replace(done, folder=folder, findings=(*done.findings, moved))
+    return dataclasses.replace(done, folder=folder, findings=(*done.findings, moved), wrote=True)
 
 
 def resolve_specs(catalog: Catalog, specs: list[Spec], options: Options) -> Resolution:
@@ -102,8 +103,10 @@ def current_resolution(
         checks[environment.name] = checked
     logger.debug("the lock is current and passes the rules, so no index is asked")
     findings = [in_environment(e.name, f) for e in earlier.environments for f in e.findings]
+    findings += leftover_locks(options.spec_path.parent, earlier)
     options.refuse_errors(findings)
-    return Resolution(earlier, options.folder, tuple(findings), checks, (), assumed_glibc(specs))
+    assumed = assumed_glibc(specs)
+    return Resolution(earlier, options.folder, tuple(findings), checks, (), assumed, earlier)
 
 
 def _left_binaries_unread(lock: Lock) -> bool:

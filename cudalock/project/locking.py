@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cudalock.findings import Code, Finding, warning
+from cudalock.findings import Code, Finding, phrase, warning
 from cudalock.findings.finding import in_environment
 from cudalock.implied import ImpliedRequirement
 from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
 from cudalock.lockfile import FORMAT, Environment, Lock, queries
 from cudalock.lockfile.queries import PinChange
 from cudalock.manifests.catalog import Catalog
-from cudalock.project import carrying_proofs, changes, outputs, preferences, upgrades
+from cudalock.project import alignment, carrying_proofs, changes, outputs, preferences, upgrades
+from cudalock.project.leftover_locks import leftover_locks
 from cudalock.project.moving_over import foreign_lock
 from cudalock.project.resolution import Options, Resolution, assumed_glibc
 from cudalock.project.staleness import with_paths_from
@@ -19,8 +20,6 @@ from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.environment import LockedEnvironment, check_spec, lock_environment
 from cudalock.resolve.record.own_settings import fallen_through
 from cudalock.spec.model import Spec
-
-_ALIGNING_ROUNDS = 3
 
 
 def write_lock(
@@ -43,8 +42,10 @@ def write_lock(
 def written(resolution: Resolution, earlier: Lock | None) -> Resolution:
     """Write the files of a lock that so far is only in memory."""
     lock, texts = outputs.render(resolution.lock.environments)
-    outputs.write(resolution.folder, texts, earlier)
-    return dataclasses.replace(resolution, lock=lock)
+    is_the_same = all(outputs.holds(resolution.folder / name, text) for name, text in texts.items())
+    kept = outputs.write(resolution.folder, texts, earlier)
+    findings = (*resolution.findings, *kept)
+    return dataclasses.replace(resolution, lock=lock, findings=findings, wrote=not is_the_same)
 
 
 def search(
@@ -68,10 +69,10 @@ def search(
     for spec, old, pins in zip(specs, before, kept, strict=True):
         context = context_for(repository, catalog, spec, options)
         context = _starting_from(context, old, pins)
-        asked = upgrades.bounds(catalog, options.ranges, old)
+        asked = upgrades.bounds(catalog, options.ranges, old, phrase("by-upgrade-package"))
         contexts.append(dataclasses.replace(context, learned=(*context.learned, *asked)))
         check_spec(contexts[-1], options.spec_path)
-    results = _aligned(contexts, [lock_environment(context) for context in contexts])
+    results = alignment.lock_together(contexts)
     moved: list[PinChange] = []
     environments = []
     for spec, old, other, pins, result in zip(specs, before, foreign, kept, results, strict=True):
@@ -85,11 +86,14 @@ def search(
         findings += (in_environment(spec.name, finding) for finding in own)
         environment = with_paths_from(options.folder, spec, result.environment)
         environments.append(carrying_proofs.carried_over(spec, repository, environment, old))
-    options.refuse_errors(findings)
     lock = Lock(FORMAT, tuple(environments))
+    findings += alignment.untested_frameworks(environments)
+    findings += leftover_locks(options.spec_path.parent, lock)
+    options.refuse_errors(findings)
     checks = {result.environment.name: result.link_check for result in results}
     assumed = assumed_glibc(specs)
-    return Resolution(lock, options.folder, tuple(findings), checks, tuple(moved), assumed)
+    about = tuple(moved), assumed, earlier, options.upgrade or bool(upgraded)
+    return Resolution(lock, options.folder, tuple(findings), checks, *about)
 
 
 def context_for(repository: Repository, catalog: Catalog, spec: Spec, options: Options) -> Context:
@@ -138,17 +142,3 @@ def _unknown_upgrades(catalog: Catalog, earlier: Lock, names: list[str]) -> Iter
     for name in names:
         if not any(preferences.upgrades_something(catalog, e, name) for e in earlier.environments):
             yield warning(Code.NOT_IN_LOCK, "upgrade", package=name)
-
-
-def _aligned(contexts: list[Context], results: list[LockedEnvironment]) -> list[LockedEnvironment]:
-    """Give ordinary packages the same versions across environments, where each can take them."""
-    own = [context.preferences for context in contexts]
-    for _ in range(_ALIGNING_ROUNDS if len(contexts) > 1 else 0):
-        before = [result.environment for result in results]
-        for position, shared in enumerate(preferences.shared(contexts[0].catalog, before, own)):
-            if not preferences.already_meets(before[position], shared):
-                context = dataclasses.replace(contexts[position], preferences=shared)
-                results[position] = lock_environment(context)
-        if before == [result.environment for result in results]:
-            break
-    return results

@@ -7,9 +7,10 @@ from pathlib import Path
 from cudalock import lockfile
 from cudalock.errors import BadInput
 from cudalock.files import remove_leftovers, taking_turns, write_atomically
-from cudalock.findings import Code
+from cudalock.findings import Code, Finding
 from cudalock.formats.write import FILE_PATTERNS, recorded_digests, render_all
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
+from cudalock.project.hand_edits import keep_edited_files
 
 _HEAD_BYTES = 2048
 _GITATTRIBUTES = f"# Reviews fold the rendered files, and show {LOCK_NAME}.\n" + "".join(
@@ -44,23 +45,26 @@ def render(environments: tuple[Environment, ...]) -> tuple[Lock, dict[str, str]]
     return lock, texts | {LOCK_NAME: lockfile.dumps(lock)}
 
 
-def write(folder: Path, texts: Mapping[str, str], earlier: Lock | None) -> None:
+def holds(path: Path, text: str) -> bool:
+    """Tell whether the file has the text, as a checkout with CRLF line ends does."""
+    return path.is_file() and lockfile.digest(path.read_bytes()) == lockfile.digest(text.encode())
+
+
+def write(folder: Path, texts: Mapping[str, str], earlier: Lock | None) -> list[Finding]:
+    """Write the files, and return a warning for each edit by hand that had to make way."""
     for name in texts:
         refuse_if_in_the_way(folder, name)
     with taking_turns(folder) as is_alone:
+        findings = keep_edited_files(folder, texts)
         _replace(folder, texts, earlier, is_alone=is_alone)
+    return findings
 
 
 def _replace(
     folder: Path, texts: Mapping[str, str], earlier: Lock | None, *, is_alone: bool
 ) -> None:
     contents = {folder / name: text.encode() for name, text in texts.items()}
-    # A checkout with CRLF line ends already holds the same text.
-    changed = {
-        path: data
-        for path, data in contents.items()
-        if not path.exists() or lockfile.digest(path.read_bytes()) != lockfile.digest(data)
-    }
+    changed = {path: data for path, data in contents.items() if not holds(path, data.decode())}
     # The user may add to it, so it is written once and is not among the files that are checked.
     if not (folder / ".gitattributes").exists():
         changed = {folder / ".gitattributes": _GITATTRIBUTES.encode()} | changed

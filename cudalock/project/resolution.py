@@ -46,6 +46,11 @@ class Resolution:
     changes: tuple[PinChange, ...] = ()
     # The environments whose spec names no glibc.
     assumed_glibc: frozenset[str] = frozenset()
+    # This is the lock that was there before, if one was.
+    earlier: Lock | None = None
+    was_upgrade: bool = False
+    # It is unset if every file already held what it should.
+    wrote: bool = False
 
 
 def assumed_glibc(specs: Iterable[Spec]) -> frozenset[str]:

@@ -14,6 +14,7 @@ from cudalock.formats.write import expected_digests
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog
+from cudalock.project import input_changes
 from cudalock.spec import Spec, find_spec, read_spec
 from cudalock.spec.location import is_spec
 from cudalock.spec.lock_folder import breaks_the_build, lock_folder
@@ -48,6 +49,7 @@ def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Findi
     locked = {environment.name: environment for environment in lock.environments}
     for name in sorted(locked.keys() - {spec.name for spec in specs} - {""}):
         yield error(Code.STALE_LOCK, "removed", name=name)
+    changed: dict[tuple[str, ...], list[str]] = {}
     for spec in specs:
         if spec.name not in locked:
             yield error(Code.STALE_LOCK, "added" if spec.name else "unnamed", name=spec.name)
@@ -57,10 +59,13 @@ def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Findi
         then: dict[str, Any] = environment.inputs | msgspec.to_builtins(environment.target)
         if spec.is_glibc_assumed and environment.is_glibc_raised:
             then["glibc"] = now["glibc"]
-        if keys := [key for key in sorted(now | then) if now.get(key) != then.get(key)]:
-            yield error(Code.STALE_LOCK, "changed", name=spec.name, keys=keys)
+        if keys := input_changes.described(now, then):
+            # Environments that share the change are named together.
+            changed.setdefault(tuple(keys), []).append(spec.name)
         elif _has_moved(folder, spec, environment):
             yield error(Code.STALE_LOCK, "moved", path=folder)
+    for described, names in changed.items():
+        yield error(Code.STALE_LOCK, "changed", name=", ".join(names), keys=described)
 
 
 def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:

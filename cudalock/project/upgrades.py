@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from cudalock.errors import BadInput
-from cudalock.findings import Code, phrase
+from cudalock.findings import Code
 from cudalock.implied import ImpliedRequirement
 from cudalock.indexes.redaction import without_credentials
 from cudalock.lockfile import CondaPackage, Environment, queries
@@ -40,7 +40,7 @@ def _parsed(text: str) -> tuple[str, SpecifierSet]:
 
 
 def bounds(
-    catalog: Catalog, ranges: Mapping[str, str], earlier: Environment | None
+    catalog: Catalog, ranges: Mapping[str, str], earlier: Environment | None, evidence: str
 ) -> Iterator[ImpliedRequirement]:
     """Yield the ranges as bounds for this search alone. The lock keeps only the pins."""
     for name, specifier in ranges.items():
@@ -53,7 +53,7 @@ def bounds(
                 specifier=specifier,
                 ecosystem=ecosystem,
                 source="option",
-                evidence=phrase("by-upgrade-package"),
+                evidence=evidence,
             )
 
 

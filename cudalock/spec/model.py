@@ -126,6 +126,7 @@ class Spec(_Value, frozen=True):
     conda_packages: tuple[str, ...] = ()
     channels: tuple[str, ...] = DEFAULT_CHANNELS
     compiler: bool = False
+    same_framework: bool = False
     exclude_newer: datetime | None = None
     # This is the duration that gave `exclude_newer`, if one did.
     cooldown: str = ""

@@ -146,6 +146,7 @@ def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile
         conda_packages=tuple(sorted(_extended(table, "conda-packages", values.match_spec))),
         channels=channels or DEFAULT_CHANNELS,
         compiler=table.get("compiler", values.boolean, False),
+        same_framework=table.get("same-framework", values.boolean, False),
         exclude_newer=newest.moment,
         cooldown=newest.duration,
         index_url=index.get("url", values.location, None),

@@ -64,6 +64,7 @@ KEYS = {
     "conda-packages": _key(_some(_TEXT), "conda match specs, with either source."),
     "channels": _key(_some(_TEXT), "conda channels, by name or URL. Default: conda-forge."),
     "compiler": _key({"type": "boolean"}, "Add nvcc and headers of the same release."),
+    "same-framework": _key({"type": "boolean"}, "Give environments one version of each framework."),
     "exclude-newer": _key(_TEXT, 'Ignore files newer than a date, a time or "4 weeks".'),
     "overrides": _key(_some(_TEXT), "Requirements that replace what packages declare."),
     "exclude": _key(_some(_TEXT), "Dependencies to leave out."),

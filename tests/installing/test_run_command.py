@@ -1,6 +1,8 @@
 """`run` and `doctor` take the project's environment, and `run` only while it is current."""
 
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -91,3 +93,18 @@ def test_an_environment_that_was_installed_without_cudalock(world, project, venv
     shutil.rmtree(venv.prefix)
     venv.make_by_hand("-r", "lock/requirements.txt", "--default-index", f"{world.url}/simple")
     assert venv.run("python", "-c", WHERE).stdout == f"{venv.prefix}\n"
+
+
+def test_a_jupyter_kernel_has_the_locks_variables(world, project, venv):
+    venv.install(TQDM)
+    assert "cudalock add ipykernel" in project.run("jupyter").err
+    launcher = "import os, sys; print(sys.prefix, os.environ['TOOL'], *sys.argv[1:])"
+    world.pypi("ipykernel", "7.0", files={"ipykernel_launcher.py": launcher})
+    venv.install('packages = ["ipykernel"]\nvariables.TOOL = "on"', "--no-check")
+    for _ in range(2):
+        path = Path(project.run("jupyter", "--name", "Mine", "--json").json["path"])
+    assert path == Path.home() / ".local/share/jupyter/kernels/mine/kernel.json"
+    done = subprocess.run(json.loads(path.read_text())["argv"], cwd="/", capture_output=True)
+    assert done.stdout.decode() == f"{venv.prefix} on -f {{connection_file}}\n"
+    path.write_text("{}")
+    assert (project.run("jupyter", "--name", "mine").status, path.read_text()) == (2, "{}")

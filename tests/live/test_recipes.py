@@ -12,7 +12,9 @@ import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
 SECTIONS = (DOCS / "recipes.md").read_text("utf-8").split("\n## ")[1:]
-RECIPES = {text.partition("\n")[0]: text for text in SECTIONS}
+RECIPES = {text.partition("\n")[0]: text for text in SECTIONS if "```toml" in text}
+# Its address is made up. tests/locking/test_prebuilt_extensions.py has a server for one.
+del RECIPES["A prebuilt flash-attn"]
 RECIPES["Tutorial"] = (DOCS / "tutorial.md").read_text("utf-8")
 
 
@@ -23,6 +25,9 @@ def follow(text, is_run):
     variables = {k: v for k, v in os.environ.items() if k not in ("VIRTUAL_ENV", "CONDA_PREFIX")}
     variables["PATH"] = f"{Path(sys.executable).parent}:{variables['PATH']}"
     for line in takewhile(is_run, lines):
+        if line == "cudalock resolve --upgrade":
+            commit = "git -c user.name=a -c user.email=a@git.example commit -qm lock"
+            subprocess.run(f"git init -q && git add lock && {commit}", shell=True, check=True)
         done = subprocess.run(["sh", "-c", line], env=variables, capture_output=True, text=True)
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
 
@@ -38,6 +43,7 @@ def test_it_locks(project, title):
 @pytest.mark.parametrize("title", [title for title in RECIPES if "flash-attn" not in title])
 def test_it_installs(project, title):
     follow(RECIPES[title], bool)
-    assert list(Path(".venv").glob("lib/*/site-packages/torch"))
+    (framework,) = project.environments[0].framework_checks[:1]
+    assert list(Path(".venv").glob(f"lib/*/site-packages/{framework.framework}"))
     for folder in (".venv", "vault"):
         shutil.rmtree(folder, ignore_errors=True)

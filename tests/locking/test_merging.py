@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -59,6 +60,52 @@ def repaired(project):
     assert project.run("resolve", "--check").status == 0
     assert not [path for path, data in project.contents().items() if b"<<<<<<<" in data]
     return locked
+
+
+def upgraded_apart(world, project, spec, first, second):
+    """Upgrade one package on each of two branches, and merge them."""
+    project.lock(spec)
+    commit()
+    git("branch", "side")
+    for branch, (name, publish) in (("side", first), ("main", second)):
+        git("checkout", "-q", branch)
+        publish()
+        project.lock(None, "-P", name)
+        commit()
+    git("merge", "side", "-m", "Merge")
+
+
+@pytest.mark.parametrize("rest", ["", 'framework = "torch"', "[environments.a]\n[environments.b]"])
+def test_upgrades_of_neighbours_merge_cleanly(world, project, rest):
+    moves = [(name, partial(world.pypi, name, "2.0")) for name in ("left", "lift")]
+    world.pypi("lift", "1.0")
+    upgraded_apart(world, project, f'packages = ["left", "lift"]\n{rest}', *moves)
+    assert project.resolve(None, "--check").status == 0
+    assert versions(project.environments[0].pypi).items() >= {"left": "2.0", "lift": "2.0"}.items()
+
+
+def test_upgrades_of_conda_packages_merge_cleanly(world, project):
+    moves = [(name, partial(world.conda, name, "9.0")) for name in ("ffmpeg", "fftw")]
+    world.conda("fftw", "3.0")
+    upgraded_apart(world, project, 'conda-packages = ["ffmpeg", "fftw"]', *moves)
+    assert project.resolve(None, "--check").status == 0
+
+
+@pytest.mark.parametrize("key", ["packages", "conda-packages"])
+def test_a_clean_merge_of_upgrades_that_exclude_each_other_is_caught(world, project, key):
+    if key == "packages":
+        publish, needs = world.pypi, lambda text: {"requires": [text]}
+    else:
+        publish, needs = world.conda, lambda text: {"depends": [text.replace("<", " <")]}
+    publish("app", "1.0", **needs("base"))
+    publish("base", "1.0")
+    base = "base", partial(publish, "base", "2.0")
+    app = "app", partial(publish, "app", "2.0", **needs("base<2"))
+    upgraded_apart(world, project, f'{key} = ["app"]', base, app)
+    for command in (["resolve", "--check"], ["install"]):
+        assert "app 2.0 needs base" in project.run(*command).err
+    locked = versions(project.lock().packages)
+    assert (locked["app"], locked["base"]) != ("2.0", "2.0")
 
 
 @pytest.mark.parametrize("has_git", [True, False])

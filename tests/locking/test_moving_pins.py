@@ -33,9 +33,8 @@ def locked(world, project):
 
 def test_the_spec_changed(locked):
     lines = locked.resolve('packages = ["app<2"]').out.splitlines()
-    changes = lines[lines.index("Changed:") + 1 :]
-    assert changes[0] == "  app: 2.0 -> 1.0 (the spec changed; the spec needs app<2)"
-    assert changes[1].startswith("Wrote lock.")
+    assert lines[0] == "app: 2.0 -> 1.0 (the spec changed; the spec needs app<2)"
+    assert lines[-1].startswith("Wrote lock.")
 
 
 def test_a_yank(world, locked):

@@ -37,8 +37,15 @@ FILE_NAMES = (
 )
 # These glob patterns match every name that `render` can give, those of groups included.
 FILE_PATTERNS = (*FILE_NAMES, "requirements*.*.txt")
-# These name no versions, so two upgrades do not both change their hashes in the lock.
-_WITHOUT_PINS = (shell.SCRIPT, "Dockerfile", "apptainer.def", import_checks.SCRIPT)
+# Two upgrades seldom both change one of these, so their hashes in the lock merge. The bytes of the
+# other files are part of the lock's format, since a later release must render them again.
+_WITHOUT_PINS = (
+    shell.SCRIPT,
+    "Dockerfile",
+    "apptainer.def",
+    import_checks.SCRIPT,
+    pip_files.BUILD_SCRIPT,
+)
 
 
 def render(environment: Environment) -> dict[str, str]:
