@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from cudalock.findings import Code, Finding, Place, warning
+from cudalock.findings import Code, Finding, Place, Severity, worded
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.files.environments import FileEnvironment, Machine, environments
 from cudalock.inventory.files.reading import option, public, read_all
@@ -76,7 +76,10 @@ def _judge_all(catalog: Catalog, found: Sequence[FileEnvironment]) -> Iterator[F
     for environment in found:
         platform = environment.target.platform
         if platform not in PLATFORMS and not (platform.startswith("osx") and judged):
-            finding = warning(Code.UNCHECKED, "other-platform", found=platform, required=PLATFORMS)
+            # With nothing judged, a clean result would mislead.
+            severity: Severity = "note" if judged else "warning"
+            about = {"found": platform, "required": PLATFORMS}
+            finding = worded(severity, Code.UNCHECKED, "other-platform", **about)
             yield Place(environment.listings[0].file).mark(finding)
     for environment in judged:
         for finding in judge(catalog, environment):

@@ -15,12 +15,14 @@ class Dependant(Row, frozen=True):
     # These releases, with spaces between them, all have these requirements on linux-64.
     versions: str
     requires: tuple[str, ...]
+    # This is the oldest Python that they install on.
+    python: str = ""
 
 
 @lru_cache(maxsize=2)
-def dependants(catalog: Catalog) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Return those requirements, by package and version."""
-    found: dict[str, dict[str, tuple[str, ...]]] = defaultdict(dict)
+def dependants(catalog: Catalog) -> dict[str, dict[str, Dependant]]:
+    """Return the rows by package and version."""
+    found: dict[str, dict[str, Dependant]] = defaultdict(dict)
     for row in store.newest_scraped(catalog.own_folder, NAME, Dependant).rows:
-        found[row.package] |= dict.fromkeys(row.versions.split(), row.requires)
+        found[row.package] |= dict.fromkeys(row.versions.split(), row)
     return dict(found)

@@ -25,6 +25,7 @@ class ExtensionConventions(Row, frozen=True):
     every_release: tuple[str, ...]
     conda_packages: tuple[str, ...]
     dependants: tuple[str, ...]
+    much_bounded: tuple[str, ...]
     plain: tuple[str, ...]
     signs: str
     main_modules: str

@@ -1,5 +1,6 @@
 """This module refreshes dependants.json, from metadata alone."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from packaging.specifiers import SpecifierSet
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.files import write_atomically
@@ -22,7 +23,7 @@ from cudalock.manifests.schema import SCHEMA, Manifest
 from cudalock.model import DEFAULT_GLIBC, Target
 from cudalock.scrape.wheel_lists import wheels_by_release
 
-_SECONDS_READ = 3 * 365 * 24 * 3600
+_SECONDS_READ = 6 * 365 * 24 * 3600
 
 
 def update_dependants(folder: Path, repository: Repository, index: str) -> None:
@@ -44,17 +45,30 @@ def _rows(catalog: Catalog, repository: Repository, index: str, name: str) -> It
     }
     alike = defaultdict(list)
     read = repository.map(partial(repository.metadata, name), files.values())
-    for version, metadata in zip(files, read, strict=True):
-        requires = (
-            f"{canonicalize_name(each.name)}{each.specifier}"
-            for each in ([] if metadata.malformed else metadata.requirements([]))
-            if applies(each) and _is_followed(catalog, canonicalize_name(each.name), each.specifier)
-        )
-        alike[tuple(sorted(requires))].append(version)
-    yield from (Dependant(name, " ".join(own), requires) for requires, own in alike.items())
+    for (version, file), metadata in zip(files.items(), read, strict=True):
+        requires = set()
+        for each in [] if metadata.malformed else metadata.requirements([]):
+            if applies(each) and _is_followed(catalog, name, each):
+                requires.add(canonicalize_name(each.name) + _on_every_python(each))
+        oldest = re.search(r">= ?(3\.\d+)", file.requires_python)
+        alike[tuple(sorted(requires)), oldest[1] if oldest else ""].append(version)
+    for (texts, python), versions in alike.items():
+        yield Dependant(name, " ".join(versions), texts, python)
 
 
-def _is_followed(catalog: Catalog, name: str, specifier: SpecifierSet) -> bool:
-    """An extension counts where its version is fixed, as a front end fixes that of its kernels."""
-    is_extension = name in conventions().packages
-    return bool(catalog.framework_of(name) or (is_extension and demands.exact_pin(specifier)))
+def _is_followed(catalog: Catalog, asker: str, requirement: Requirement) -> bool:
+    name = canonicalize_name(requirement.name)
+    if catalog.framework_of(name):
+        # The builds' rows say how the parts of a framework go together.
+        return not catalog.framework_of(asker)
+    if name in (*conventions().dependants, *conventions().much_bounded):
+        return True
+    # An extension counts where its version is fixed, as a front end fixes that of its kernels.
+    return name in conventions().packages and bool(demands.exact_pin(requirement.specifier))
+
+
+def _on_every_python(requirement: Requirement) -> str:
+    """Return its range. A floor that depends on the Python would be too high for an older one."""
+    if "python" not in str(requirement.marker):
+        return str(requirement.specifier)
+    return ",".join(sorted(str(each) for each in requirement.specifier if each.operator[0] in "<="))

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
+from typing import Any
 
 from cudalock.findings import Code, Finding, Place, note, warning
 from cudalock.formats.read import docker_syntax
@@ -13,10 +14,15 @@ from cudalock.formats.read.docker_stage import Stage, names_an_installer
 from cudalock.formats.read.docker_syntax import Instruction, expand
 from cudalock.formats.read.documents import Document, bad_file
 from cudalock.formats.read.listing import Image, Listing
+from cudalock.manifests.base_images import base_images, glibc_of
 
 _OTHER_INSTALLS = re.compile(r"\b(uv sync|uv add|(poetry|pdm|pipenv|pixi) (install|sync|add))\b")
 _SYSTEM_CUDA = re.compile(
     r"(?i)\b(apt|apt-get|yum|dnf|dpkg|wget|curl|tar)\b.*(cuda|cudnn|libcu[bfrs])"
+)
+_APT = re.compile(r"\b(apt|apt-get|aptitude|apt-fast) (\S+ )*?install\b")
+_MAY_INSTALL_ANYTHING = re.compile(
+    r"\.sh\b|^(ba)?sh\b|\b(dpkg -i|make install|xargs|build-dep|conda|mamba|micromamba)\b"
 )
 _CONTROL_WORDS = ("if", "then", "else", "elif", "case", "for", "do")
 _HOLDS_PACKAGES = re.compile(r"env|conda|mamba|-packages|\.local|^/usr(/local)?/?$|^/install")
@@ -61,7 +67,7 @@ class _Reader:
         for step, stage, origin in self._copies:
             names = {entry.name for entry in self._stages[origin.lower()].listing.entries}
             if stage is self._stage and not names <= counted:
-                self._skip(step, warning(Code.UNCHECKED, "other-stage", name=origin))
+                self._skip(step, note(Code.UNCHECKED, "other-stage", name=origin))
         return self._stage.listing
 
     def _skip(self, step: Instruction, finding: Finding) -> None:
@@ -75,6 +81,7 @@ class _Reader:
             python = re.search(r"(?:^|/)python:(3\.\d+)", name)
             image = Image(name, self._document.at(step.line))
             listing = Listing(self._document.name, image=image, python=python[1] if python else "")
+            listing.glibc = glibc_of(name)
             # NVIDIA's images set this themselves.
             cuda = re.search(r"nvidia/cuda:(\d+\.\d+\.\d+)", name)
             variables = {"CUDA_VERSION": cuda[1]} if cuda else {}
@@ -98,24 +105,39 @@ class _Reader:
             self._stage.copied |= {PurePosixPath(path).name: path for path in paths}
             self._stage.copied |= {PurePosixPath(target).name: path for path in paths[:1]}
         elif any("cuda" in path for path in paths):
-            self._alter_image()
+            self._note_of_image(is_altered=True)
         elif (stage := self._stages.get(origin[1].lower())) and stage is not self._stage:
             if any(map(_HOLDS_PACKAGES.search, paths)):
                 self._stage.install(stage.listing.entries, upgrades=True)
+                self._note_of_image(has_copied_packages=True)
                 self._stage.listing.unread += stage.listing.unread
                 self._stage.listing.channels = stage.listing.channels
             elif stage.listing.entries:
                 self._copies.append((step, self._stage, origin[1]))
 
-    def _alter_image(self) -> None:
+    def _note_of_image(self, **facts: Any) -> None:
         listing = self._stage.listing
-        listing.image = listing.image and replace(listing.image, is_altered=True)
+        if listing.image:
+            listing.image = replace(listing.image, **facts)
+
+    def _note_system_packages(self, words: list[str]) -> None:
+        text, image = " ".join(words), self._stage.listing.image
+        is_apt = "install" in words and _APT.search(text) is not None
+        if _MAY_INSTALL_ANYTHING.search(text) or (is_apt and re.search(r"[$`]", text)):
+            self._note_of_image(has_unread_steps=True)
+        elif is_apt and image:
+            names = {word.partition("=")[0] for word in words[words.index("install") + 1 :]}
+            if "--no-install-recommends" not in words:
+                for name in names & base_images().recommends.keys():
+                    names.update(base_images().recommends[name])
+            self._note_of_image(system_packages=image.system_packages | names)
 
     def _run(self, step: Instruction) -> None:
         for words in docker_syntax.commands(step.text):
             text = " ".join(words)
             if _SYSTEM_CUDA.search(text):
-                self._alter_image()
+                self._note_of_image(is_altered=True)
+            self._note_system_packages(words)
             if setting := re.search(r"pip3? config set \w+\.([\w-]+) (.*)", text):
                 self._stage.variables[f"PIP_{setting[1].upper().replace('-', '_')}"] = setting[2]
             elif words[0] == "export":
@@ -123,7 +145,7 @@ class _Reader:
             elif other := _OTHER_INSTALLS.search(text):
                 self._skip(step, note(Code.UNCHECKED, "other-installer", found=other[0]))
             elif words[0] in _CONTROL_WORDS and names_an_installer(words):
-                self._skip(step, warning(Code.UNCHECKED, "conditional-install"))
+                self._skip(step, note(Code.UNCHECKED, "conditional-install"))
             else:
                 self._stage.run(words, partial(self._place, step))
 

@@ -87,6 +87,12 @@ class Image:
     place: Place
     # Later steps may add CUDA libraries to it.
     is_altered: bool = False
+    # Later steps install these with apt.
+    system_packages: frozenset[str] = frozenset()
+    # A script or a list that was not read may install anything else.
+    has_unread_steps: bool = False
+    # Its Python packages were built in another stage.
+    has_copied_packages: bool = False
 
 
 @dataclass

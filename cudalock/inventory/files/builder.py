@@ -1,12 +1,13 @@
 """The builder holds the packages of one environment while they are worked out from its entries."""
 
+import re
 from dataclasses import replace
 from typing import get_args
 
 from cudalock import inventory
 from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Finding, error, warning
-from cudalock.formats.read.listing import Completeness, Entry
+from cudalock.formats.read.listing import Completeness, Entry, Sources
 from cudalock.indexes.cache import Cache, cache_folder
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.files.environments import FileEnvironment
@@ -35,6 +36,10 @@ class InventoryBuilder:
         self.findings: list[Finding] = []
         # These are the choices that were open, each with whether it is pip's choice of a release.
         self.assumptions: dict[str, bool] = {}
+        # These are pip's likely choices among the releases of other packages.
+        self.likely_releases: dict[str, str] = {}
+        # For each package that the files do not name, this names the one that requires it.
+        self.brought_by: dict[str, str] = {}
         # These frameworks are guessed to use the GPU, though nothing in the files says so.
         self.likely_for_the_cpu: set[str] = set()
         # These are the conda frameworks whose build the solver will choose.
@@ -92,6 +97,8 @@ class InventoryBuilder:
         """Make the entry a package, in place of any earlier one of that name."""
         is_open, is_wheel = entry.completeness == "open", entry.ecosystem == "pypi"
         is_from_source = entry.url.startswith(("git", "file")) and not entry.url.endswith(".whl")
+        if via is None and is_wheel:
+            via = self.packages.get(("pypi", self.brought_by.get(entry.name, "")))
         self.packages[entry.ecosystem, entry.name] = package = Package(
             *(entry.ecosystem, entry.name, entry.version, build, is_open, via),
             *(entry.specifier, entry.place, is_open, entry.is_installed),
@@ -113,11 +120,18 @@ class InventoryBuilder:
             sha256 = min(entry.hashes)
             if facts := self._sources.known(Artifact("pypi", entry.name, entry.version, sha256)):
                 return facts
-        # Another index can hold another build under the version that PyPI has.
-        is_elsewhere = self.catalog.variant_index_of(entry.name) and variants_in(sources.urls)
-        if not entry.version or entry.url or is_elsewhere or self.excludes_wheels:
+        if not entry.version or entry.url or self.excludes_wheels:
+            return None
+        if self._may_be_another_build(entry, sources):
             return None
         return known.of_release(entry.name, entry.version, self.platform)
+
+    def _may_be_another_build(self, entry: Entry, sources: Sources) -> bool:
+        """An index for one CUDA can hold another build under the version that PyPI has."""
+        if self.catalog.variant_index_of(entry.name):
+            return bool(variants_in(sources.urls))
+        own = [url for url in sources.urls if url == sources.index or entry.name in url]
+        return any(re.search(r"/cu1\d\d\b", url) for url in own)
 
     def add_from_lock(self, entry: Entry) -> bool:
         """Add a framework as cudalock.lock has it, and tell whether the lock has that version."""
@@ -136,6 +150,11 @@ class InventoryBuilder:
     def assume(self, assumption: str, *, is_release: bool = False) -> bool:
         """Record an open choice, and tell whether to go on as if it had been made."""
         self.assumptions[assumption] = is_release
+        return self.is_guessing
+
+    def guess_release(self, name: str, version: str) -> bool:
+        """Do the same for pip's choice of a package that is no framework."""
+        self.likely_releases[name] = version
         return self.is_guessing
 
     def _merged(self, first: Entry | None, second: Entry) -> Entry:

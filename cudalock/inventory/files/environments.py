@@ -42,6 +42,8 @@ class FileEnvironment:
     # Every Python for which the files give these entries.
     pythons: tuple[str, ...]
     is_incidental: bool
+    # Otherwise its Pythons are only those that the files allow.
+    states_its_python: bool = False
 
     @property
     def variant(self) -> str:
@@ -79,13 +81,15 @@ def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[F
             driver, gpus = None, ()
         glibc = next((listing.glibc for listing in group if listing.glibc), GLIBC)
         by_entries: dict[tuple[Entry, ...], list[Target]] = {}
-        for python in [machine.python] if machine.python else _pythons(group):
+        stated_python = machine.python or _stated_python(group)
+        for python in [stated_python] if stated_python else _allowed_pythons(group):
             target = Target(python, platform, glibc, driver, gpus)
             found = tuple(entry for listing in group for entry in listing.entries_for(target))
             by_entries.setdefault(found, []).append(target)
         for found, targets in by_entries.items():
             pythons = tuple(target.python for target in targets)
-            yield FileEnvironment(group, targets[0], found, pythons, is_incidental)
+            about = found, pythons, is_incidental, bool(stated_python)
+            yield FileEnvironment(group, targets[0], *about)
 
 
 def _groups(files: Sequence[list[Listing]], platform: str) -> list[tuple[Listing, ...]]:
@@ -131,19 +135,25 @@ def _platform(group: tuple[Listing, ...]) -> str:
     return next(filter(None, (*(listing.platform for listing in group), *hints)), PLATFORMS[0])
 
 
-def _pythons(group: tuple[Listing, ...]) -> list[str]:
-    from_conda = [
+def _conda_pythons(group: tuple[Listing, ...]) -> list[Entry]:
+    return [
         entry
         for listing in group
         for entry in listing.entries
         if (entry.ecosystem, entry.name) == ("conda", "python")
     ]
-    for version in (*(e.version for e in from_conda), *(listing.python for listing in group)):
-        if len(numbers(version)) >= 2:
-            return [series_of(version)]
+
+
+def _stated_python(group: tuple[Listing, ...]) -> str:
+    versions = [entry.version for entry in _conda_pythons(group)]
+    versions += [listing.python for listing in group]
+    return next((series_of(version) for version in versions if len(numbers(version)) >= 2), "")
+
+
+def _allowed_pythons(group: tuple[Listing, ...]) -> list[str]:
     try:
         ranges = [listing.requires_python for listing in group]
-        ranges += [entry.specifier for entry in from_conda if not entry.version]
+        ranges += [entry.specifier for entry in _conda_pythons(group) if not entry.version]
         allowed = SpecifierSet(",".join(ranges))
     except InvalidSpecifier:
         allowed = SpecifierSet()

@@ -10,7 +10,7 @@ from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files import implied_wheels, indexes, versions
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.inventory.files.channels import toolkit_entry
-from cudalock.inventory.files.dependants import add_required_frameworks
+from cudalock.inventory.files.dependants import add_dependencies
 from cudalock.manifests import demands
 from cudalock.manifests.catalog import major_in_name
 from cudalock.manifests.schema import Build, Framework
@@ -19,7 +19,7 @@ from cudalock.model import CPU, numbers
 
 def add_wheels(builder: InventoryBuilder, system: System) -> None:
     catalog = builder.catalog
-    add_required_frameworks(builder)
+    add_dependencies(builder)
     for entry in builder.of("pypi"):
         _add_implied_frameworks(builder, entry)
     binary_packages = []

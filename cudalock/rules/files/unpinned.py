@@ -34,8 +34,12 @@ def libraries(builder: InventoryBuilder) -> Iterator[Finding]:
 def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
     """Warn where a range lets pip go past a bound that no metadata states."""
     newest_python = max(map(numbers, builder.environment.pythons))
+    said = set()
     for package, requirement, other in implied_bounds.bounded(inventory):
         wanted = requirement.specifier
+        # One pin answers every package that has this bound.
+        if (requirement.name, wanted) in said:
+            continue
         if other is None or other.ecosystem != "pypi" or other.version:
             continue
         is_cap = wanted.startswith("<") and requirement.strength == Strength.CERTAIN
@@ -43,6 +47,7 @@ def open_bounds(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Fin
             continue
         first_python = inventory.catalog.first_python_beyond(requirement.name + wanted)
         if newest_python >= numbers(first_python):
+            said.add((requirement.name, wanted))
             about = implied_bounds.fields_of_bound(package, requirement, other)
             yield other.mark(warning(Code.ABI_MISMATCH, "open-bound", **about))
 

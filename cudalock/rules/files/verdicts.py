@@ -1,7 +1,6 @@
 """This module gives the findings of one environment, each at the line that it is about."""
 
 from collections.abc import Iterator
-from itertools import groupby
 
 from msgspec.structs import replace
 
@@ -11,12 +10,11 @@ from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.manifests.catalog import Catalog
-from cudalock.rules.files import advice, sources, unpinned
-from cudalock.rules.files.harmless import is_harmless
+from cudalock.rules.files import advice, image_gaps, installing, sources, unpinned
+from cudalock.rules.files.harmless import is_harmless, is_idle
 from cudalock.rules.policy import Policy
 from cudalock.rules.release import with_likeliest_release
 
-# These rest on something being absent, which an open choice may yet supply.
 _ABSENCES = (Code.MISSING_LIBRARY, Code.UNUSED_LIBRARY, Code.CPU_BUILD)
 
 
@@ -25,7 +23,7 @@ def judge(catalog: Catalog, environment: FileEnvironment) -> list[Finding]:
     policy = Policy.of_inputs(*(listing.inputs for listing in environment.listings))
     sure = InventoryBuilder(catalog, environment, is_guessing=False)
     findings = list(_findings(sure, policy))
-    if sure.assumptions:
+    if sure.assumptions or sure.likely_releases:
         guess = InventoryBuilder(catalog, environment, is_guessing=True)
         findings = _with_guesses(findings, list(_findings(guess, policy)), guess)
     return list(advice.condensed(catalog, policy.applied(dict.fromkeys(findings))))
@@ -44,39 +42,55 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
         *builder.findings,
         *unpinned.libraries(builder),
         *rules.audit(inventory, policy),
+        *installing.without_wheels(builder, inventory),
+        *installing.built_before_their_framework(builder),
+        *image_gaps.gaps(builder, inventory),
         *unpinned.open_bounds(builder, inventory),
         *unpinned.unlisted_bounds(builder, inventory),
         *unpinned.open_compilers(inventory),
         *unpinned.nothing_to_check(builder, inventory),
     ):
+        if is_idle(finding, inventory):
+            continue
         placed = finding if finding.file else (places.get(finding.package) or main).mark(finding)
-        is_note = is_harmless(finding, inventory, builder.environment)
+        fix = advice.fix_for(finding, inventory)
+        has_no_step = finding.severity == "warning" and fix == phrase("ask-doctor")
+        is_note = has_no_step or is_harmless(finding, inventory, builder.environment)
         severity: Severity = "note" if is_note else finding.severity
-        yield replace(placed, severity=severity, fix=advice.fix_for(finding, inventory))
+        yield replace(placed, severity=severity, fix=fix)
 
 
 def _with_guesses(
     sure: list[Finding], guessed: list[Finding], guess: InventoryBuilder
 ) -> list[Finding]:
-    def key(finding: Finding) -> tuple[str, ...]:
-        return finding.code, finding.severity, finding.package
+    survives = set(map(_key, guessed))
+    findings = [each for each in sure if not _may_be_mended(each) or _key(each) in survives]
+    known = set(map(_key, findings))
+    for finding in guessed:
+        if _key(finding) in known or finding.severity == "note" or finding.code == Code.UNCHECKED:
+            continue
+        severity: Severity = "note" if finding.package in guess.likely_for_the_cpu else "warning"
+        message = phrase("guessed", conditions=_conditions(finding, guess), finding=finding)
+        findings.append(replace(finding, severity=severity, message=message))
+    return findings
 
-    assumptions = guess.assumptions
-    survives = set(map(key, guessed))
-    kept = [f for f in sure if f.code not in _ABSENCES or key(f) in survives]
-    known = set(map(key, kept))
-    runs = [list(run) for _, run in groupby(assumptions, assumptions.get)]
-    conditions = [
-        text
-        for run in runs
-        for text in ([phrase("if-pip-takes", releases=run)] if assumptions[run[0]] else run)
-    ]
-    return kept + [
-        replace(
-            f,
-            severity="note" if f.package in guess.likely_for_the_cpu else "warning",
-            message=phrase("guessed", conditions=conditions, finding=f),
-        )
-        for f in guessed
-        if key(f) not in known and f.severity != "note" and f.code != Code.UNCHECKED
-    ]
+
+def _key(finding: Finding) -> tuple[str, ...]:
+    return finding.code, finding.severity, finding.package
+
+
+def _may_be_mended(finding: Finding) -> bool:
+    """An open choice may yet supply what is absent, or a bound that is."""
+    is_open_bound = (finding.code, finding.severity) == (Code.ABI_MISMATCH, "warning")
+    return finding.code in _ABSENCES or is_open_bound
+
+
+def _conditions(finding: Finding, guess: InventoryBuilder) -> list[str]:
+    """Word the guesses. Of the releases of other packages, only those in the finding count."""
+    releases = [text for text, is_release in guess.assumptions.items() if is_release]
+    others = [text for text, is_release in guess.assumptions.items() if not is_release]
+    likely = [f"{name} {version}" for name, version in guess.likely_releases.items()]
+    releases += [text for text in likely if text in finding.message]
+    if not (releases or others):
+        return [phrase("if-pip-takes-the-newest")]
+    return [*others, phrase("if-pip-takes", releases=releases)] if releases else others

@@ -1,0 +1,50 @@
+"""These rules say whether pip can install what the files name."""
+
+from collections.abc import Iterator
+
+from cudalock.findings import Code, Finding, error, warning
+from cudalock.formats.read.listing import Entry
+from cudalock.inventory import Inventory
+from cudalock.inventory.files.builder import InventoryBuilder
+from cudalock.inventory.files.indexes import sources_of
+from cudalock.manifests.recipes import recipe_for
+
+
+def source_builds(builder: InventoryBuilder) -> Iterator[Entry]:
+    """Yield the entries whose setup.py will run against a framework, as no wheel is on offer."""
+    for entry in builder.written:
+        if entry.ecosystem != "pypi" or entry.is_installed or entry.completeness != "open":
+            continue
+        recipe = recipe_for(entry.name, is_direct=bool(entry.url))
+        if recipe is None or not recipe.framework or recipe.compiles_later:
+            continue
+        may_be_a_wheel = ".whl" in entry.url or "+" in entry.version
+        if not (may_be_a_wheel or sources_of(builder, entry).links):
+            yield entry
+
+
+def built_before_their_framework(builder: InventoryBuilder) -> Iterator[Finding]:
+    """Warn where one pip command has to build a package against a framework that it installs."""
+    if builder.environment.image or builder.has_only_constraints:
+        return
+    for entry in source_builds(builder):
+        recipe = recipe_for(entry.name, is_direct=bool(entry.url))
+        framework = builder.entries.get(("pypi", recipe.framework)) if recipe else None
+        # A project's own tool has settings for this, which are not read.
+        is_for_pip = not entry.place.file.endswith(".toml")
+        if is_for_pip and framework and framework.place.file == entry.place.file:
+            about = {"package": entry, "required": framework.name}
+            yield entry.mark(warning(Code.SOURCE_BUILD, "before-its-framework", **about))
+
+
+def without_wheels(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
+    """Yield an error for each pinned framework that has no wheel for a Python that is stated."""
+    environment = builder.environment
+    if not environment.states_its_python:
+        return
+    for package, build in inventory.builds:
+        is_from_pypi = package.ecosystem == "pypi" and build.index == "pypi"
+        if is_from_pypi and package.is_open and not build.has_wheel_for(environment.target.python):
+            about = {"package": package, "found": environment.target.python}
+            yield package.mark(error(Code.NO_WHEEL, "for-python", required=build.pythons, **about))
+            return
