@@ -138,6 +138,9 @@ def with_working_version(inventory: Inventory, finding: Finding) -> Finding:
     is_misfit = finding.code in _MISFITS and finding.component != "glibc"
     if not (package and is_misfit and finding.severity != "note"):
         return finding
+    if finding.required_by and package.name not in finding.required_by:
+        # It loads well enough, and breaks another package's bound.
+        return finding
     version = newest_fitting(inventory, package.name)
     if version in ("", package.version):
         return finding
