@@ -32,6 +32,8 @@ def command(name: str, lock: Path, as_json: bool) -> None:
         notes = [c.note for c in environment.components if c.provider == package.name and c.note]
         limits = list(queries.spec_limits(environment, package))
         notes += [f"the spec limits it to {', '.join(limits)}"] if limits else []
+        if cause := environment.held_back.get(queries.label_of(package)):
+            notes.append(f"it is not newer, since {cause}")
         notes += queries.lessons_about(environment, package)
         about = {"environment": environment.name, "name": package.name, "version": package.version}
         answers.append(about | {"chains": chains, "notes": notes})

@@ -103,6 +103,8 @@ def lock_inventory(
         framework = catalog.framework_of(build.package) if build else None
         listed = framework is not None and framework.name in asked_for
         facts = sources.known(artifact_of_locked(locked))
+        if facts and ecosystem == "pypi" and locked.name in environment.optional:
+            facts = facts.as_optional()
         about = ecosystem, locked.name, locked.version, build, listed
         return Package(*about, is_rebuilt=is_rebuilt, facts=facts)
 

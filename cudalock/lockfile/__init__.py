@@ -100,6 +100,10 @@ class Environment(LockEntry, frozen=True):
     executable_stack: tuple[str, ...] = ()
     # These packages, beside the frameworks, have CUDA code or link CUDA's libraries.
     extensions: tuple[str, ...] = ()
+    # These dependencies may not load on the machine, and all that import them go on without.
+    optional: tuple[str, ...] = ()
+    # This says why a package is not at a newer release. A conda package's name has "conda " first.
+    held_back: dict[str, str] = {}
     variables: tuple[Variable, ...] = ()
     # The files of the prefix that match these patterns get a link in LINKS_FOLDER.
     library_links: tuple[str, ...] = ()

@@ -4,6 +4,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cudalock.findings import Code, Finding, phrase, warning
 from cudalock.findings.finding import in_environment
 from cudalock.implied import ImpliedRequirement
@@ -85,6 +87,7 @@ def search(
             moved += changes.explained(old, result, pins)
         findings += (in_environment(spec.name, finding) for finding in own)
         environment = with_paths_from(options.folder, spec, result.environment)
+        environment = _with_earlier_causes(environment, old)
         environments.append(carrying_proofs.carried_over(spec, repository, environment, old))
     lock = Lock(FORMAT, tuple(environments))
     findings += alignment.untested_frameworks(environments)
@@ -119,16 +122,29 @@ def relocked(
     context = dataclasses.replace(context, learned=(*context.learned, *more))
     result = lock_environment(context, explains=False)
     environment = with_paths_from(folder, context.spec, result.environment)
+    environment = _with_earlier_causes(environment, earlier)
     environment = carrying_proofs.carried_over(
         context.spec, context.repository, environment, earlier
     )
     return dataclasses.replace(result, environment=environment)
 
 
+def _with_earlier_causes(environment: Environment, earlier: Environment | None) -> Environment:
+    """Where nothing has moved, keep the words of the search that first held each pin back."""
+    if earlier is None:
+        return environment
+    before, now = (
+        (e.inputs, e.target, [p.key for p in e.packages]) for e in (earlier, environment)
+    )
+    return replace(environment, held_back=earlier.held_back) if before == now else environment
+
+
 def _starting_from(context: Context, earlier: Environment | None, pins: Preferences) -> Context:
     context.repository.trust_hashes(pins.hashes)
     carrying_proofs.trust_built_metadata(context.repository, earlier)
     learned = carrying_proofs.requirements_of(earlier)
+    if earlier:
+        pins = dataclasses.replace(pins, held_back=frozenset(earlier.held_back))
     return dataclasses.replace(context, preferences=pins, learned=learned)
 
 

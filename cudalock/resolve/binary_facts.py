@@ -5,6 +5,7 @@ a resolve takes, and never its lock.
 """
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from cudalock.indexes.pypi.pages import File
@@ -63,7 +64,7 @@ class BinaryFacts:
         if facts and facts.is_for_the_gpu:
             self._names.add(name)
 
-    def settle_by_list(self, name: str, file: "File | Record", paths: list[str]) -> None:
+    def settle_by_list(self, name: str, file: "File | Record", paths: Iterable[str]) -> None:
         """Record the libraries that a package has, beside whatever else is known of it."""
         known = self.known(name, file)
         facts = (known or LinkFacts()).with_files(paths)
@@ -91,16 +92,17 @@ class BinaryFacts:
         is_many = self._releases_read[name] >= _MOST_RELEASES_READ
         return is_many and self._bytes_read[name] >= _MOST_BYTES_READ
 
-    def libraries(self, file: File) -> list[str]:
-        """Return the paths of a wheel's shared libraries, which costs one small request."""
+    def libraries(self, file: File) -> dict[str, int]:
+        """Return a wheel's shared libraries and their packed sizes, for one small request."""
         repository, key = self._repository, file.sha256 or file.url
 
-        def read() -> list[str]:
+        def read() -> dict[str, int]:
             with remote_zip(repository.http, file.url) as archive:
-                return list(filter(LIBRARY_FILE.search, archive.namelist()))
+                entries = archive.infolist()
+            return {e.filename: e.compress_size for e in entries if LIBRARY_FILE.search(e.filename)}
 
-        def remembered() -> list[str]:
-            return repository.cache.remember("libraries", key, list[str], read)
+        def remembered() -> dict[str, int]:
+            return repository.cache.remember("library-sizes", key, dict[str, int], read)
 
         return repository.once(("libraries", key), remembered)
 

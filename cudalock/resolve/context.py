@@ -87,7 +87,7 @@ class Preferences:
     build_requirements: Mapping[str, str] = field(default_factory=dict)
     toolchain: tuple[tuple[str, str, str], ...] = ()
     # The earlier lock says of these packages why they are not newer.
-    held_back: frozenset[str] = frozenset()
+    held_back: frozenset[str] = field(default=frozenset(), compare=False)
 
     def version(self, ecosystem: Ecosystem, name: str) -> str:
         return self.pypi.get(name, "") if ecosystem == "pypi" else self.conda.get(name, ("",))[0]

@@ -82,7 +82,7 @@ def check_spec(context: Context, path: Path) -> None:
 def lock_environment(context: Context, *, explains: bool = True) -> LockedEnvironment:
     """Return the environment, or raise `Unsatisfiable` with the causes.
 
-    With `explains`, a refusal has checked fixes, and a lock says what is held back and why.
+    With `explains`, a refusal has checked fixes, and a lock has notes on what is held back.
     """
     with _within_budget(context) as context:
         # An earlier lock's files are chosen again only with the glibc that they need.
@@ -96,6 +96,8 @@ def lock_environment(context: Context, *, explains: bool = True) -> LockedEnviro
                 environment,
                 # The search may have listed a framework that the spec only brings.
                 inputs=context.spec.inputs(),
+                held_back=held_back.causes(search, attempt),
+                optional=tuple(solved.optional),
                 findings=(*environment.findings, *context.policy.applied(about_gpus)),
             )
             notes = [*held_back.notes(search, attempt)] if explains else []

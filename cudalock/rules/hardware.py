@@ -64,7 +64,8 @@ def _driver_needs(
     floor = driver_of(hardware.floors, str(release.major), target)
     yield floor or paired, f"CUDA {release.series}"
     framework = catalog.framework_of(build.package) if build else None
-    if framework and framework.ptx_to_driver and listed:
+    # What brings Numba in, such as RAPIDS, links its PTX with nvJitLink and spares the driver.
+    if framework and framework.ptx_to_driver and (listed or not framework.any_cuda):
         yield paired, phrase("ptx-to-driver", name=framework.name, series=release.series)
     arches = toolkit_arches(catalog, release)
     for gpu in target.gpus:

@@ -184,6 +184,8 @@ class _Verification:
         for package in inventory.packages:
             facts = self._streamed.get(package, package.facts)
             facts = facts and facts.with_files(libraries[package])
+            if facts and package.name in self._environment.optional:
+                facts = facts.as_optional()
             packages.append(dataclasses.replace(package, facts=facts))
         return dataclasses.replace(inventory, packages=tuple(packages))
 

@@ -70,3 +70,20 @@ def test_a_folder_can_be_the_tag(project, find_links):
 def test_no_wheel_for_the_pinned_framework_is_a_refusal(project, find_links):
     result = project.resolve(find_links("1.0+pt26cu124") + 'framework = "torch==2.8.0"')
     assert (result.status, "scatter" in result.err) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("local", "torch"),
+    [
+        ("torch220cu121", "2.2"),
+        ("torch210cu121", "2.1"),
+        ("torch200cu118", "2.0"),
+        ("torch271cu128", "2.7"),
+        ("torch210cu128", "2.10"),
+        ("torch2100cu128", "2.10"),
+        ("torch220cu132", "2.20"),
+        ("torch113cu117", "1.13"),
+    ],
+)
+def test_a_tag_without_dots(local, torch):
+    assert build_tag(f"1.0+{local}").torch == torch

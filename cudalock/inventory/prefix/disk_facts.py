@@ -1,5 +1,6 @@
 """This module reads the link facts of an installation's packages from their files."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from cudalock.inventory import Inventory, Package
@@ -12,8 +13,13 @@ from cudalock.manifests.extensions import shows_signs
 from cudalock.model import numbers
 
 
-def with_link_facts(inventory: Inventory, processes: Processes) -> Inventory:
-    """Read in full only the packages that can have a fault, or that those link."""
+def with_link_facts(
+    inventory: Inventory, processes: Processes, optional: Collection[str] = ()
+) -> Inventory:
+    """Read in full only the packages that can have a fault, or that those link.
+
+    The `optional` packages are those that a lock knows to be free not to load.
+    """
     contents, catalog = processes.contents, inventory.catalog
     sources = FactSources(catalog, inventory.target.platform)
     needed = {package: _needed(processes, package) for package in inventory.packages}
@@ -33,6 +39,8 @@ def with_link_facts(inventory: Inventory, processes: Processes) -> Inventory:
             facts = LinkFacts(is_of_the_stack=is_stack)
         else:
             return None
+        if package.name in optional:
+            facts = facts.as_optional()
         return facts.with_files(installed.libraries)
 
     packages = tuple(replace(package, facts=facts_of(package)) for package in inventory.packages)

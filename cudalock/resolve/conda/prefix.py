@@ -29,6 +29,8 @@ from cudalock.resolve.conda.record_filter import (
 )
 from cudalock.resolve.context import Context
 
+_MOST_CAUSES = 2
+
 
 @dataclass(frozen=True)
 class Distribution:
@@ -174,6 +176,23 @@ class Prefix:
             names += [n for n in needed if is_due(n) and n not in names]
         records = (by_name[name] for name in names)
         return [r for r in records if r.subdir != "noarch" and is_cuda_variant(r.build, r.depends)]
+
+    def against(self, other: Record) -> list[str]:
+        """Say what in the prefix rules out another version of one of its packages."""
+        found = []
+        for record in self.records:
+            for text, dependency in zip(record.depends, record.dependencies, strict=True):
+                if dependency.name == other.name and not dependency.admits(other.version):
+                    who = f"{record.name} {record.version}"
+                    found.append(phrase("needs", who=who, requirement=text, reason=""))
+        versions = {record.name: record.version for record in self.records}
+        for text, dependency in zip(other.depends, other.dependencies, strict=True):
+            locked = versions.get(dependency.name)
+            if locked and not dependency.admits(locked):
+                who = f"{other.name} {other.version}"
+                need = phrase("needs", who=who, requirement=text, reason="")
+                found.append(phrase("but-locked", need=need, locked=f"{dependency.name} {locked}"))
+        return found[:_MOST_CAUSES]
 
     def cpu_variants(self) -> Iterator[Finding]:
         for record, _ in unwanted_cpu_builds(self._context, self._release, self.records):

@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 _STREAMS = 4
 # Up to this size, a wheel is read for a slighter reason than a sign of CUDA.
 _SMALL = 50 << 20
+# So little costs about as much to read as to list.
+_TINY = 2 << 20
 # A wheel for any platform can hold binaries too, but not below this size.
 _LARGE_FOR_PYTHON = 5 << 20
 _SLOWEST_BYTES_PER_SECOND = 200_000
@@ -129,18 +131,21 @@ def _look_at(solved: Solved, candidate: Candidate) -> _Download | None:
         unread = _unread(context, failure)
         facts.settle(name, file, unread if is_hinted else None)
         return None
-    if paths and (is_hinted or shows_signs(*paths) or _is_worth_a_look(solved, candidate, file)):
+    is_hinted = is_hinted or shows_signs(*paths)
+    if paths and (is_hinted or _is_worth_a_look(solved, candidate, sum(paths.values()))):
         return _download(context, name, str(candidate.version), file)
     facts.settle_by_list(name, file, paths)
     return None
 
 
-def _is_worth_a_look(solved: Solved, candidate: Candidate, file: File) -> bool:
-    """Tell whether to read a compiled wheel that shows no sign of CUDA."""
+def _is_worth_a_look(solved: Solved, candidate: Candidate, size: int) -> bool:
+    """Tell whether to read a wheel that shows no sign of CUDA, and has binaries of that size."""
+    file = candidate.file
+    assert file is not None
     if not solved.context.reads_binaries:
         return False
     is_listed = any(not each.by for each in solved.solution.requirements[candidate.name])
-    if is_listed and _is_small(file):
+    if size <= _TINY or (is_listed and size <= _SMALL):
         return True
     numpy = solved.solution.candidates.get("numpy")
     if numpy is None or numpy.version.major < 2 or (file.uploaded or 0) > _END_OF_NUMPY_1:

@@ -1,26 +1,89 @@
 """This module notes which packages are older than their newest release, and what holds them."""
 
-from collections.abc import Iterator
-from itertools import takewhile
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from packaging.version import Version
 
 from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.indexes.pypi.interpreter import parse_requirement
-from cudalock.indexes.pypi.versions import ProjectRelease
-from cudalock.manifests.catalog import TOOLKIT_WHEEL
+from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.schema import ToolkitRelease
-from cudalock.model import series_of
+from cudalock.model import numbers, series_of
 from cudalock.resolve.attempt import Attempt
-from cudalock.resolve.pip import conflict_findings, other_index
-from cudalock.resolve.pip.candidate_filter import CandidateFilter
+from cudalock.resolve.explanations.newer_releases import NewerReleases, why_unused
+from cudalock.resolve.pip import other_index
 from cudalock.resolve.pip.dependency_reader import described
+from cudalock.resolve.pip.successors import is_capped
 from cudalock.resolve.search import Search
 from cudalock.resolve.solved import Solved
-from cudalock.resolve.solver.model import Candidate, combined
+from cudalock.resolve.solver.model import combined
 from cudalock.rules.framework_builds import OTHER_CUDA
 from cudalock.spec.model import Listed
+
+
+def causes(search: Search, attempt: Attempt) -> dict[str, str]:
+    """Return, for the lock, why each package that has newer releases is not at one of them.
+
+    A kept pin is looked at again only if the earlier lock had a cause for it. Otherwise every new
+    release on an index would change the lock.
+    """
+    solved, preferences = attempt.solved, search.context.preferences
+    found = {}
+    for candidate in solved.wheels:
+        if solved.provider.is_locked(candidate) and candidate.name not in preferences.held_back:
+            continue
+        # The lock needs nothing about releases that it does not use.
+        with suppress(NetworkError):
+            found[candidate.name] = NewerReleases(search, solved, candidate).all_causes()
+    for record in solved.prefix.records if solved.prefix else ():
+        label = f"conda {record.name}"
+        is_kept = preferences.version("conda", record.name) == record.version
+        if not is_kept or label in preferences.held_back:
+            found[label] = _causes_of_conda_package(search, attempt, record.name)
+    return {name: "; ".join(_distinct(texts)) for name, texts in sorted(found.items()) if texts}
+
+
+def _causes_of_conda_package(search: Search, attempt: Attempt, name: str) -> list[str]:
+    """Look only at what the spec names, and at what an undeclared requirement limits."""
+    solved, context = attempt.solved, search.context
+    assert solved.prefix is not None
+    for entry in context.spec.framework:
+        is_its = (
+            search.backend.ecosystem == "conda"
+            and context.catalog.frameworks[entry.name].conda == name
+        )
+        if is_its and solved.release:
+            locked = attempt.frameworks[entry.name]
+            return list(
+                filter(None, [_cause_of_conda_framework(search, solved.release, entry, locked)])
+            )
+    versions = {record.name: record.version for record in solved.prefix.records}
+    implied = [
+        phrase(
+            "needs",
+            who=each.package or THE_SPEC,
+            requirement=name + each.specifier,
+            reason=each.evidence,
+        )
+        for each in solved.provider.dependency_reader.undeclared.learned
+        if (each.ecosystem, each.name) == ("conda", name) and each.specifier.startswith("<")
+    ]
+    for distribution, held in solved.prefix.distributions.items():
+        if held.record.name == name:
+            on_it = solved.solution.requirements.get(distribution, ())
+            implied += [
+                described(r) for r in on_it if r.by and not r.is_from_conda and is_capped(r)
+            ]
+    if implied or name not in context.conda_names:
+        return implied[-2:]
+    newer = [
+        r for r in context.channels.records(name) if numbers(r.version) > numbers(versions[name])
+    ]
+    if not newer:
+        return []
+    return solved.prefix.against(max(newer, key=lambda each: (numbers(each.version), each.url)))
 
 
 def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
@@ -28,8 +91,9 @@ def notes(search: Search, attempt: Attempt) -> Iterator[Finding]:
     context, solved = search.context, attempt.solved
     for candidate in solved.wheels:
         try:
-            if not solved.provider.is_locked(candidate):
-                yield from _Wheel(search, solved, candidate).note()
+            is_kept = solved.provider.is_locked(candidate)
+            if not is_kept and (news := NewerReleases(search, solved, candidate).news()):
+                yield _held(candidate.name, candidate.version, news)
         except NetworkError:
             # The lock needs nothing about releases that it does not use.
             yield note(Code.UNCHECKED, "newer-releases", package=candidate.name)
@@ -68,42 +132,42 @@ def _variant_note(
 
 
 def _held(name: str, version: Version, causes: list[str], fix: str = "") -> Finding:
-    # One pin can be both why another CUDA failed and the limit here.
-    fresh = [cause for at, cause in enumerate(causes) if cause not in "; ".join(causes[:at])]
-    return note(Code.HELD_BACK, "causes", package=name, found=version, causes=fresh, fix=fix)
+    return note(
+        Code.HELD_BACK, "causes", package=name, found=version, causes=_distinct(causes), fix=fix
+    )
 
 
-def _why_unused(search: Search, release: ToolkitRelease) -> str:
-    spec = search.context.spec
-    if release not in search.scope:
-        return phrase("ruled-out-by-conda-packages")
-    for entry in spec.framework:
-        if search.newest(entry, release) is None:
-            return phrase("no-build-there", entry=entry)
-    if failure := search.failures.get(release.version):
-        return phrase("failed-there", cause=failure.findings[0].message.splitlines()[0].rstrip(":"))
-    if search.context.preferences.release:
-        return phrase("cuda-is-kept")
-    return phrase("earlier-entry-is-older") if spec.framework else ""
+def _distinct(causes: Iterable[str]) -> list[str]:
+    """One pin can be both why another CUDA failed and the limit here."""
+    kept: list[str] = []
+    for cause in causes:
+        if not any(cause in earlier for earlier in kept):
+            kept.append(cause)
+    return kept
 
 
 def _conda_note(
     search: Search, toolkit: ToolkitRelease, entry: Listed, locked: Version
 ) -> Iterator[Finding]:
+    if cause := _cause_of_conda_framework(search, toolkit, entry, locked):
+        yield _held(entry.name, locked, [cause], _from_conda(search))
+
+
+def _cause_of_conda_framework(
+    search: Search, toolkit: ToolkitRelease, entry: Listed, locked: Version
+) -> str:
     releases = search.context.catalog.releases_within(search.context.spec.cuda or "")
     release = max(releases, key=lambda each: search.newest(entry, each) or locked)
-    if (newest := search.newest(entry, release)) and newest > locked:
+    newest = search.newest(entry, release)
+    if newest and newest > locked:
         if newest == search.newest(entry, toolkit):
-            yield _held(entry.name, locked, [phrase("does-not-solve", version=newest)])
-        else:
-            why = _why_unused(search, release)
-            cause = phrase("fits-other-cuda", version=newest, series=release.series, why=why)
-            yield _held(entry.name, locked, [cause], _from_conda(search))
-        return
+            return phrase("does-not-solve", version=newest)
+        why = why_unused(search, release)
+        return phrase("fits-other-cuda", version=newest, series=release.series, why=why)
     for version, finding in search.backend.rejections(entry, [toolkit]):
         if version and version > locked and finding.code not in OTHER_CUDA:
-            yield _held(entry.name, locked, [finding.message])
-            return
+            return finding.message
+    return ""
 
 
 def _from_conda(search: Search) -> str:
@@ -119,102 +183,3 @@ def _from_conda(search: Search) -> str:
         if name in listed and context.channels.records(name)
     ]
     return phrase("take-from-conda", name=names[0]) if names else ""
-
-
-class _Wheel:
-    def __init__(self, search: Search, solved: Solved, candidate: Candidate) -> None:
-        self._search, self._solved, self._candidate = search, solved, candidate
-        self._name, self._provider = candidate.name, solved.provider
-        self._context, self._catalog = search.context, search.context.catalog
-        self._filter, self._finder = solved.provider.filter, solved.finder
-        self._requirements = solved.solution.requirements[candidate.name]
-        self._extras = solved.extras(candidate.name)
-        self._is_listed = any(not each.by for each in self._requirements)
-
-    def note(self) -> Iterator[Finding]:
-        name, version = self._name, self._candidate.version
-        if self._candidate.url or not self._is_worth_a_note():
-            return
-        # Ordinary pins on a dependency are every resolver's business, and not worth a note.
-        allowed = combined(
-            each
-            for each in self._requirements
-            if not each.by or not (self._is_listed or each.is_constraint)
-        )
-        releases = self._finder.releases(name, self._solved.release)
-        newer = [
-            each
-            for each in takewhile(lambda each: each.version > version, releases)
-            if not each.version.is_prerelease and each.version in allowed
-            if Version(each.version.public) > Version(version.public)
-            if not all(file.yanked for file in each.files)
-        ]
-        if not newer:
-            return
-        # The newest release and the next one up can be held by different things.
-        found = [self._cause(each) for each in (newer[0], newer[-1])]
-        causes = {kind: text for kind, text in reversed(found) if kind}
-        stepped_back = self._solved.solution.stepped_back.get(name)
-        if self._is_listed and stepped_back and not causes:
-            clashes = [described(each) for each in stepped_back.clashes[:3]]
-            causes[""] = phrase("with-version", version=stepped_back.best.version, clashes=clashes)
-        if causes:
-            yield _held(name, version, list(reversed(causes.values())))
-
-    def _is_worth_a_note(self) -> bool:
-        """A release's components are old on purpose, and a framework's parts move with it."""
-        component = self._catalog.wheel_component(self._name)
-        framework = self._catalog.framework_of(self._name)
-        is_inner = framework and self._context.listed(framework.name) and not self._is_listed
-        is_toolkit = self._name in (TOOLKIT_WHEEL, *self._catalog.naming.follow_major)
-        return not (is_inner or is_toolkit or (component and component.kind != "independent"))
-
-    def _cause(self, release: ProjectRelease) -> tuple[str, str]:
-        """Return its kind and its words. The kind is empty for a cause that is not worth a note."""
-        name = self._name
-        if release.file is None or (release.is_compiled and not release.has_wheel):
-            finding = conflict_findings.uninstallable(self._finder, name, release)
-            # That an ordinary package has left the spec's Python behind is no news.
-            is_news = self._is_listed and self._catalog.framework_of(name)
-            return finding.component or ("target" if is_news else ""), finding.message
-        if all(release.version != each.version for each in self._filter.matching(name, ())):
-            return "", ""
-        if rejection := self._filter.rejection(name, release, self._extras):
-            if rejection.code in OTHER_CUDA:
-                return self._other_cuda(release, rejection)
-            return rejection.code, rejection.message
-        if limits := [each for each in self._requirements if release.version not in each.specifier]:
-            return "limit", described(limits[0])
-        if rejection := self._provider.rejection(name, release, self._requirements):
-            return rejection.code if self._is_listed else "", rejection.message
-        return self._unmet_requirement(release)
-
-    def _other_cuda(self, release: ProjectRelease, rejection: Finding) -> tuple[str, str]:
-        for toolkit in self._catalog.releases_within(self._context.spec.cuda or ""):
-            other = CandidateFilter(self._context, self._finder, toolkit)
-            there = other.rejection(self._name, release, self._extras)
-            if there and there.code in OTHER_CUDA:
-                continue
-            if there and toolkit in self._search.scope:
-                return "cuda", there.message
-            return "cuda", "; ".join(
-                filter(None, [rejection.message, _why_unused(self._search, toolkit)])
-            )
-        # A release that `cuda` itself rules out is no news.
-        return "" if self._context.spec.cuda else "cuda", rejection.message
-
-    def _unmet_requirement(self, release: ProjectRelease) -> tuple[str, str]:
-        """Find a requirement of that release which the stack or the spec's entries rule out."""
-        catalog, on = self._catalog, self._solved.solution.requirements
-        entries = {"", *(name for name, found in on.items() if any(not each.by for each in found))}
-        candidate = Candidate(self._name, release.version, release.file)
-        for extras in dict.fromkeys((frozenset(), self._extras)):
-            for own in self._provider.dependencies(candidate, extras):
-                if rejection := self._filter.name_rejection(own.name):
-                    return "cuda", f"{described(own)}; {rejection.message}"
-                is_cuda = catalog.framework_of(own.name) or catalog.wheel_component(own.name)
-                for other in on.get(own.name, ()) if is_cuda or self._is_listed else ():
-                    is_firm = other.by in entries and other.by != self._name
-                    if is_firm and combined((own, other)).is_unsatisfiable():
-                        return "need", f"{described(own)}; {described(other)}"
-        return "", ""
