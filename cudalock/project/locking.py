@@ -141,6 +141,13 @@ def _with_earlier_causes(environment: Environment, earlier: Environment | None) 
 
 def _starting_from(context: Context, earlier: Environment | None, pins: Preferences) -> Context:
     context.repository.trust_hashes(pins.hashes)
+    target = context.spec.target
+    if earlier and (earlier.target.python, earlier.target.platform) != (
+        target.python,
+        target.platform,
+    ):
+        # The other Python may have had only an sdist, where this one has a wheel.
+        pins = dataclasses.replace(pins, files={})
     carrying_proofs.trust_built_metadata(context.repository, earlier)
     learned = carrying_proofs.requirements_of(earlier)
     if earlier:

@@ -24,6 +24,11 @@ def _is_chosen(package: PypiPackage) -> bool:
     return not package.path or bool(package.sha256)
 
 
+def _is_fallback(package: PypiPackage) -> bool:
+    """A pure wheel stands in for compiled ones that cannot load, which each search judges anew."""
+    return package.by_url and package.follows_settings and package.file.endswith("-any.whl")
+
+
 def _pins(environment: Environment) -> Preferences:
     builds = environment.source_builds or SourceBuilds()
     conda = (*environment.conda, *filter(None, [environment.installer or builds.installer]))
@@ -36,6 +41,7 @@ def _pins(environment: Environment) -> Preferences:
         of_tags(environment),
         {package.name: package.version for build in builds.packages for package in build.requires},
         tuple((package.name, package.version, package.build) for package in builds.toolchain),
+        {package.name: package.file for package in environment.pypi if not _is_fallback(package)},
     )
 
 
@@ -76,6 +82,7 @@ def kept(catalog: Catalog, environment: Environment, upgrade: Collection[str]) -
         pins.glibc,
         {name: pin for name, pin in pins.build_requirements.items() if stays(name)},
         tuple(pin for pin in pins.toolchain if stays(pin[0])),
+        {name: file for name, file in pins.files.items() if stays(name)},
     )
 
 

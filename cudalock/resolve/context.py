@@ -86,6 +86,8 @@ class Preferences:
     # These serve source builds. Each of the toolchain's is a name, a version and a build string.
     build_requirements: Mapping[str, str] = field(default_factory=dict)
     toolchain: tuple[tuple[str, str, str], ...] = ()
+    # The name of each package's file, which stays even if a better one is uploaded later.
+    files: Mapping[str, str] = field(default_factory=dict)
     # The earlier lock says of these packages why they are not newer.
     held_back: frozenset[str] = field(default=frozenset(), compare=False)
 

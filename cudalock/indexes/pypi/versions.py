@@ -63,6 +63,13 @@ class ProjectRelease:
         found = self.of(self.version, files, self._interpreter)
         return found if found.file and self.file not in files else None
 
+    def keeping(self, file_name: str) -> Self:
+        """Return the release with that file as its best, if it has it and that is not yanked."""
+        files = [f for f in self._load()[0].files if f.name == file_name and not f.yanked]
+        if self.file in files or _best_file(files, self._interpreter) is None:
+            return self
+        return self.of(self.version, files, self._interpreter)
+
     @property
     def has_wheel(self) -> bool:
         return self.file is not None and self.file.is_wheel

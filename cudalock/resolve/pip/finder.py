@@ -105,8 +105,20 @@ class PackageFinder:
                 lambda: releases_on(self.page(name), self.interpreter, cutoff),
             )
             found = self._with_variant(name, list(usual), row, variant) if row else usual
-            self._releases[key] = self._with_prebuilt(name, found, series) if has_builds else found
+            if has_builds:
+                found = self._with_prebuilt(name, found, series)
+            self._releases[key] = self._with_locked_file(name, found)
         return self._releases[key]
+
+    def _with_locked_file(self, name: str, releases: Lazy[ProjectRelease]) -> Lazy[ProjectRelease]:
+        """Keep a later upload of the locked version from taking the locked file's place."""
+        kept = self._context.preferences
+        if name not in kept.files:
+            return releases
+        version, file = kept.pypi.get(name), kept.files[name]
+        return Lazy(
+            each.keeping(file) if str(each.version) == version else each for each in releases
+        )
 
     def _cutoff(self, name: str, index: str) -> float | None:
         spec = self._context.spec
