@@ -44,10 +44,7 @@ findings: $(READY)
 
 # REDIST names a folder or URL of NVIDIA's redistrib JSON.
 manifests: $(READY)
-	$(BIN)/cudalock manifests update --rescan -o data/manifests $(if $(REDIST),--redist '$(REDIST)')
-	$(BIN)/cudalock manifests links -o data/manifests
-	$(BIN)/cudalock manifests extensions -o data/manifests
-	$(BIN)/cudalock manifests conda -o data/manifests
+	$(BIN)/cudalock manifests update -o data/manifests $(if $(REDIST),--redist '$(REDIST)')
 
 # It takes hours, and goes on from where it was stopped. RANKS names a list of PyPI's most
 # downloaded projects, one a line.

@@ -1,14 +1,26 @@
 """The shipped manifests, the commands that show them, and the scraper."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
-from cudalock.manifests import store
-from cudalock.manifests.catalog import Catalog
+from cudalock.linking.export_rows import DRIVERS, EXPORTS
+from cudalock.linking.extension_rows import CONDA_EXTENSIONS, EXTENSIONS
+from cudalock.linking.library_rows import LINKS
+from cudalock.manifests import saving, store
+from cudalock.manifests.catalog import BUILDS, PROVIDERS, TOOLKITS, Catalog
+from cudalock.manifests.conda_contents import CONDA_CONTENTS
+from cudalock.manifests.symbol_lists import SYMBOLS
 from tests.support.project import versions
 from tests.support.world import CATALOG, LINUX
+
+TABLES = [
+    *(TOOLKITS, PROVIDERS, BUILDS, LINKS, EXPORTS, DRIVERS, SYMBOLS),
+    *(EXTENSIONS, CONDA_EXTENSIONS, CONDA_CONTENTS),
+]
 
 
 @pytest.mark.parametrize(
@@ -45,12 +57,23 @@ def test_shipped_builds(package, version, cuda, needs):
     assert needs.items() <= build.needs.items()
 
 
-@pytest.mark.parametrize("name", ["toolkits", "providers", "builds"])
-def test_scraped_files_name_their_sources_and_no_address(name):
-    text = (store.SHIPPED / f"{name}.json").read_text()
-    manifest = json.loads(text)
-    assert manifest["sources"] and manifest["date"] and manifest["rows"]
-    assert "://" not in text
+def test_the_shipped_rows_hold_no_address_and_no_long_line():
+    paths = store.SHIPPED.rglob("*.jsonl")
+    lines = [line for path in paths for line in path.read_bytes().splitlines()]
+    assert len(lines) > 10_000
+    assert max(map(len, lines)) < 100_000
+    assert not [line for line in lines if b"://" in line]
+
+
+@pytest.mark.parametrize("table", TABLES, ids=lambda table: table.name)
+def test_the_shipped_rows_are_as_a_refresh_would_write_them(table):
+    paths = [
+        path for part in CATALOG.store.parts(table) for path in CATALOG.store.paths(table, part)
+    ]
+    assert paths
+    for path in paths:
+        rows = store.read_rows(path, table.row)
+        assert saving.encode_rows(saving.in_order(table, reversed(rows))) == path.read_bytes()
 
 
 @pytest.fixture
@@ -62,6 +85,7 @@ def future(world):
     world.pypi("cuda-toolkit", "13.99.0", [f'{pin}.*; extra == "all"' for pin in pins])
     files = {"torch/lib/libtorch_python.so": "sm_80 sm_90 compute_90\0"}
     world.pypi("torch", "9.0.0", pins, cuda="13.99", files=files, tags=[LINUX])
+    world.conda("python", "3.11.0", subdir="linux-aarch64")
     return world
 
 
@@ -73,7 +97,7 @@ def test_a_release_newer_than_the_manifests_is_classified(future, project):
 def test_update_adds_rows_the_same_way_each_time(future, project):
     for folder in ("a", "b"):
         assert project.run("manifests", "update", "-o", folder).status == 0
-    assert Path("a/builds.json").read_bytes() == Path("b/builds.json").read_bytes()
+    assert Path("a/index.json").read_bytes() == Path("b/index.json").read_bytes()
     assert project.run("manifests", "update").status == 0
     newest = project.run("builds", "torch", "--json").json["builds"][0]
     assert (newest["version"], newest["cuda"], newest["ptx"]) == ("9.0.0", "13.99", ["9.0"])
@@ -100,9 +124,41 @@ def test_redistrib_json_outranks_and_disagreement_is_reported(future, project, b
     assert "CUDA 13.99.0, cuBLAS: 13.99.3 (NVIDIA redistrib JSON); 13.99.2" in result.err
 
 
-def test_a_copy_of_an_older_schema_is_ignored(tmp_path):
-    (tmp_path / "builds.json").write_text('{"schema":1,"date":"2999-01-01","sources":[],"rows":[]}')
-    assert Catalog(tmp_path).builds == CATALOG.builds
+def test_the_copies_that_an_earlier_release_cached_are_passed_over(future, project):
+    own = Path(os.environ["CUDALOCK_CACHE_DIR"], "manifests")
+    own.mkdir(parents=True)
+    for name in ("builds", "toolkits", "links", "exports", "extensions"):
+        (own / f"{name}.json").write_text('{"schema":2,"date":"2999-01-01","sources":[],"rows":[]}')
+    assert Catalog(own).builds == CATALOG.builds
+    assert project.lock('framework = "torch==2.6.0"').frameworks == {"torch": "2.6.0"}
+    assert project.run("manifests", "update").status == 0
+
+
+def test_another_folder_can_add_a_row_and_cannot_change_one(tmp_path):
+    shipped = CATALOG.builds["torch", "2.5.1", "linux-64"]
+    same_files = replace(shipped, cuda="11.8")
+    other_files = replace(shipped, cuda="11.7", hashes="00000000")
+    newer = replace(shipped, version="9.0", hashes="11111111")
+    saving.add_rows(tmp_path, BUILDS, [same_files, other_files, newer])
+    assert Catalog(tmp_path).builds == {**CATALOG.builds, ("torch", "9.0", "linux-64"): newer}
+
+
+def test_a_wheel_for_a_later_python_joins_its_release(tmp_path):
+    shipped = CATALOG.builds["torch", "2.5.1", "linux-64"]
+    wider = replace(shipped, hashes=f"{shipped.hashes} ffffffff", pythons=("3.99",))
+    for name, rows in {"a": (shipped, wider), "b": (wider, shipped)}.items():
+        for row in rows:
+            saving.add_rows(tmp_path / name, BUILDS, [row])
+        assert (tmp_path / name / "builds/torch.jsonl").read_bytes() == saving.encode_rows([wider])
+    assert Catalog(tmp_path / "a").builds["torch", "2.5.1", "linux-64"] == wider
+
+
+def test_a_damaged_file_is_named(project):
+    path = Path(os.environ["CUDALOCK_CACHE_DIR"], "manifests/builds/torch.jsonl")
+    path.parent.mkdir(parents=True)
+    path.write_text("<<<<<<< HEAD\n")
+    result = project.run("builds", "torch")
+    assert (result.status, str(path) in result.err) == (2, True)
 
 
 def test_update_reads_a_companions_range_and_pythons(future, project):

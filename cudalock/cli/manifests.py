@@ -1,149 +1,141 @@
 """This module defines the command `cudalock manifests`."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
-from cudalock.cli.output import exit_status, json_option, progress, report
-from cudalock.findings import Finding
+from cudalock.cli.output import exit_status, json_option, progress, report, say
 from cudalock.indexes.cache import own_manifests
 from cudalock.model import megabytes
 
-_output_option = click.option(
-    "-o",
-    "--output",
-    "folder",
-    metavar="DIR",
-    type=click.Path(path_type=Path),
-    help="Default: your copy, in the cache.",
+_TABLES = ("toolkits", "providers", "builds", "exports", "links", "extensions", "conda-contents")
+_OPTIONS = (
+    click.argument("packages", nargs=-1),
+    click.option(
+        "-o",
+        "--output",
+        "folder",
+        metavar="DIR",
+        type=click.Path(path_type=Path, file_okay=False),
+        help="Default: your own rows, in the cache.",
+    ),
+    click.option("--channel", default="conda-forge", show_default=True, help="Its name or URL."),
+    click.option("--rescan", is_flag=True, help="Read known releases again."),
+    click.option("--dry-run", is_flag=True, help="Only say how much there is to read."),
+    json_option,
 )
-_channel_option = click.option(
-    "--channel", default="conda-forge", show_default=True, help="Its name or URL."
-)
-_rescan_option = click.option("--rescan", is_flag=True, help="Read known releases again.")
+
+
+def _refresh_options(function: Callable[..., int]) -> Callable[..., int]:
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
 
 
 @click.group("manifests", epilog="Example: cudalock manifests update")
 def command() -> None:
-    """Refresh what cudalock knows of toolkits and framework builds."""
+    """Refresh what cudalock knows of toolkits, frameworks and extensions."""
 
 
-@command.command(epilog="Example: cudalock manifests update")
-@_output_option
-@_channel_option
+@command.command(epilog="Example: cudalock manifests update --dry-run")
+@_refresh_options
+@click.option(
+    "--table", "tables", type=click.Choice(_TABLES), multiple=True, help="Refresh only this."
+)
 @click.option("--redist", metavar="URL|DIR", help="Also read NVIDIA's redistrib JSON from here.")
-@_rescan_option
-@json_option
-def update(
-    folder: Path | None, channel: str, redist: str | None, rescan: bool, as_json: bool
-) -> int:
-    """Scrape the releases that the manifests lack. A source that fails keeps its rows."""
-    from cudalock.indexes.pypi.repository import open_repository, user_index
-    from cudalock.scrape.update import Update
+def update(**options: Any) -> int:
+    """Read the releases that the manifests lack, of all packages or of those named.
 
-    folder = folder or own_manifests()
-    with open_repository() as repository, progress() as show:
-        index = repository.http.register(user_index(Path.cwd()))
-        done = Update(folder, repository, index, rescan=rescan, progress=show).run(channel, redist)
-    report(done.findings, as_json=as_json, folder=str(folder), changed=done.changed)
-    if not as_json:
-        counts = ", ".join(f"{count} in {name}" for name, count in done.changed.items())
-        click.echo(f"Wrote {folder}. New or changed rows: {counts}.")
-    return _status(done.findings)
+    This can read many gigabytes, and says first how many. Stop it at any time; the next run goes on
+    from there. No row is ever lost.
+    """
+    return _refresh(**options)
 
 
 @command.command(epilog="Example: cudalock manifests links torch nvidia-cublas")
-@click.argument("packages", nargs=-1)
-@_output_option
-@_channel_option
-@_rescan_option
-@click.option("--dry-run", is_flag=True, help="Only say how much there is to read.")
-@json_option
-def links(
-    packages: tuple[str, ...],
+@_refresh_options
+def links(**options: Any) -> int:
+    """Update only the link facts of the frameworks and of NVIDIA's libraries."""
+    return _refresh(tables=["links"], reports_one_count=True, **options)
+
+
+@command.command(epilog="Example: cudalock manifests extensions vllm")
+@_refresh_options
+def extensions(**options: Any) -> int:
+    """Update only the packages around the frameworks, and what the frameworks export."""
+    return _refresh(tables=["exports", "extensions"], reports_one_count=True, **options)
+
+
+@command.command(epilog="Example: cudalock manifests conda pytorch")
+@_refresh_options
+def conda(**options: Any) -> int:
+    """Update only the contents of a channel's CUDA builds of the frameworks."""
+    return _refresh(tables=["conda-contents"], reports_one_count=True, **options)
+
+
+@command.command(epilog="Example: cudalock manifests index team-manifests")
+@click.argument("folder", type=click.Path(path_type=Path, exists=True, file_okay=False))
+def index(folder: Path) -> int:
+    """List FOLDER's files in its index.json, after an edit by hand, so that it can be served."""
+    from cudalock.manifests import folders, saving
+
+    saving.write_index(folder)
+    say(f"Wrote {folder / folders.INDEX_FILE}.")
+    return 0
+
+
+def _refresh(
+    *,
+    tables: Sequence[str],
+    packages: Sequence[str],
     folder: Path | None,
     channel: str,
     rescan: bool,
     dry_run: bool,
     as_json: bool,
+    redist: str | None = None,
+    reports_one_count: bool = False,
 ) -> int:
-    """Stream the binaries that the link facts lack, of all packages or of those named.
+    from packaging.utils import canonicalize_name
 
-    This can read many gigabytes. Stop it at any time; the next run goes on from there.
-    """
     from cudalock.indexes.pypi.repository import open_repository, user_index
-    from cudalock.scrape.links import LinkUpdate
+    from cudalock.manifests.team import fetch_team_manifests
+    from cudalock.scrape.refresh import Refresh
+    from cudalock.scrape.update import carry_out, make_plan
 
-    folder = folder or own_manifests()
-    with open_repository() as repository, progress() as show:
-        index = repository.http.register(user_index(Path.cwd()))
-        scrape = LinkUpdate(folder, repository, show)
-        due = scrape.due(index, channel, only=packages, rescan=rescan)
-        changed = 0 if dry_run else scrape.run(due)
-    size = sum(artifact.size for artifact in due)
-    counts = {"due": len(due), "due-bytes": size, "changed": changed}
-    report(scrape.findings, as_json=as_json, folder=str(folder), **counts)
-    if not as_json:
-        wrote = "" if dry_run else f" Wrote {folder}. New or changed rows: {changed}."
-        click.echo(f"{len(due)} packages to read, {megabytes(size)}.{wrote}")
-    return _status(scrape.findings)
-
-
-@command.command(epilog="Example: cudalock manifests extensions vllm")
-@click.argument("packages", nargs=-1)
-@_output_option
-@_channel_option
-@_rescan_option
-@json_option
-def extensions(
-    packages: tuple[str, ...], folder: Path | None, channel: str, rescan: bool, as_json: bool
-) -> int:
-    """Stream the binaries of the packages around the frameworks, or of those named.
-
-    This can read many gigabytes. Stop it at any time; the next run goes on from there.
-    """
-    from cudalock.indexes.pypi.repository import open_repository, user_index
-    from cudalock.scrape.dependants import update_dependants
-    from cudalock.scrape.extension_update import ExtensionUpdate
-
-    folder = folder or own_manifests()
-    with open_repository() as repository, progress() as show:
-        index = repository.http.register(user_index(Path.cwd()))
-        scrape = ExtensionUpdate(folder, repository, index, channel, show)
-        changed = scrape.run(packages, rescan=rescan)
-        if not packages:
-            update_dependants(folder, repository, index)
-    report(scrape.findings, as_json=as_json, folder=str(folder), changed=changed)
-    if not as_json:
-        click.echo(f"Wrote {folder}. New or changed rows: {changed}.")
-    return _status(scrape.findings)
+    fetch_team_manifests(refresh=True)
+    # Another folder may be the one that the team's is made from, and must not lack the team's rows.
+    with_team, folder = folder is None, folder or own_manifests()
+    # conda's names keep their dots and underscores.
+    only = {*map(str.lower, packages), *map(canonicalize_name, packages)}
+    with open_repository(refresh=True) as repository:
+        address = repository.http.register(user_index(Path.cwd()))
+        refresh = Refresh(folder, with_team, repository, address, channel, redist, only, rescan)
+        with progress() as refresh.progress:
+            plan = make_plan(refresh, tables)
+        due = [reading.size for readings in plan.values() for reading in readings]
+        if dry_run and not as_json:
+            say(_amount(due))
+        elif due:
+            say(_amount(due), err=True)
+        with progress() as refresh.progress:
+            changed = dict.fromkeys(plan, 0) if dry_run else carry_out(refresh, plan)
+    fields = {
+        "due": len(due),
+        "due-bytes": sum(filter(None, due)),
+        "changed": sum(changed.values()) if reports_one_count else changed,
+    }
+    report(refresh.findings, as_json=as_json, folder=str(folder), **fields)
+    if not (as_json or dry_run):
+        counts = ", ".join(f"{count} in {name}" for name, count in changed.items() if count)
+        say(f"New rows in {folder}: {counts or 'none'}.")
+    return 3 if exit_status(refresh.findings) else 0
 
 
-@command.command(epilog="Example: cudalock manifests conda pytorch")
-@click.argument("packages", nargs=-1)
-@_output_option
-@_channel_option
-@_rescan_option
-@json_option
-def conda(
-    packages: tuple[str, ...], folder: Path | None, channel: str, rescan: bool, as_json: bool
-) -> int:
-    """Stream a channel's CUDA builds of all frameworks, or of those named.
-
-    This can read many gigabytes. Stop it at any time; the next run goes on from there.
-    """
-    from cudalock.indexes.pypi.repository import open_repository
-    from cudalock.scrape.conda_contents import CondaContentsUpdate
-
-    folder = folder or own_manifests()
-    with open_repository() as repository, progress() as show:
-        scrape = CondaContentsUpdate(folder, repository, show)
-        changed = scrape.run(channel, packages, rescan=rescan)
-    report(scrape.findings, as_json=as_json, folder=str(folder), changed=changed)
-    if not as_json:
-        click.echo(f"New or changed rows in {folder}: {changed}.")
-    return _status(scrape.findings)
-
-
-def _status(findings: list[Finding]) -> int:
-    return 3 if exit_status(findings) else 0
+def _amount(sizes: list[int | None]) -> str:
+    known = megabytes(sum(filter(None, sizes)))
+    if None in sizes:
+        return f"Files to read: {len(sizes)}; {known}, and {sizes.count(None)} of no stated size."
+    return f"Files to read: {len(sizes)}; at most {known}."

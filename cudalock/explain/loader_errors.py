@@ -28,7 +28,7 @@ class LoaderErrors:
     def __init__(self, setting: Setting, text: str) -> None:
         self._setting, self._text, self._package = setting, text, ""
         self._catalog, self._links = setting.catalog, links_of(setting.catalog)
-        has_facts = any(row.platform == setting.platform for row in self._links.manifest.rows)
+        has_facts = setting.platform.startswith("linux")
         self._platform = setting.platform if has_facts else "linux-64"
         self.lookups: list[Availability] = []
 

@@ -166,8 +166,8 @@ class LinkView:
         for variant in self._variants(package):
             for name in names:
                 key = package.ecosystem, name, package.version, self._platform, variant
-                if key in links.rows:
-                    found.append(links.facts(links.rows[key]))
+                if facts := links.of_release(*key):
+                    found.append(facts)
         if not found:
             return None
         parts_of_all = tuple(part for facts in found for part in facts.parts)

@@ -1,26 +1,22 @@
-"""extensions.json holds the link facts of much-used packages beside the frameworks.
-
-Each package's rows stay encoded until they are asked for.
-"""
+"""extensions/ and conda-extensions/ hold the link facts of much-used packages."""
 
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
-import msgspec
 from msgspec.structs import replace
+from packaging.version import Version
 
 from cudalock.linking.facts import LinkFacts, Needs
-from cudalock.linking.spans import SymbolTables
-from cudalock.manifests import link_names, store
+from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.extensions import conventions
-from cudalock.manifests.schema import HASH_DIGITS, SCHEMA, Row
-from cudalock.model import Ecosystem
-
-FILE_NAME = "extensions.json"
+from cudalock.manifests.schema import HASH_DIGITS, Row
+from cudalock.manifests.store import RowTable
+from cudalock.model import Ecosystem, numbers
 
 
 class ExtensionRow(Row, frozen=True):
+    package: str
     version: str
     platform: str
     # These are the first digits of the sha256 of each file that the row describes.
@@ -30,30 +26,33 @@ class ExtensionRow(Row, frozen=True):
     build: str = ""
 
 
-class ExtensionManifest(Row, frozen=True):
-    schema: int
-    date: str
-    sources: tuple[str, ...]
-    symbols: dict[str, str]
-    # Each holds a list of rows, oldest first. A conda package's name has "conda " before it.
-    packages: dict[str, msgspec.Raw]
+EXTENSIONS = RowTable(
+    "extensions",
+    ExtensionRow,
+    lambda row: (row.package, Version(row.version), row.platform),
+    is_split=True,
+)
+CONDA_EXTENSIONS = RowTable(
+    "conda-extensions",
+    ExtensionRow,
+    lambda row: (row.package, numbers(row.version), row.version, row.platform, row.build),
+    is_split=True,
+)
 
 
 class Extensions:
-    def __init__(self, manifest: ExtensionManifest) -> None:
-        self.manifest = manifest
-        self._tables = SymbolTables(manifest.symbols)
-        self._rows: dict[str, list[ExtensionRow]] = {}
+    def __init__(self, catalog: Catalog) -> None:
+        self._store, self._symbols = catalog.store, catalog.symbols
+        self._rows: dict[tuple[Ecosystem, str], list[ExtensionRow]] = {}
         self._expanded: dict[int, LinkFacts] = {}
-        # By library and spans. Most releases import what the one before them did.
-        self._names: dict[tuple[str, str], str] = {}
 
     def rows(self, package: str, ecosystem: Ecosystem = "pypi") -> list[ExtensionRow]:
         """Return the rows as they are stored. `expanded` gives their symbols' names."""
-        key = package if ecosystem == "pypi" else f"conda {package}"
+        key = ecosystem, package
         if key not in self._rows:
-            encoded = self.manifest.packages.get(key, b"[]")
-            self._rows[key] = msgspec.json.decode(encoded, type=list[ExtensionRow])
+            table = EXTENSIONS if ecosystem == "pypi" else CONDA_EXTENSIONS
+            # Threads that ask at once must all get the same rows, which `expanded` knows by id.
+            self._rows.setdefault(key, self._store.rows(table, package))
         return self._rows[key]
 
     def of_file(self, ecosystem: Ecosystem, package: str, sha256: str) -> LinkFacts | None:
@@ -79,9 +78,12 @@ class Extensions:
         return None
 
     def newest_first(self, package: str, platform: str) -> Iterator[tuple[str, LinkFacts]]:
-        for row in reversed(self.rows(package)):
+        by_version: dict[str, ExtensionRow] = {}
+        for row in self.rows(package):
             if row.platform == platform:
-                yield row.version, self.expanded(row)
+                by_version.setdefault(row.version, row)
+        for row in reversed(by_version.values()):
+            yield row.version, self.expanded(row)
 
     def has_needs(self, package: str) -> bool:
         """Tell whether any known release links something beside the C runtime."""
@@ -98,22 +100,19 @@ class Extensions:
         return self._expanded[id(row)]
 
     def _with_names(self, needs: Needs) -> Needs:
-        imports = {}
-        for library, spans in needs.imports.items():
-            if (library, spans) not in self._names:
-                names = self._tables.names(link_names.stem(library), spans)
-                self._names[library, spans] = " ".join(sorted(names))
-            imports[library] = self._names[library, spans]
+        imports = {
+            library: self._symbols.names(link_names.stem(library), ids)
+            for library, ids in needs.imports.items()
+        }
         return replace(needs, imports=imports)
 
     @cached_property
     def wheel_names(self) -> list[str]:
         """These are the extensions on PyPI. The plain wheels have rows too, and are left out."""
         plain = {*conventions().plain, *conventions().every_release}
-        return [n for n in self.manifest.packages if not n.startswith("conda ") and n not in plain]
+        return [name for name in self._store.parts(EXTENSIONS) if name not in plain]
 
 
 @lru_cache(maxsize=2)
 def extensions_of(catalog: Catalog) -> Extensions:
-    empty = ExtensionManifest(SCHEMA, "", (), {}, {})
-    return Extensions(store.newest(catalog.own_folder, FILE_NAME, ExtensionManifest) or empty)
+    return Extensions(catalog)

@@ -1,35 +1,27 @@
-"""links.json holds the link facts of the frameworks and of NVIDIA's libraries.
+"""links/ holds the link facts of the frameworks and of NVIDIA's libraries."""
 
-A file that many packages hold is stored once. Each library has one list of symbol names, which
-only grows, and files name their symbols by position in it: "0-41 57".
-"""
-
-from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
-from pathlib import Path
-
-import msgspec
+from functools import lru_cache
 
 from cudalock.linking import parts
-from cudalock.linking.facts import LinkFacts, Needs
-from cudalock.linking.spans import SymbolTables
-from cudalock.manifests import store
+from cudalock.linking.facts import LinkFacts, Needs, names_in
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.link_names import component_of, stem
-from cudalock.manifests.schema import HASH_DIGITS, SCHEMA, Row
-from cudalock.model import Ecosystem
+from cudalock.manifests.schema import HASH_DIGITS, Row
+from cudalock.manifests.store import RowTable
+from cudalock.model import Ecosystem, numbers
 
-FILE_NAME = "links.json"
 
-
-class FileRow(msgspec.Struct, frozen=True, omit_defaults=True):
-    # Only of CUDA libraries.
+class FileRow(Row, frozen=True):
+    # Only a CUDA library has this.
     soname: str = ""
     needed: tuple[str, ...] = ()
-    # By the soname that must supply them.
+    # These are lists of symbols, by the soname that must supply them.
     imports: dict[str, str] = {}
     exports: str = ""
+    # A refresh does not record these. The rows that have them would cost a download to read again.
+    rpath: str | None = None
+    runpath: str | None = None
 
 
 class PackageRow(Row, frozen=True):
@@ -41,106 +33,88 @@ class PackageRow(Row, frozen=True):
     variant: str
     # The first digits of the sha256 of each artifact that the row describes.
     hashes: str
-    # Path -> key in `files`. Binaries that have nothing to do with CUDA are left out.
-    files: dict[str, str]
+    # By path. Binaries that have nothing to do with CUDA are left out.
+    files: dict[str, FileRow]
 
     @property
     def key(self) -> tuple[str, str, str, str, str]:
         return self.ecosystem, self.package, self.version, self.platform, self.variant
 
 
-class LinkManifest(Row, frozen=True):
-    schema: int
-    date: str
-    sources: tuple[str, ...]
-    symbols: dict[str, str]
-    files: dict[str, FileRow]
-    rows: tuple[PackageRow, ...]
+LINKS = RowTable(
+    "links",
+    PackageRow,
+    lambda row: (row.package, row.ecosystem, numbers(row.version), row.key),
+    is_split=True,
+)
 
 
 class Links:
-    def __init__(self, manifest: LinkManifest) -> None:
-        self.manifest = manifest
-        self.rows = {row.key: row for row in manifest.rows}
-        self._tables = SymbolTables(manifest.symbols)
+    def __init__(self, catalog: Catalog) -> None:
+        self._store, self._symbols = catalog.store, catalog.symbols
+        self._rows: dict[tuple[str, str], list[PackageRow]] = {}
         self._facts: dict[object, LinkFacts] = {}
 
     def facts(self, row: PackageRow) -> LinkFacts:
-        if row.key not in self._facts:
+        if (row.key, row.hashes) not in self._facts:
             needs, exports = [], {}
-            for path, key in row.files.items():
-                file = self.manifest.files[key]
+            for path, file in row.files.items():
                 sonames = tuple(filter(component_of, file.needed))
-                imports = {name: self._names(name, spans) for name, spans in file.imports.items()}
+                imports = {name: self._names(name, ids) for name, ids in file.imports.items()}
                 needs.append(Needs(path, sonames=sonames, imports=imports, files=(path,)))
                 if file.soname:
                     exports[file.soname] = self._names(file.soname, file.exports)
             found = parts.of_single_binaries(needs)
-            self._facts[row.key] = LinkFacts(found, exports=exports, is_of_the_stack=True)
-        return self._facts[row.key]
+            facts = LinkFacts(found, exports=exports, is_of_the_stack=True)
+            self._facts[row.key, row.hashes] = facts
+        return self._facts[row.key, row.hashes]
 
     def of_file(self, package: str, sha256: str) -> LinkFacts | None:
-        for row in self._by_package[package]:
-            if sha256[:HASH_DIGITS] in row.hashes.split():
+        digits = sha256[:HASH_DIGITS]
+        for row in self._containing(package, digits):
+            if digits in row.hashes.split():
+                return self.facts(row)
+        return None
+
+    def of_release(
+        self, ecosystem: Ecosystem, package: str, version: str, platform: str, variant: str
+    ) -> LinkFacts | None:
+        for row in self._containing(package, f'"{version}"'):
+            if row.key == (ecosystem, package, version, platform, variant):
                 return self.facts(row)
         return None
 
     def releases(
         self, package: str, platform: str, ecosystem: Ecosystem = "pypi"
     ) -> Iterator[tuple[str, LinkFacts]]:
-        for row in self._by_package[package]:
-            if (row.ecosystem, row.platform) == (ecosystem, platform):
+        seen = set()
+        for row in self._containing(package, f'"{platform}"'):
+            if (row.ecosystem, row.platform) == (ecosystem, platform) and row.key not in seen:
+                seen.add(row.key)
                 yield row.version, self.facts(row)
 
     def copies(self, library: str, platform: str) -> Iterator[tuple[PackageRow, FileRow]]:
         """Yield every known copy of a library such as "libcublas", whatever its soname."""
-        keys = {key for key, file in self.manifest.files.items() if stem(file.soname) == library}
-        for row in self.manifest.rows:
-            for key in sorted(keys.intersection(row.files.values())):
-                if row.platform == platform:
-                    yield row, self.manifest.files[key]
+        for row in self._store.all_rows(LINKS, containing=f"{library}.so"):
+            for file in row.files.values():
+                if row.platform == platform and stem(file.soname) == library:
+                    yield row, file
 
     def libraries_naming(self, symbol: str) -> list[str]:
-        tables = self.manifest.symbols
-        return [library for library, text in tables.items() if f" {symbol} " in f" {text} "]
+        return list(filter(component_of, self._symbols.libraries_naming(symbol)))
 
     def exports(self, file: FileRow) -> frozenset[str]:
-        return frozenset(self._tables.names(stem(file.soname), file.exports))
+        return names_in(self._names(file.soname, file.exports))
 
-    @cached_property
-    def _by_package(self) -> dict[str, list[PackageRow]]:
-        found = defaultdict(list)
-        for row in self.manifest.rows:
-            found[row.package].append(row)
-        return found
+    def _containing(self, package: str, text: str) -> list[PackageRow]:
+        if (package, text) not in self._rows:
+            self._rows[package, text] = self._store.rows(LINKS, package, containing=text)
+        return self._rows[package, text]
 
-    def _names(self, soname: str, spans: str) -> str:
-        return " ".join(self._tables.names(stem(soname), spans))
-
-
-def read_links(own_folder: Path | None) -> Links:
-    empty = LinkManifest(SCHEMA, "", (), {}, {}, ())
-    return Links(store.newest(own_folder, FILE_NAME, LinkManifest) or empty)
+    def _names(self, soname: str, ids: str) -> str:
+        return self._symbols.names(stem(soname), ids)
 
 
 @lru_cache(maxsize=2)
 def links_of(catalog: Catalog) -> Links:
-    return read_links(catalog.own_folder)
-
-
-def encode(manifest: LinkManifest) -> bytes:
-    """Write one entry a line, so that a refresh reads well as a diff."""
-
-    def text(value: object) -> bytes:
-        return msgspec.json.encode(value, order="deterministic")
-
-    def entries(table: dict[str, str] | dict[str, FileRow]) -> bytes:
-        return b",\n".join(text(key) + b":" + text(table[key]) for key in sorted(table))
-
-    head = {"schema": manifest.schema, "date": manifest.date, "sources": manifest.sources}
-    return b'%s,"symbols":{\n%s\n},"files":{\n%s\n},"rows":[\n%s\n]}\n' % (
-        msgspec.json.encode(head).removesuffix(b"}"),
-        entries(manifest.symbols),
-        entries(manifest.files),
-        b",\n".join(map(text, manifest.rows)),
-    )
+    return Links(catalog)

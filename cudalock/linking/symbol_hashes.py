@@ -1,8 +1,7 @@
 """This module keeps large sets of exported symbols as hashes.
 
 A framework exports tens of thousands of long names, and its releases share most of them. So a table
-is a sorted array in which each entry has a hash above the number of a group. A group is a set of
-releases.
+holds, for each release, only the hashes in which it differs from the release before.
 """
 
 import array
@@ -10,14 +9,14 @@ import hashlib
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from cudalock.manifests.schema import Row
 
 # libstdc++ names its newer std::string so, in every symbol that takes or returns one.
 CXX11_ABI = "cxx11"
-_GROUP_BITS = 16
+HASH_BYTES = 6
 
 
 class ExportingRelease(Row, frozen=True):
@@ -29,12 +28,11 @@ class ExportingRelease(Row, frozen=True):
 
 
 class ExportTable(Row, frozen=True, dict=True):
-    """This answers for the releases of one package that were read together."""
+    """This answers for some releases of one package."""
 
     releases: tuple[ExportingRelease, ...]
-    # Each is a hexadecimal mask, with one bit for each of the releases.
-    groups: tuple[str, ...]
-    entries: bytes
+    # Each is packed, and holds what just one of its release and the release before exports.
+    changes: tuple[bytes, ...]
 
     def by_mask(self, symbols: str) -> dict[int, list[str]]:
         """Sort the symbols of a text by the mask of the releases that export them."""
@@ -47,6 +45,9 @@ class ExportTable(Row, frozen=True, dict=True):
             self._sorted[symbols] = dict(found)
         return self._sorted[symbols]
 
+    def packed_changes(self) -> Iterable[bytes]:
+        return self.changes
+
     @cached_property
     def _masks(self) -> dict[str, int]:
         return {}
@@ -57,16 +58,22 @@ class ExportTable(Row, frozen=True, dict=True):
         return {}
 
     @cached_property
-    def _array(self) -> "array.array[int]":
-        return _little_endian(array.array("Q", self.entries))
+    def _flips(self) -> list[tuple[Sequence[int], int]]:
+        """Each pairs a release's changes with the mask of that release and all later ones."""
+        everything = (1 << len(self.releases)) - 1
+        return [
+            (unpacked(changes), everything >> position << position)
+            for position, changes in enumerate(self.packed_changes())
+            if changes
+        ]
 
     def _look_up(self, symbol: str) -> int:
-        wanted = _hash(symbol)
-        at = bisect_left(self._array, wanted << _GROUP_BITS)
-        if at == len(self._array):
-            return 0
-        found, group = divmod(self._array[at], 1 << _GROUP_BITS)
-        return int(self.groups[group], 16) if found == wanted else 0
+        wanted, mask = hash_of(symbol), 0
+        for changes, from_here_on in self._flips:
+            # The search leaves out the last place, so that it always ends on an item.
+            if changes[bisect_left(changes, wanted, 0, len(changes) - 1)] == wanted:
+                mask ^= from_here_on
+        return mask
 
 
 class HashedSymbols(Row, frozen=True):
@@ -95,26 +102,23 @@ def hashed(symbols: set[str], version: str, platform: str) -> HashedSymbols:
     """Return a table of one release."""
     has_cxx11_abi = any(CXX11_ABI in symbol for symbol in symbols)
     release = ExportingRelease(version.partition("+")[0], platform, "", has_cxx11_abi)
-    return HashedSymbols(packed({release: symbols}))
+    return HashedSymbols(ExportTable((release,), (packed(set(map(hash_of, symbols))),)))
 
 
-def packed(exports: Mapping[ExportingRelease, Iterable[str]]) -> ExportTable:
-    masks: dict[int, int] = defaultdict(int)
-    for position, names in enumerate(exports.values()):
-        for name in names:
-            masks[_hash(name)] |= 1 << position
-    groups = {mask: number for number, mask in enumerate(sorted(set(masks.values())))}
-    assert len(groups) < 1 << _GROUP_BITS
-    entries = array.array("Q", sorted(h << _GROUP_BITS | groups[m] for h, m in masks.items()))
-    hexadecimal = tuple(f"{mask:x}" for mask in groups)
-    return ExportTable(tuple(exports), hexadecimal, _little_endian(entries).tobytes())
+def hash_of(symbol: str) -> int:
+    return int.from_bytes(hashlib.blake2b(symbol.encode(), digest_size=HASH_BYTES).digest())
 
 
-def _hash(symbol: str) -> int:
-    return int.from_bytes(hashlib.blake2b(symbol.encode(), digest_size=6).digest())
+def packed(hashes: Iterable[int]) -> bytes:
+    return b"".join(each.to_bytes(HASH_BYTES) for each in sorted(hashes))
 
 
-def _little_endian(entries: "array.array[int]") -> "array.array[int]":
+def unpacked(content: bytes) -> Sequence[int]:
+    """Widen each hash to eight bytes, a column at a time, since a loop over them all is slow."""
+    wide = bytearray(len(content) // HASH_BYTES * 8)
+    for column in range(HASH_BYTES):
+        wide[HASH_BYTES - 1 - column :: 8] = content[column::HASH_BYTES]
+    hashes = array.array("Q", wide)
     if sys.byteorder == "big":
-        entries.byteswap()
-    return entries
+        hashes.byteswap()
+    return hashes

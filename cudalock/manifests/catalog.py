@@ -2,16 +2,19 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from cudalock.findings import Code, Finding, note
+from cudalock.indexes.cache import own_manifests
 from cudalock.manifests import store, toolkits
+from cudalock.manifests.folders import read_index
 from cudalock.manifests.schema import (
     Build,
     Component,
@@ -30,11 +33,25 @@ from cudalock.manifests.schema import (
     ToolkitRow,
     VariantIndex,
 )
+from cudalock.manifests.store import RowStore, RowTable
+from cudalock.manifests.symbol_lists import SymbolLists
+from cudalock.manifests.team import fetch_team_manifests, team_folder
 from cudalock.model import Ecosystem, numbers, series_of, starts_with
 
 TOOLKIT_WHEEL = "cuda-toolkit"
 CONDA_MONOLITH = "cudatoolkit"
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?-?(1\d)[x\d]?(?:-|$)")
+
+TOOLKITS = RowTable("toolkits", ToolkitRow, lambda row: (numbers(row.release), row.source))
+PROVIDERS = RowTable(
+    "providers",
+    ProviderRow,
+    lambda row: (row.component, row.package, Version(row.package_version)),
+    is_split=True,
+)
+BUILDS = RowTable(
+    "builds", Build, lambda row: (row.package, Version(row.version), row.platform), is_split=True
+)
 
 
 @cache
@@ -49,11 +66,44 @@ def _wheel_stem(name: str) -> str:
     return re.sub(r"-cu\d+$", "", name)
 
 
-class Catalog:
-    """This reads the shipped manifests, or the user's newer ones. Each file loads on first use."""
+class PypiBuilds(Mapping[tuple[str, str, str], Build]):
+    """This holds PyPI's builds by package, version and platform, and loads those asked for."""
 
-    def __init__(self, own_folder: Path | None = None) -> None:
+    def __init__(self, rows: RowStore) -> None:
+        self._store = rows
+        self._by_package: dict[str, dict[tuple[str, str, str], Build]] = {}
+
+    def of(self, package: str) -> dict[tuple[str, str, str], Build]:
+        if package not in self._by_package:
+            found: dict[tuple[str, str, str], Build] = {}
+            for row in self._store.rows(BUILDS, package):
+                found.setdefault((row.package, row.version, row.platform), row)
+            self._by_package[package] = found
+        return self._by_package[package]
+
+    def __getitem__(self, key: tuple[str, str, str]) -> Build:
+        return self.of(key[0])[key]
+
+    def __iter__(self) -> Iterator[tuple[str, str, str]]:
+        for package in self._store.parts(BUILDS):
+            yield from self.of(package)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+class Catalog:
+    """This reads the shipped manifests, a team's and the user's. A file loads on first use."""
+
+    def __init__(self, own_folder: Path | None = None, *, with_team: bool = True) -> None:
         self.own_folder = own_folder
+        team = team_folder() if with_team else None
+        if team:
+            # This refuses a folder of another schema.
+            read_index(team)
+        self.store = RowStore(filter(None, (store.SHIPPED, team, own_folder)))
+        self.symbols = SymbolLists(self.store)
+        self.builds = PypiBuilds(self.store)
         self._within: dict[str, list[ToolkitRelease]] = {}
         # Other modules keep here what they work out from the releases.
         self.derived: dict[object, Any] = {}
@@ -90,7 +140,7 @@ class Catalog:
 
     @cached_property
     def toolkit_rows(self) -> list[ToolkitRow]:
-        scraped = store.newest_scraped(self.own_folder, "toolkits", ToolkitRow).rows
+        scraped = self.store.rows(TOOLKITS)
         return [*scraped, *store.read_curated("toolkits", CuratedToolkits).toolkit]
 
     @cached_property
@@ -225,43 +275,56 @@ class Catalog:
         return max(pythons, key=numbers, default="")
 
     @cached_property
-    def builds(self) -> dict[tuple[str, str, str], Build]:
-        """This holds PyPI's builds by package, version and platform."""
-        rows = store.newest_scraped(self.own_folder, "builds", Build).rows
-        return {(row.package, row.version, row.platform): row for row in rows}
-
-    @cached_property
-    def _by_package(self) -> dict[tuple[str, str], list[Build]]:
+    def _curated_builds(self) -> dict[tuple[str, str], list[Build]]:
         found = defaultdict(list)
-        for build in (*self.builds.values(), *store.read_curated_builds().rows):
+        for build in store.read_curated_builds().rows:
             found[build.package, build.index].append(build)
-        return found
+        return dict(found)
 
     def builds_named(self, package: str, index: str = "pypi") -> list[Build]:
         """Return a package's builds on one index, for all platforms, oldest first."""
-        return self._by_package.get((package, index), [])
+        if index == "pypi":
+            return list(self.builds.of(package).values())
+        return self._curated_builds.get((package, index), [])
+
+    def builds_on_series(self, series: str, platform: str) -> list[Build]:
+        """Return PyPI's builds whose `cuda` is this."""
+        key = Catalog.builds_on_series, series
+        if key not in self.derived:
+            self.derived[key] = list(self.store.all_rows(BUILDS, containing=f'"{series}"'))
+        return [row for row in self.derived[key] if (row.cuda, row.platform) == (series, platform)]
 
     @cached_property
     def builds_by_series(self) -> dict[tuple[str, str], list[Build]]:
-        """This holds PyPI's builds by their `cuda` and their platform."""
         found = defaultdict(list)
         for build in self.builds.values():
             found[build.cuda, build.platform].append(build)
         return found
 
+    @cached_property
+    def providers(self) -> dict[str, list[ProviderRow]]:
+        return {name: self.providers_of(name) for name in self.components}
+
+    def bundling_builds(self, platform: str) -> list[Build]:
+        """Return PyPI's builds that hold CUDA libraries of their own."""
+        rows = self.store.all_rows(BUILDS, containing='"bundles"')
+        return [row for row in rows if row.bundles and row.platform == platform]
+
     def builds_of(self, framework: Framework, platform: str) -> Iterator[Build]:
         """Yield a framework's wheels, on PyPI and then on the variant indexes."""
         indexes = ("pypi", *(row.name for row in self.indexes.variant_index))
-        for (package, index), builds in self._by_package.items():
+        on_pypi = [(package, "pypi") for package in self.store.parts(BUILDS)]
+        for package, index in (*on_pypi, *self._curated_builds):
             if index in indexes and self.framework_of(package) == framework:
+                builds = self.builds_named(package, index)
                 yield from (build for build in builds if build.platform == platform)
 
-    @cached_property
-    def providers(self) -> dict[str, list[ProviderRow]]:
-        by_component = defaultdict(list)
-        for row in store.newest_scraped(self.own_folder, "providers", ProviderRow).rows:
-            by_component[row.component].append(row)
-        return by_component
+    def providers_of(self, component: str) -> list[ProviderRow]:
+        key = Catalog.providers_of, component
+        if key not in self.derived:
+            self.derived[key] = self.store.rows(PROVIDERS, component)
+        found: list[ProviderRow] = self.derived[key]
+        return found
 
     def sonames(self, component: str, version: str) -> frozenset[str] | None:
         """Return what this version ships, or else what all its nearest relatives do, or None."""
@@ -272,10 +335,16 @@ class Catalog:
         return found
 
     def _nearest_sonames(self, component: str, version: str) -> frozenset[str] | None:
-        rows = self.providers[component]
+        rows = self.providers_of(component)
         for depth in (len(numbers(version)), 2, 1):
             prefix = numbers(version)[:depth]
             found = {frozenset(r.sonames) for r in rows if numbers(r.version)[:depth] == prefix}
             if found:
                 return frozenset.intersection(*found) or None
         return None
+
+
+def open_catalog(*, offline: bool = False) -> Catalog:
+    """Return all that this user has of the manifests, as a command begins."""
+    fetch_team_manifests(offline=offline)
+    return Catalog(own_manifests())

@@ -1,10 +1,9 @@
-"""conda-contents.json holds what `resolve` would read from a framework's conda package."""
+"""conda-contents.jsonl holds what `resolve` would read from a framework's conda package."""
 
-from cudalock.manifests import store
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Row
-
-NAME = "conda-contents"
+from cudalock.manifests.store import RowTable
+from cudalock.model import numbers
 
 
 class CondaContents(Row, frozen=True):
@@ -24,9 +23,16 @@ class CondaContents(Row, frozen=True):
         return [*self.libraries, *self.metadata]
 
 
+CONDA_CONTENTS = RowTable(
+    "conda-contents",
+    CondaContents,
+    lambda row: (row.package, numbers(row.version), row.version, row.build, row.platform),
+)
+
+
 def known_contents(catalog: Catalog, sha256: str) -> CondaContents | None:
-    if NAME not in catalog.derived:
-        rows = store.newest_scraped(catalog.own_folder, NAME, CondaContents).rows
-        catalog.derived[NAME] = {row.sha256: row for row in rows}
-    found: CondaContents | None = catalog.derived[NAME].get(sha256)
+    if CONDA_CONTENTS not in catalog.derived:
+        rows = catalog.store.rows(CONDA_CONTENTS)
+        catalog.derived[CONDA_CONTENTS] = {row.sha256: row for row in rows}
+    found: CondaContents | None = catalog.derived[CONDA_CONTENTS].get(sha256)
     return found

@@ -1,110 +1,128 @@
-"""This module refreshes links.json. It is saved as it grows, so a stopped run loses little."""
+"""This module scrapes the link facts of the frameworks and of NVIDIA's libraries."""
 
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
-from cudalock.errors import CudalockError
-from cudalock.files import write_atomically
-from cudalock.findings import Code, Finding, warning
-from cudalock.indexes.conda.channels import Channels
-from cudalock.indexes.pypi.repository import Repository
-from cudalock.linking import library_rows
+from msgspec.structs import replace
+from packaging.version import Version
+
+from cudalock.classify.tags import conda_tag
+from cudalock.classify.toolkits import OLDEST_RELEASE
+from cudalock.indexes.conda.records import Record
+from cudalock.indexes.pypi.pages import File
 from cudalock.linking.facts import LinkFacts
-from cudalock.linking.sources import Artifact, FactSources
-from cudalock.manifests.catalog import Catalog
-from cudalock.model import LINUX, Target
-from cudalock.scrape import link_sources
-from cudalock.scrape.link_rows import LinkRows
-from cudalock.scrape.link_sources import DueRow
-from cudalock.scrape.update import source_failed
+from cudalock.linking.library_rows import LINKS, FileRow, PackageRow
+from cudalock.manifests import link_names
+from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
+from cudalock.manifests.link_names import stem
+from cudalock.manifests.schema import Component
+from cudalock.manifests.symbol_lists import NewPieces
+from cudalock.model import LINUX, numbers
+from cudalock.scrape.refresh import Reading, Refresh, hashes_of
+from cudalock.scrape.stack import binary_packages
 
-_WORKERS = 4
-_SAVE_EVERY_SECONDS = 20
+
+def link_readings(refresh: Refresh) -> Iterator[Reading]:
+    shared = {row.component for row in link_names.conventions().libraries}
+    components = [each for each in refresh.catalog.components.values() if each.name in shared]
+    oldest = {each.wheel_name(major): "0" for each in components for major in each.majors}
+    for name, framework in binary_packages(refresh):
+        if not framework.any_cuda:
+            oldest[name] = framework.since
+    for name in filter(refresh.wants, sorted(oldest)):
+        yield from refresh.listed(f"PyPI {name}", _wheels(refresh, name, Version(oldest[name])))
+    for platform in LINUX:
+        readings = _conda_packages(refresh, components, platform)
+        yield from refresh.listed(f"conda {platform}", readings)
 
 
-class LinkUpdate:
-    def __init__(
-        self, folder: Path, repository: Repository, progress: Callable[[str], None] = lambda _: None
-    ) -> None:
-        self._folder, self._repository, self._progress = folder, repository, progress
-        self._catalog = Catalog(folder)
-        self._old = library_rows.read_links(folder)
-        self._rows = LinkRows(self._old.manifest)
-        self.findings: list[Finding] = []
+def _wheels(refresh: Refresh, name: str, oldest: Version) -> Iterator[Reading]:
+    """Yield one wheel for each version and platform. Those for other Pythons call CUDA alike."""
+    for (version, platform), files in refresh.wheels(name).items():
+        file = files[-1]
+        if platform not in LINUX or file.name.endswith("-any.whl") or version < oldest:
+            continue
+        row = PackageRow("pypi", name, str(version), platform, "", hashes_of(files), {})
+        if not _is_without_cuda(refresh.catalog, row) and refresh.is_due(LINKS, row):
+            yield _reading(refresh, row, file)
 
-    def due(
-        self, index: str, channel: str, *, only: Collection[str] = (), rescan: bool = False
-    ) -> list[DueRow]:
-        """List what is still to read: first what locks choose, and within that the cheapest."""
-        catalog, repository = self._catalog, self._repository
-        pins = link_sources.pinned_versions(catalog)
-        found: list[DueRow] = []
-        for name in link_sources.wheel_names(catalog):
-            if not only or name in only:
-                wheels = partial(link_sources.wheels, catalog, repository, index, name, pins)
-                found += self._listed(f"PyPI {name}", wheels)
-        for platform in LINUX:
-            found += self._listed(f"conda {platform}", partial(self._conda, channel, platform))
-        found = [a for a in found if not only or a.row.package in only]
-        found = [a for a in found if rescan or a.row.key not in self._rows.rows]
-        return sorted(found, key=lambda a: (LINUX.index(a.row.platform), not a.is_common, a.size))
 
-    def run(self, artifacts: list[DueRow]) -> int:
-        """Read the artifacts, and return how many rows are new or changed."""
-        pool, saved_at = ThreadPoolExecutor(_WORKERS), time.monotonic()
-        try:
-            for done, (artifact, read) in enumerate(pool.map(self._read, artifacts), 1):
-                self._progress(f"Read the binaries of {done} of {len(artifacts)} packages")
-                if read:
-                    self._rows.add(artifact.row, read)
-                if time.monotonic() - saved_at > _SAVE_EVERY_SECONDS:
-                    self._save()
-                    saved_at = time.monotonic()
-        finally:
-            changed = self._save()
-            pool.shutdown(cancel_futures=True)
-        return changed
+def _is_without_cuda(catalog: Catalog, row: PackageRow) -> bool:
+    build = catalog.builds.get((row.package, row.version, row.platform))
+    return row.ecosystem == "pypi" and build is not None and not build.major
 
-    def _conda(self, channel: str, platform: str) -> Iterator[DueRow]:
-        http, cache = self._repository.http, self._repository.cache
-        channels = Channels([channel], Target("3.11", platform, "2.28"), None, http, cache)
-        return link_sources.conda_packages(self._catalog, channels, platform)
 
-    def _listed(self, source: str, artifacts: Callable[[], Iterable[DueRow]]) -> list[DueRow]:
-        self._progress(f"Listing {source}")
-        try:
-            return list(artifacts())
-        except CudalockError as error:
-            self._fail(source, error)
-            return []
+def _conda_packages(
+    refresh: Refresh, components: list[Component], platform: str
+) -> Iterator[Reading]:
+    """Yield the newest build of each version and variant."""
+    catalog = refresh.catalog
+    libraries = [name for component in components for name in component.conda]
+    frameworks = [framework.conda_binary_name for framework in catalog.frameworks.values()]
+    builds: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
+    for owner in filter(None, (CONDA_MONOLITH, *libraries, *frameworks)):
+        names = owner, *link_names.conventions().conda_parts.get(owner, ())
+        for name in filter(refresh.wants, names):
+            for record in refresh.records(name, platform):
+                variant = _variant(catalog, owner, record, is_framework=owner in frameworks)
+                # A noarch package with binaries has the platform in its name.
+                is_for_platform = record.subdir == platform or name.endswith(platform)
+                if variant is not None and is_for_platform:
+                    builds[name, record.version, variant].append(record)
+    for (name, version, variant), records in builds.items():
+        record = max(records, key=recency)
+        row = PackageRow("conda", name, version, platform, variant, hashes_of([record]), {})
+        if refresh.is_due(LINKS, row):
+            yield _reading(refresh, row, record)
 
-    def _read(self, artifact: DueRow) -> tuple[DueRow, LinkFacts | None]:
-        """A package that cannot be read in full gets no row, and so stays unchecked."""
-        http, cache, row = self._repository.http, self._repository.cache, artifact.row
-        label = f"{row.package} {row.version} for {row.platform}"
-        try:
-            file = Artifact(row.ecosystem, row.package, row.version, artifact.sha256, artifact.url)
-            facts = FactSources(self._catalog, row.platform, cache).streamed(file, http)
-        except CudalockError as error:
-            self._fail(label, error)
-            return artifact, None
-        if facts.unread:
-            self.findings.append(
-                warning(Code.UNCHECKED, "unread-binary", label=label, why=facts.unread)
-            )
-            return artifact, None
-        return artifact, facts
 
-    def _fail(self, source: str, error: CudalockError) -> None:
-        self.findings.append(source_failed(source, error))
+def recency(record: Record) -> tuple[tuple[int, ...], bool, str]:
+    return numbers(record.build.rpartition("_")[2]), record.url.endswith(".conda"), record.url
 
-    def _save(self) -> int:
-        changed = sum(self._old.rows.get(key) != row for key, row in self._rows.rows.items())
-        date = datetime.now(UTC).date().isoformat() if changed else self._old.manifest.date
-        content = library_rows.encode(self._rows.manifest(date))
-        write_atomically({self._folder / library_rows.FILE_NAME: content})
-        return changed
+
+def _variant(catalog: Catalog, owner: str, record: Record, *, is_framework: bool) -> str | None:
+    """Return None for a build that no inventory could be matched with."""
+    if is_framework:
+        return conda_tag(record.build).variant or None
+    if owner == CONDA_MONOLITH:
+        return "" if numbers(record.version) >= OLDEST_RELEASE else None
+    if catalog.conda_components(owner)[0].kind != "independent":
+        return ""
+    bounds = (d.version for d in record.dependencies if d.name in ("cuda-version", CONDA_MONOLITH))
+    majors = (numbers(bound.lstrip("<>=~"))[:1] for bound in bounds if bound)
+    return next((str(major[0]) for major in majors if major >= OLDEST_RELEASE[:1]), None)
+
+
+def _reading(refresh: Refresh, row: PackageRow, file: File | Record) -> Reading:
+    label = f"{row.package} {row.version} for {row.platform}"
+    return Reading(label, file.size, partial(_read, refresh, row, file))
+
+
+def _read(refresh: Refresh, row: PackageRow, file: File | Record) -> int:
+    # A new release's build is known only now.
+    if _is_without_cuda(refresh.catalog, row):
+        return 0
+    facts = refresh.link_facts(row.package, row.version, row.platform, file)
+    if facts is None:
+        return 0
+    symbols = NewPieces()
+    files = dict(_cuda_files(facts, symbols))
+    return refresh.save(LINKS, [replace(row, files=files)], symbols)
+
+
+def _cuda_files(facts: LinkFacts, symbols: NewPieces) -> Iterator[tuple[str, FileRow]]:
+    """Yield the binaries that are or link a CUDA library, with only their CUDA symbols."""
+    for needs in facts.all_needs():
+        name = needs.path.rpartition("/")[2]
+        soname = next((each for each in facts.exports if stem(each) == stem(name)), "")
+        needed = tuple(needs.cuda_sonames)
+        if not (soname or needed):
+            continue
+        imports = {
+            library: symbols.ids(stem(library), needs.imports[library].split())
+            for library in needed
+            if library in needs.imports
+        }
+        exports = symbols.ids(stem(soname), facts.exports.get(soname, "").split())
+        yield needs.path, FileRow(soname, needed, imports, exports)

@@ -1,6 +1,8 @@
 """This module lists a project's wheels, as the scrapers go through them."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 from packaging.version import Version
 
@@ -8,6 +10,17 @@ from cudalock.indexes.pypi.interpreter import wheel_platforms
 from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.repository import Repository
 from cudalock.indexes.pypi.versions import file_version
+from cudalock.model import LINUX
+
+
+@dataclass(frozen=True)
+class CompiledRelease:
+    """One of its wheels is read, since those for other Pythons link alike."""
+
+    version: Version
+    platform: str
+    file: File
+    files: list[File]
 
 
 def wheels_by_release(
@@ -23,3 +36,16 @@ def wheels_by_release(
             for platform in wheel_platforms(file.name):
                 wheels[version, platform].append(file)
     return wheels
+
+
+def compiled_releases(
+    wheels: Mapping[tuple[Version, str], list[File]],
+) -> Iterator[CompiledRelease]:
+    """Yield the releases that have binaries for Linux, and are not yanked."""
+    for (version, platform), files in wheels.items():
+        compiled = [file for file in files if not file.name.endswith("-any.whl")]
+        if platform not in LINUX or not compiled:
+            continue
+        file = next((each for each in reversed(compiled) if "-cp311-" in each.name), compiled[-1])
+        if not file.yanked:
+            yield CompiledRelease(version, platform, file, compiled)

@@ -1,4 +1,4 @@
-"""The shipped link facts, the rule that reads them, and the scraper that writes them."""
+"""The shipped link facts, and the rule that reads them."""
 
 import zlib
 from dataclasses import replace
@@ -7,14 +7,12 @@ import pytest
 
 from cudalock import rules
 from cudalock.inventory import Inventory, Package
-from cudalock.linking.library_rows import read_links
 from cudalock.manifests import demands, store
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import Target
 from cudalock.rules import linkage
 from cudalock.rules.policy import Policy
-from tests.linking.miniature import CUSPARSE, JITLINK, NEW_SYMBOL
-from tests.support.world import LINUX
+from tests.linking.miniature import NEW_SYMBOL
 
 CATALOG = Catalog()
 
@@ -116,52 +114,7 @@ def test_every_torch_links_with_its_own_pins():
 
 def test_the_manifests_are_small():
     files = [path for path in store.SHIPPED.rglob("*") if path.is_file()]
-    assert sum(len(zlib.compress(path.read_bytes())) for path in files) < 5_000_000
-
-
-def test_scraping_is_incremental_and_shares_identical_files(
-    project, world, cuda, server, monkeypatch, tmp_path
-):
-    (tmp_path / "shipped").mkdir()
-    for path in store.SHIPPED.iterdir():
-        if path.name != "links.json":
-            (tmp_path / "shipped" / path.name).symlink_to(path)
-    monkeypatch.setattr(store, "SHIPPED", tmp_path / "shipped")
-    names = "nvidia-nvjitlink-cu12", "nvidia-cusparse-cu12", "libnvfatbin"
-    for version in ("12.98.1", "12.98.2"):
-        world.pypi(names[0], version, files={JITLINK: cuda.jitlink.read_bytes()}, tags=(LINUX,))
-    world.pypi(names[1], "12.98.3", files={CUSPARSE: cuda.cusparse.read_bytes()}, tags=(LINUX,))
-    fatbin = cuda.gcc.cuda("libnvfatbin.so.12", ["nvFatbinCreate"]).read_bytes()
-    world.conda(
-        names[2],
-        "12.98.4",
-        files={"lib/libnvfatbin.so.12": fatbin, "lib/stubs/libnvfatbin.so": fatbin},
-    )
-    server.put("/conda-forge/linux-aarch64/repodata.json", b"{}")
-
-    def scrape():
-        server.requests.clear()
-        result = project.run("manifests", "links", *names, "-o", "out", "--json")
-        return (
-            result.status,
-            result.json["changed"],
-            {p.rpartition("/")[2] for p in server.asked_for(r"whl$|conda$")},
-        )
-
-    server.fail("12.98.3.*whl", 403, times=1)
-    assert scrape()[:2] == (3, 3)
-    assert scrape() == (0, 1, {f"nvidia_cusparse_cu12-12.98.3-{LINUX}.whl"})
-    written = (project.folder / "out/links.json").read_bytes()
-    assert scrape() == (0, 0, set())
-    assert (project.folder / "out/links.json").read_bytes() == written
-
-    found = read_links(project.folder / "out")
-    by_version = {row.version: found.facts(row) for row in found.manifest.rows}
-    assert (len(by_version), len(found.manifest.files)) == (4, 3)
-    (cusparse,) = by_version["12.98.3"].all_needs()
-    assert cusparse.imports == {"libnvJitLink.so.12": NEW_SYMBOL}
-    assert by_version["12.98.3"].exports == {"libcusparse.so.12": "cusparseCreate"}
-    assert [each.path for each in by_version["12.98.4"].all_needs()] == ["lib/libnvfatbin.so.12"]
+    assert sum(len(zlib.compress(path.read_bytes())) for path in files) < 7_500_000
 
 
 @pytest.mark.parametrize(

@@ -135,6 +135,11 @@ class World:
         self._publish(index, name)
         return f"{self.url}/{folder}/{quote(file_name)}"
 
+    def forget(self, name, index="simple"):
+        """Take every file of a project off its page."""
+        self._pages[index, name].clear()
+        self._publish(index, name)
+
     def _publish(self, index, name):
         entries, path = list(self._pages[index, name].values()), f"/{index}/{name}/"
         if index.startswith("whl/"):

@@ -8,9 +8,9 @@ from packaging.version import Version
 from cudalock.implied import Strength
 from cudalock.indexes.cache import Cache
 from cudalock.inventory import Inventory
+from cudalock.linking.export_rows import exports_of
 from cudalock.linking.extension_rows import extensions_of
 from cudalock.lockfile import REVISION
-from cudalock.manifests import store
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
 from cudalock.rules import additions, hardware, implied_bounds
@@ -63,7 +63,8 @@ def _additions(inventory: Inventory, cache: Cache) -> dict[str, str]:
     stack = [p for p in inventory.packages if p.build or inventory.catalog.framework_of(p.name)]
     stack += [provider.package for found in inventory.providers.values() for provider in found]
     alone = dataclasses.replace(inventory, packages=tuple(dict.fromkeys(stack)))
-    edition = REVISION, store.edition(inventory.catalog.own_folder)
+    catalog = inventory.catalog
+    edition = REVISION, catalog.store.edition(), sorted(exports_of(catalog).learned)
     key = repr((edition, alone.target, alone.release, sorted(map(repr, alone.packages))))
     return cache.remember("additions", key, dict[str, str], lambda: additions.ranges(alone))
 
@@ -94,9 +95,7 @@ def _stack_bounds(inventory: Inventory, release: ToolkitRelease) -> Iterator[tup
         yield name, f"~={major}.0"
     # Refused its NVIDIA wheels, pip would fall back to a release that has the libraries inside.
     bundlers: dict[str, Version] = {}
-    for build in catalog.builds.values():
-        if build.bundles and build.platform == inventory.target.platform:
-            bundlers[build.package] = max(
-                Version(build.version), bundlers.get(build.package, Version("0"))
-            )
+    for build in catalog.bundling_builds(inventory.target.platform):
+        newest = bundlers.get(build.package, Version("0"))
+        bundlers[build.package] = max(Version(build.version), newest)
     yield from ((name, f">{version}") for name, version in bundlers.items())
