@@ -17,9 +17,11 @@ from cudalock.indexes.conda.gateway import Gateway
 from cudalock.indexes.conda.records import Record, to_record
 from cudalock.indexes.http import Http
 from cudalock.indexes.redaction import without_credentials
-from cudalock.model import MACOS_VERSION, Target
+from cudalock.model import MACOS_VERSION, Target, numbers, series_of
 
 _SOLVE_SECONDS = 60.0
+# A spec that names no GPU rules out no package, so it is solved for one that meets any lower bound.
+_ANY_LATER_GPU = "999.0"
 # Any channel of one of these names is a mirror of the public one.
 _PUBLIC = ("conda-forge", "bioconda", "nvidia", "pytorch", "rapidsai")
 _log = logging.getLogger(__name__)
@@ -111,7 +113,24 @@ class Channels:
         keep: Iterable[tuple[str, str, str]] = (),
     ) -> list[Record]:
         """Solve the specs, preferring each (name, version, build) of `keep` to newer ones."""
-        key = tuple(specs), tuple(constraints), cuda, frozenset(keep)
+        question = tuple(specs), tuple(constraints), cuda, frozenset(keep)
+        if self._target.gpus:
+            # conda defines __cuda_arch as the lowest compute capability among the machine's GPUs.
+            solution = self._answer(*question, series_of(min(self._target.gpus, key=numbers)))
+        else:
+            solution = self._answer(*question, _ANY_LATER_GPU)
+            if cuda and isinstance(solution, str):
+                # A package with an upper bound too is solved for the GPU that its range starts at.
+                wanted = re.findall(r"__cuda_arch [>=]*(\d+(?:\.\d+)?)", solution)
+                for gpu in sorted(set(wanted), key=numbers):
+                    if not isinstance(found := self._answer(*question, gpu), str):
+                        return found
+        if isinstance(solution, str):
+            raise NoCondaSolution(solution)
+        return solution
+
+    def _answer(self, *key: Any) -> list[Record] | str:
+        """Return the solution of `_solve`, or the solver's account of why there is none."""
         if key not in self._solutions:
             try:
                 self._solutions[key] = self._solve(*key)
@@ -121,10 +140,7 @@ class Channels:
                     fix = "Give the conda packages narrower versions, or raise --budget."
                     raise TimedOut(message, fix) from None
                 self._solutions[key] = self._connection.redact(str(error))
-        solution = self._solutions[key]
-        if isinstance(solution, str):
-            raise NoCondaSolution(solution)
-        return solution
+        return self._solutions[key]
 
     def _solve(
         self,
@@ -132,6 +148,7 @@ class Channels:
         constraints: Sequence[str],
         cuda: str | None,
         keep: frozenset[tuple[str, str, str]],
+        gpu: str,
     ) -> list[Record]:
         _log.debug("solving %s with %d constraints", ", ".join(specs), len(constraints))
         named = self._gateway.query(sorted(name for name, _, _ in keep)) if keep else []
@@ -148,7 +165,7 @@ class Channels:
                 gateway=gateway,
                 platforms=self._gateway.subdirs,
                 locked_packages=list(kept.values()),
-                virtual_packages=self._virtual_packages(cuda),
+                virtual_packages=self._virtual_packages(cuda, gpu),
                 # py-rattler takes a zero for no limit.
                 timeout=timedelta(seconds=max(1e-6, min(_SOLVE_SECONDS, self._deadline.left))),
                 # With strict priority, one channel's CPU builds would hide another's CUDA builds.
@@ -178,7 +195,7 @@ class Channels:
             locked_url = f"{stand_in}/{source.subdir}/{url.rpartition('/')[2]}"
         return to_record(source, name, url, locked_url)
 
-    def _virtual_packages(self, cuda: str | None) -> list[rattler.GenericVirtualPackage]:
+    def _virtual_packages(self, cuda: str | None, gpu: str) -> list[rattler.GenericVirtualPackage]:
         target = self._target
         machine = {"linux-aarch64": "aarch64", "osx-arm64": "arm64"}.get(target.platform, "x86_64")
         versions = {
@@ -188,7 +205,9 @@ class Channels:
             "win": {"__win": "10"},
         }[target.platform.partition("-")[0]]
         rows = [(name, version, "0") for name, version in versions.items()]
-        rows += [("__archspec", "1", machine), *([("__cuda", cuda, "0")] if cuda else [])]
+        rows.append(("__archspec", "1", machine))
+        if cuda:
+            rows += [("__cuda", cuda, "0"), ("__cuda_arch", gpu, "0")]
         return [
             rattler.GenericVirtualPackage(
                 rattler.PackageName(name), rattler.Version(version), rattler.BuildString(build)
