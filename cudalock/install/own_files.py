@@ -21,7 +21,7 @@ def write_own_files(layout: Layout, environment: Environment, state: State) -> N
     own = {prefix / _CONSTRAINTS: pip_files.constraints(environment)}
     if not layout.is_windows:
         own |= _activation_files(layout, environment)
-    texts = own | _shared_files(layout, environment, state)
+    texts = own | _shared_files(layout, environment)
     if state.is_made_here:
         for name, text in _MARKERS.items():
             texts[prefix / name] = text_of(prefix / name) or text
@@ -57,7 +57,7 @@ def _activation_files(layout: Layout, environment: Environment) -> dict[Path, st
     return texts
 
 
-def _shared_files(layout: Layout, environment: Environment, state: State) -> dict[Path, str]:
+def _shared_files(layout: Layout, environment: Environment) -> dict[Path, str]:
     """Return the new text of the files that may also hold lines of the user's."""
     prefix, texts = layout.prefix, {}
     # pip reads this even when the environment is not active, and for no other environment.
@@ -65,11 +65,10 @@ def _shared_files(layout: Layout, environment: Environment, state: State) -> dic
     texts[pip_settings] = settings_files.with_constraints(
         text_of(pip_settings), prefix / _CONSTRAINTS
     )
-    if environment.conda or (layout.is_conda and MARK in text_of(prefix / "conda-meta/pinned")):
-        pinned, history = prefix / "conda-meta/pinned", prefix / "conda-meta/history"
-        texts[pinned] = settings_files.with_pins(
-            text_of(pinned), environment, is_ours=state.is_ours
-        )
+    pinned, history = prefix / "conda-meta/pinned", prefix / "conda-meta/history"
+    if environment.conda or MARK in text_of(history):
+        installed = {path.name.rsplit("-", 2)[0] for path in prefix.glob("conda-meta/*.json")}
+        texts[pinned] = settings_files.with_pins(text_of(pinned), environment, installed)
         texts[history] = settings_files.with_request(text_of(history), environment)
     script = prefix / "bin/activate"
     if layout.is_venv and script.is_file():

@@ -1,6 +1,7 @@
 """This module tells pip and conda what the lock holds, and keeps the user's own lines."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from cudalock.lockfile import MARK, THE_SPEC, Environment
@@ -8,6 +9,7 @@ from cudalock.lockfile import MARK, THE_SPEC, Environment
 _BEGIN, _END = f"# {MARK}, up to the next such line.\n", f"# {MARK}, up to here.\n"
 _OWN_BLOCK = re.compile(f"(?s){re.escape(_BEGIN)}.*?{re.escape(_END)}")
 _OWN_CONSTRAINTS = re.compile(r"[ \t]*[^\s=]*etc[/\\]cudalock[/\\]constraints\.txt")
+_EXACT_PIN = re.compile(r"(\S+) ==\S+ \S+")
 _SECTION = re.compile(r"\[(.+?)\]")
 _CONSTRAINT_KEY = re.compile(r"(?i)(--)?constraint\s*[=:]")
 
@@ -44,13 +46,19 @@ def with_constraints(pip_settings: str, constraints: Path) -> str:
     return "".join(lines)
 
 
-def with_pins(pinned: str, environment: Environment, *, is_ours: bool) -> str:
-    """Return conda-meta/pinned with a line for each of the lock's conda packages."""
-    pins = [f"{p.name} =={p.version} {p.build}\n" for p in environment.conda]
-    if is_ours and _BEGIN not in pinned:
-        # An exact pin from before would contradict the lock, which now decides.
-        pinned = re.sub(r"(?m)^\S+ ==\S+ \S+\n", "", pinned)
-    return _with_block(pinned, pins)
+def with_pins(pinned: str, environment: Environment, installed: Collection[str]) -> str:
+    """Return conda-meta/pinned with a line for each of the lock's conda packages.
+
+    micromamba allows no comment there, so cudalock's earlier lines are known by their form.
+    """
+    locked = {package.name for package in environment.conda}
+    kept = []
+    for line in pinned.splitlines():
+        exact = _EXACT_PIN.fullmatch(line)
+        if not exact or (exact[1] in installed and exact[1] not in locked):
+            kept.append(line)
+    pins = [f"{p.name} =={p.version} {p.build}" for p in environment.conda]
+    return "".join(f"{line}\n" for line in (*kept, *pins))
 
 
 def with_request(history: str, environment: Environment) -> str:
@@ -63,12 +71,8 @@ def with_request(history: str, environment: Environment) -> str:
     lines = ["==> cudalock.lock <==\n", "# cmd: cudalock install\n"]
     lines += [f"+{p.name}-{p.version}-{p.build}\n" for p in packages]
     lines.append(f"# update specs: {asked_for!r}\n")
-    return _with_block(history, lines if packages else [])
-
-
-def _with_block(text: str, lines: list[str]) -> str:
-    others = _OWN_BLOCK.sub("", text)
-    if not lines:
+    others = _OWN_BLOCK.sub("", history)
+    if not packages:
         return others
     if others and not others.endswith("\n"):
         others += "\n"

@@ -10,7 +10,6 @@ from pathlib import Path
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, warning
 from cudalock.host import read_host
-from cudalock.lockfile.names import LINKS_FOLDER
 from cudalock.prefixes.activation import activated, activation_lines
 from cudalock.prefixes.library_links import make_links
 from cudalock.prefixes.location import chosen_prefix, is_environment
@@ -98,6 +97,9 @@ def _folders(prefix: Path, survey: Survey) -> list[str]:
     folders = list(dict.fromkeys(Path(library.path).parent for library in survey.ordered))
     if prefix / "lib" not in folders:
         return list(map(str, folders))
+    # The lock's modules take a tenth of `run`'s time to import.
+    from cudalock.lockfile.names import LINKS_FOLDER
+
     in_lib = [path for path in map(Path, survey.paths) if path.parent == prefix / "lib"]
     links = prefix / LINKS_FOLDER
     if not all((links / path.name).exists() for path in in_lib):

@@ -48,6 +48,16 @@ def test_conda_files_with_micromamba(project, installers, file):
     assert "nvidia-cuda-runtime-cu12<0" in installers.shell(second, succeeds=False)
 
 
+def test_micromamba_and_install_update_each_others_prefix(project, installers):
+    project.lock(CONDA)
+    installers.micromamba("explicit.txt")
+    project.lock(CONDA.replace('"idna"', '"idna", "yaml"'))
+    result = project.run("install", "--prefix", "env", "--no-compile", "--json")
+    assert [name for name in result.json["installed"] if "conda " in name] == ["conda yaml"]
+    more = f"mamba/bin/micromamba install -y -r mamba -p {installers.prefix} -c conda-forge xz"
+    assert "+ xz" in installers.shell(f"CONDA_PKGS_DIRS=$PWD/mamba/pkgs {more} --dry-run")
+
+
 def test_explicit_hashes_are_checked(project, installers):
     project.lock(CONDA)
     tampered = re.sub(r"(idna-\S+#)\w+", rf"\g<1>{'0' * 64}", project.read("explicit.txt"))
