@@ -140,8 +140,12 @@ class Elf:
                 if not is_weak:
                     needed_versions[library] = (*needed_versions.get(library, ()), version)
             return Dynamic(
-                *(self._platform, soname or "", tuple(map(self._string, tags[_DT_NEEDED]))),
-                *(rpath, runpath, any(flags & _DF_1_NODEFLIB for flags in tags[_DT_FLAGS_1])),
+                self._platform,
+                soname or "",
+                tuple(map(self._string, tags[_DT_NEEDED])),
+                rpath,
+                runpath,
+                any(flags & _DF_1_NODEFLIB for flags in tags[_DT_FLAGS_1]),
                 versions=tuple(self._defined_versions().values()),
                 needed_versions=needed_versions,
             )

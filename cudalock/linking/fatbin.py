@@ -51,8 +51,10 @@ class _Entry(NamedTuple):
 
     @property
     def capability(self) -> str:
-        suffix = "a" if self.flags & _ONE_GPU else "f" if self.flags & _ONE_FAMILY else ""
-        return f"{self.arch // 10}.{self.arch % 10}{suffix}"
+        number = f"{self.arch // 10}.{self.arch % 10}"
+        if self.flags & _ONE_GPU:
+            return f"{number}a"
+        return f"{number}f" if self.flags & _ONE_FAMILY else number
 
 
 def device_code(read: Read, start: int, size: int) -> DeviceCode:

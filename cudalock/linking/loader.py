@@ -164,9 +164,10 @@ class Process:
         if "/" in name:
             yield settings.expand(name, asker.origin), "path", None
             return
-        for holder in self._rpath_holders(asker) if dynamic.runpath is None else ():
-            for folder in settings.folders(holder.file.dynamic.rpath, holder.origin):
-                yield f"{folder}/{name}", "RPATH", holder
+        if dynamic.runpath is None:
+            for holder in self._rpath_holders(asker):
+                for folder in settings.folders(holder.file.dynamic.rpath, holder.origin):
+                    yield f"{folder}/{name}", "RPATH", holder
         for folder in settings.folders(settings.library_path, self.main.origin):
             yield f"{folder}/{name}", "LD_LIBRARY_PATH", None
         for folder in settings.folders(dynamic.runpath, asker.origin):
@@ -174,8 +175,9 @@ class Process:
         cached, defaults = settings.cache.get(name), settings.default_folders
         if cached and not (dynamic.skips_default_folders and cached.startswith(defaults)):
             yield cached, "ld.so.cache", None
-        for folder in () if dynamic.skips_default_folders else defaults:
-            yield f"{folder}/{name}", "default", None
+        if not dynamic.skips_default_folders:
+            for folder in defaults:
+                yield f"{folder}/{name}", "default", None
         if path := self.fallback(name):
             yield path, "fallback", None
 
@@ -192,8 +194,8 @@ class Process:
             libraries |= dict.fromkeys(versions, library)
             # A library with no versions at all gets only a warning.
             defined = found.file.dynamic.versions if found else ()
-            for version in versions if defined else ():
-                if version not in defined:
+            for version in versions:
+                if defined and version not in defined:
                     yield Failure("version", loaded, library, version)
         for version, names in self._checked(loaded).items():
             # Any definition will do, so the likeliest and smallest files are read first.

@@ -83,7 +83,8 @@ def _imports(source: bytes, package: list[str]) -> Iterator[str]:
             names = [alias.name.split(".") for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom):
             base = package[: len(package) + 1 - statement.level] if statement.level else []
-            base += statement.module.split(".") if statement.module else []
+            if statement.module:
+                base += statement.module.split(".")
             names = [[*base, alias.name] for alias in statement.names]
         else:
             continue

@@ -115,13 +115,12 @@ def left_out_files(solved: Solved) -> Iterator[Finding]:
     """Name each file that might have been locked, had its index listed it soundly."""
     for candidate in solved.wheels:
         wanted = combined(solved.solution.requirements[candidate.name])
-        for release in (
-            () if candidate.url else solved.finder.releases(candidate.name, solved.release)
-        ):
+        if candidate.url:
+            continue
+        for release in solved.finder.releases(candidate.name, solved.release):
             if release.version < candidate.version:
                 break
             if release.version in wanted and release.left_out:
-                yield warning(
-                    Code.UNCHECKED, "passed-over", package=candidate.name, file=release.left_out[0]
-                )
+                file = release.left_out[0]
+                yield warning(Code.UNCHECKED, "passed-over", package=candidate.name, file=file)
                 break

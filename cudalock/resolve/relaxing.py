@@ -140,7 +140,9 @@ def _glibcs_that_spare_a_build(solved: Solved) -> Iterator[str]:
 def _glibcs_of_conda_packages(solved: Solved) -> Iterator[str]:
     """Yield what the newer versions of the spec's conda packages need."""
     context = solved.context
-    for record in solved.prefix.records if solved.prefix else ():
+    if not solved.prefix:
+        return
+    for record in solved.prefix.records:
         if record.name not in context.conda_names or record.name in context.preferences.conda:
             continue
         for other in context.channels.records(record.name):

@@ -87,7 +87,8 @@ class Solved:
         return self.current_inventory()
 
     def current_inventory(self) -> Inventory:
-        packages = (*(self.prefix.as_read() if self.prefix else ()), *self.wheel_packages())
+        from_conda = self.prefix.as_read() if self.prefix else ()
+        packages = (*from_conda, *self.wheel_packages())
         catalog, spec = self.context.catalog, self.context.spec
         system = image_system(catalog, spec.base_image or "")
         # The link judge speaks for itself of whatever else earlier solutions have shown.

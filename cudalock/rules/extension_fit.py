@@ -50,7 +50,8 @@ def fit(
 ) -> Fit:
     """An environment may have no release and still use the GPU, unless it `is_for_the_cpu`."""
     result = Fit([], [])
-    for part in package.facts.parts if package.facts else ():
+    parts = package.facts.parts if package.facts else ()
+    for part in parts:
         # A package can do without such a part, and says so itself.
         if part.is_optional and (release is None or part.alternatives[0].frameworks):
             continue
@@ -208,7 +209,9 @@ def _gpus(catalog: Catalog, package: Package, result: Fit, target: Target) -> It
             driver, series = ptx_driver(catalog, result, target)
             what = phrase("ptx-for-gpu", series=series, gpu=gpu)
             found += hardware.below(target, driver, what, package)
-        yield from found if _device_code(result.required) else map(_as_risk, found)
+        if not _device_code(result.required):
+            found = [_as_risk(finding) for finding in found]
+        yield from found
 
 
 def is_outdated(finding: Finding) -> bool:

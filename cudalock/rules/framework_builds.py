@@ -101,7 +101,8 @@ def unfit(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     # Outside a lock, the release is only the nearest to what is there, and CPU builds have a rule.
     found = {} if policy.is_exact else inventory.providers
     present = {name for name, providers in found.items() if providers[0].version}
-    for _, build in inventory.builds if policy.is_exact else inventory.gpu_builds:
+    builds = inventory.builds if policy.is_exact else inventory.gpu_builds
+    for _, build in builds:
         yield from fit(
             inventory.catalog, build, inventory.release, present, is_exact=policy.is_exact
         )
@@ -131,7 +132,9 @@ def shortfalls(catalog: Catalog, build: Build, provider: Provider) -> Iterator[F
 def unmet_needs(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
     catalog, system = inventory.catalog, inventory.system
     from_system = {} if policy.is_exact else system.components
-    for package, build in inventory.gpu_builds if inventory.release else ():
+    if not inventory.release:
+        return
+    for package, build in inventory.gpu_builds:
         declared = demands.component_ranges(catalog, build.requires)
         absent, hoped_for = [], []
         for name in dict.fromkeys((*build.needs, *declared)):

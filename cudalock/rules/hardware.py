@@ -191,7 +191,9 @@ def unfit(inventory: Inventory) -> Iterator[Finding]:
     if inventory.release is None or not inventory.uses_cuda:
         return
     yield from judge(inventory, inventory.release, inventory.target)
-    for package in of_unknown_arches(inventory) if inventory.target.gpus else ():
+    if not inventory.target.gpus:
+        return
+    for package in of_unknown_arches(inventory):
         yield warning(Code.UNCHECKED, "unknown-arches", package=package, component="gpu")
 
 

@@ -21,7 +21,8 @@ def base_image(inventory: Inventory, policy: Policy) -> Iterator[Finding]:
         found = [warning(Code.DUPLICATE_LIBRARY, "image-under-lock", found=system.image)]
     else:
         found = list(_nvidia_image(inventory, system.release))
-    yield from map(system.place.mark, found) if system.place else found
+    for finding in found:
+        yield system.place.mark(finding) if system.place else finding
 
 
 def _nvidia_image(inventory: Inventory, release: ToolkitRelease) -> Iterator[Finding]:

@@ -38,7 +38,9 @@ class PipBackend:
         wanted = [as_requirement(parse_requirement(text)) for text in spec.requirements]
         if spec.cuda != CPU:
             wanted += [framework_requirement(self._catalog, e, newest) for e in spec.framework]
-        for each in () if spec.uses_conda else wanted:
+        if spec.uses_conda:
+            return
+        for each in wanted:
             if not each.url:
                 self._context.repository.ahead(partial(self._finder.page, each.name))
 

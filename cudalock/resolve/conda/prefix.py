@@ -130,7 +130,8 @@ class Prefix:
                 f.name for f in self._context.catalog.frameworks.values() if f.conda == record.name
             )
             guess = [(next(known, canonicalize_name(record.name)), record.version, "")]
-            for name, version, path in guess if paths is None else contents.distributions(paths):
+            held = guess if paths is None else contents.distributions(paths)
+            for name, version, path in held:
                 # Recipes that forget to pass the version on leave 0.0.0 behind.
                 for candidate in (version.replace("0.0.0", "") or record.version, record.version):
                     try:

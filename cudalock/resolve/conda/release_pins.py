@@ -24,8 +24,9 @@ def one_of(name: str, records: Iterable[Record]) -> str:
 def family(component: Component, platform: str) -> list[str]:
     """Name the component's packages, with the headers and static libraries that go with them."""
     stem = component.conda[-1]
-    is_split_compiler = f"{stem}-tools" in component.conda
-    parts = ("", "-dev", "-static", *(("-tools", "-impl") if is_split_compiler else ()))
+    parts = ["", "-dev", "-static"]
+    if f"{stem}-tools" in component.conda:  # The compiler is split further.
+        parts += ["-tools", "-impl"]
     names = [f"{stem}{part}{suffix}" for part in parts for suffix in ("", f"_{platform}")]
     return list(dict.fromkeys((*component.conda, *names)))
 

@@ -94,8 +94,10 @@ class CondaSolver:
     def _base_specs(self, requests: Sequence[CondaRequest]) -> list[str]:
         python = self._spec.target.python
         specs = [f"python {python.removesuffix('t')}.*", *self._spec.conda_packages]
-        specs += ["python-freethreading"] if is_free_threaded(python) else []
-        specs += ["pip"] if self._channels.records("pip") else []
+        if is_free_threaded(python):
+            specs.append("python-freethreading")
+        if self._channels.records("pip"):
+            specs.append("pip")
         return specs + [request.spec for request in requests if request.installs]
 
     def _run(self, specs: list[str], constraints: list[str], cuda: str | None) -> list[Record]:
@@ -165,8 +167,13 @@ class CondaSolver:
 
     @cached_property
     def _framework_specs(self) -> list[str]:
-        rows = [self._catalog.frameworks[entry.name] for entry in self._frameworks]
-        return [n for row in rows for n in (row.conda, *(row.conda_adds if self._release else ()))]
+        specs = []
+        for entry in self._frameworks:
+            row = self._catalog.frameworks[entry.name]
+            specs.append(row.conda)
+            if self._release:
+                specs += row.conda_adds
+        return specs
 
     def _newest_in_order(self, specs: list[str], constraints: list[str]) -> list[Record]:
         """The solver has no priorities, so each framework in turn is raised as far as it goes."""
@@ -288,7 +295,9 @@ class CondaSolver:
             return
         provided = {c.name for name in by_name for c in catalog.conda_components(name)}
         rows = [catalog.frameworks[entry.name] for entry in self._frameworks]
-        needed = {name for row in rows for name in (*row.needs, *(["nvcc"] if row.xla else []))}
+        needed = {name for row in rows for name in row.needs}
+        if any(row.xla for row in rows):
+            needed.add("nvcc")
         wanted = [catalog.components[name].conda for name in sorted(needed - provided)]
         if self._spec.compiler:
             wanted.append(catalog.components["nvcc"].conda[-1:])

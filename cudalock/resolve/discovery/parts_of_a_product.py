@@ -63,9 +63,9 @@ def _facts(solved: Solved, candidate: Candidate) -> LinkFacts | None:
 
 def _other_sonames(solved: Solved, candidate: Candidate) -> set[str]:
     facts = _facts(solved, candidate)
-    return {
-        soname for needs in (facts.all_needs() if facts else ()) for soname in needs.other_sonames
-    }
+    if facts is None:
+        return set()
+    return {soname for needs in facts.all_needs() for soname in needs.other_sonames}
 
 
 def _are_linked(solved: Solved, one: Candidate, other: Candidate) -> bool:

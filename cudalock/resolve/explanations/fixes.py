@@ -195,6 +195,8 @@ def _target_changes(spec: Spec, findings: Sequence[Finding]) -> Iterator[SpecCha
     # A refusal for want of a wheel lists the Pythons that have one.
     with_wheels = {python for finding in findings for python in finding.found.split(", ")}
     pythons.sort(key=lambda python: python not in with_wheels)
-    for python in [*[series_of(target.python)] * is_free_threaded(target.python), *pythons]:
+    if is_free_threaded(target.python):
+        pythons.insert(0, series_of(target.python))
+    for python in pythons:
         changed = replace(spec, target=replace(target, python=python))
         yield SpecChange(phrase("set", key="python", value=python), changed)

@@ -37,11 +37,12 @@ def causes(search: Search, attempt: Attempt) -> dict[str, str]:
         # The lock needs nothing about releases that it does not use.
         with suppress(NetworkError):
             found[candidate.name] = NewerReleases(search, solved, candidate).all_causes()
-    for record in solved.prefix.records if solved.prefix else ():
-        label = f"conda {record.name}"
-        is_kept = preferences.version("conda", record.name) == record.version
-        if not is_kept or label in preferences.held_back:
-            found[label] = _causes_of_conda_package(search, attempt, record.name)
+    if solved.prefix:
+        for record in solved.prefix.records:
+            label = f"conda {record.name}"
+            is_kept = preferences.version("conda", record.name) == record.version
+            if not is_kept or label in preferences.held_back:
+                found[label] = _causes_of_conda_package(search, attempt, record.name)
     return {name: "; ".join(_distinct(texts)) for name, texts in sorted(found.items()) if texts}
 
 

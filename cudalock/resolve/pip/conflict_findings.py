@@ -66,7 +66,7 @@ def _conflict(provider: WheelProvider, requirements: list[Requirement]) -> Findi
             Code.UNSATISFIABLE, "conda-has-only", name=name, found=installed.version, **about
         )
     is_empty = combined(requirements).is_unsatisfiable()
-    if cause := None if is_empty else _why_not(provider, requirements):
+    if not is_empty and (cause := _why_not(provider, requirements)):
         finding = error(Code.UNSATISFIABLE, "because", cause=cause, fix=cause.fix, **about)
         # A part of the machine is what is required there, and not a version of the package.
         required = cause.required if cause.component == "glibc" else finding.required

@@ -83,7 +83,9 @@ def _excludes_unread(
 
 
 def of_imports(package: Package, declared: set[str]) -> Iterator[ImpliedRequirement]:
-    for name in package.facts.imports if package.facts else ():
+    if not package.facts:
+        return
+    for name in package.facts.imports:
         if name not in declared:
             yield ImpliedRequirement(
                 package=package.name,

@@ -80,9 +80,10 @@ class WheelProvider:
         undeclared = reader.undeclared.of_the_spec()
         for name, distribution in self._from_conda.items():
             undeclared += reader.undeclared.of_conda_package(name, str(distribution.version))
-        for record in self.prefix.records if self.prefix else ():
-            if record.name not in self._from_conda:
-                undeclared += reader.undeclared.of_conda_package(record.name, record.version)
+        if self.prefix:
+            for record in self.prefix.records:
+                if record.name not in self._from_conda:
+                    undeclared += reader.undeclared.of_conda_package(record.name, record.version)
         roots = reader.roots(with_frameworks=with_frameworks)
         return self._binding_conda([*roots, *reader.as_the_spec_has_them(undeclared)])
 
@@ -345,7 +346,9 @@ class WheelProvider:
         return self._askers.get((requirement.by, requirement.by_version))
 
     def prefetch(self, requirements: Iterable[Requirement]) -> None:
-        for each in requirements if self._is_open else ():
+        if not self._is_open:
+            return
+        for each in requirements:
             key = each.name, each.extras
             if key not in self._prefetched and not (each.url or each.is_constraint):
                 self._prefetched.add(key)

@@ -203,7 +203,7 @@ class LearningResolution(Resolution[Requirement, Candidate, str]):
         """Add one requirement to the criteria, or reject its parent."""
         name, before = requirement.name, criteria.get(requirement.name)
         pin = parent if name == parent.name else self.state.mapping.get(name)
-        information = [*(before.information if before else ())]
+        information = list(before.information) if before else []
         information.append(RequirementInformation(requirement, parent))
         requirements = [each.requirement for each in information]
         is_needed = not all(each.is_constraint for each in requirements)

@@ -16,14 +16,17 @@ from cudalock.model import numbers
 
 
 def misdirected(builder: InventoryBuilder) -> Iterator[Finding]:
-    for framework, entry in () if builder.platform.startswith("osx") else builder.open_builds:
-        if finding := _open_build(builder, framework, entry):
-            yield entry.mark(finding)
+    if not builder.platform.startswith("osx"):
+        for framework, entry in builder.open_builds:
+            if finding := _open_build(builder, framework, entry):
+                yield entry.mark(finding)
     for channel in builder.catalog.indexes.channel:
         selector = builder.entries.get(("conda", channel.selector))
         if selector and selector.build in channel.loose_builds:
             yield selector.mark(warning(Code.RELEASE_SKEW, "loose-selector", package=selector))
-    for entry in () if builder.has_only_constraints else builder.written:
+    if builder.has_only_constraints:
+        return
+    for entry in builder.written:
         is_wheel = entry.ecosystem == "pypi" and ("pypi", entry.name) in builder.entries
         if is_wheel and entry.version and not (entry.is_installed or entry.url):
             yield from map(entry.mark, _missing_index(builder, entry))

@@ -68,7 +68,9 @@ def open_compilers(inventory: Inventory) -> Iterator[Finding]:
     """Warn where pip's newest NVRTC would give the driver PTX that it cannot read."""
     catalog = inventory.catalog
     wheels = [p.package for p in inventory.providers.get("nvrtc", ()) if not p.version]
-    for package, build in inventory.gpu_builds if wheels and inventory.target.driver else ():
+    if not (wheels and inventory.target.driver):
+        return
+    for package, build in inventory.gpu_builds:
         framework = catalog.framework_of(build.package)
         if not (framework and framework.ptx_to_driver and package.ecosystem == "pypi"):
             continue
