@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cudalock.findings import Code, Finding, Place, Severity, worded
 from cudalock.indexes.cache import own_manifests
-from cudalock.inventory.files.environments import FileEnvironment, Machine, environments
+from cudalock.inventory.files.environments import FileEnvironment, StatedMachine, environments
 from cudalock.inventory.files.reading import option, public, read_all
 from cudalock.manifests.catalog import Catalog
 from cudalock.model import PLATFORMS, numbers
@@ -39,7 +39,7 @@ def check_files(
     """
     catalog = Catalog(own_manifests())
     capabilities = (option("gpu", partial(values.gpus, catalog), text) for text in gpus)
-    machine = Machine(
+    machine = StatedMachine(
         option("python", values.python, python),
         option("platform", values.platform, platform),
         option("driver", values.driver, driver),

@@ -20,7 +20,7 @@ from cudalock.host import read_host
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
-from cudalock.inventory.files.environments import FileEnvironment, Machine, environments
+from cudalock.inventory.files.environments import FileEnvironment, StatedMachine, environments
 from cudalock.inventory.files.reading import read_all
 from cudalock.inventory.prefix.installed import read_own_packages
 from cudalock.lockfile import LOCK_NAME
@@ -81,11 +81,11 @@ class Setting:
         for listing in listings:
             # A log that was pasted from another machine says nothing of this project.
             if not _contradicts(listing, stated):
-                return _environment_of(listing, Machine(gpus=gpus))
+                return _environment_of(listing, StatedMachine(gpus=gpus))
         if not stated:
             return None
         listing = Listing(phrase("the-log"), stated, platform=self.platform)
-        return _environment_of(listing, Machine(gpus=gpus))
+        return _environment_of(listing, StatedMachine(gpus=gpus))
 
     @property
     def where(self) -> str:
@@ -138,7 +138,7 @@ class Setting:
         return [finding for finding in findings if finding.severity == "error"]
 
 
-def _environment_of(listing: Listing, machine: Machine) -> FileEnvironment | None:
+def _environment_of(listing: Listing, machine: StatedMachine) -> FileEnvironment | None:
     found = next(environments([[listing]], machine))
     return found if found.target.platform in PLATFORMS else None
 

@@ -13,7 +13,7 @@ from cudalock.init.draft import Draft
 from cudalock.init.python_choice import choose_python
 from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
-from cudalock.inventory.files.environments import FileEnvironment, Machine, environments
+from cudalock.inventory.files.environments import FileEnvironment, StatedMachine, environments
 from cudalock.lockfile import PREFIX
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.model import CPU, PLATFORMS, numbers
@@ -31,7 +31,7 @@ _GPU_VARIANT = re.compile(
 
 
 def _candidates(listings: list[Listing], python: str) -> list[FileEnvironment]:
-    found = [e for e in environments([listings], Machine(python)) if not e.is_incidental]
+    found = [e for e in environments([listings], StatedMachine(python)) if not e.is_incidental]
     found = [e for e in found if e.target.platform in PLATFORMS]
     if not found:
         message = f"{listings[0].file} is not for a platform that cudalock locks for"

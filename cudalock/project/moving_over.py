@@ -45,10 +45,10 @@ def _places(folder: Path) -> Iterator[Path]:
 
 
 def _pins(catalog: Catalog, spec: Spec, path: Path) -> Preferences:
-    from cudalock.inventory.files.environments import Machine, environments
+    from cudalock.inventory.files.environments import StatedMachine, environments
     from cudalock.inventory.files.reading import read_all
 
-    machine = Machine(series_of(spec.target.python), spec.target.platform)
+    machine = StatedMachine(series_of(spec.target.python), spec.target.platform)
     found = list(environments(read_all(catalog, [path]), machine))
     # Variants that exclude each other have pins of their own. The nearest come last, and win.
     found.sort(key=lambda each: _nearness(each.variant, spec))

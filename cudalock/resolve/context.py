@@ -195,18 +195,18 @@ class Context:
     def conda_names(self) -> list[str]:
         if not self.spec.conda_packages:
             return []
-        from cudalock.indexes.conda.records import parse_spec
+        from cudalock.indexes.conda.match_specs import parse_match_spec
 
-        return [parse_spec(text).name for text in self.spec.conda_packages]
+        return [parse_match_spec(text).name for text in self.spec.conda_packages]
 
     @cached_property
     def channels(self) -> "Channels":
         """These are the spec's channels, then any that only a `channel::name` entry names."""
         from cudalock.indexes.conda.channels import Channels
-        from cudalock.indexes.conda.records import parse_spec
+        from cudalock.indexes.conda.match_specs import parse_match_spec
 
         spec, repository = self.spec, self.repository
-        named = filter(None, (parse_spec(text).channel for text in spec.conda_packages))
+        named = filter(None, (parse_match_spec(text).channel for text in spec.conda_packages))
         key = tuple(dict.fromkeys((*spec.channels, *named))), spec.target, spec.exclude_newer
         http, cache, locked = repository.http, repository.cache, self.preferences.hashes
         return repository.once(key, lambda: Channels(*key, http, cache, locked=locked))

@@ -55,10 +55,10 @@ def check_spec(context: Context, path: Path) -> None:
     """Check what the reader cannot judge without py-rattler or the indexes."""
     spec, catalog = context.spec, context.catalog
     for text in spec.conda_packages:
-        from cudalock.indexes.conda.records import parse_spec
+        from cudalock.indexes.conda.match_specs import parse_match_spec
 
         try:
-            parse_spec(text)
+            parse_match_spec(text)
         except ValueError:
             message = without_credentials(f"{path}: conda-packages: {text!r} is not a match spec")
             fix = 'Write it like "ffmpeg" or "ffmpeg>=6".'

@@ -12,9 +12,6 @@ from cudalock.indexes.conda.match_specs import MatchSpec, parse_match_spec
 # These end up in YAML and explicit files, so nothing else is let in.
 _SAFE = re.compile(r"[\w.+!-]+", re.ASCII)
 
-Dependency = MatchSpec
-parse_spec = parse_match_spec
-
 
 @dataclass(frozen=True)
 class Record:
@@ -34,8 +31,8 @@ class Record:
     locked_url: str
 
     @cached_property
-    def dependencies(self) -> list[Dependency]:
-        return [parse_spec(text) for text in self.depends]
+    def dependencies(self) -> list[MatchSpec]:
+        return [parse_match_spec(text) for text in self.depends]
 
     def depends_on(self, name: str) -> bool:
         return any(dependency.name == name for dependency in self.dependencies)

@@ -25,7 +25,7 @@ _PLATFORM_OF = {
 
 
 @dataclass(frozen=True)
-class Machine:
+class StatedMachine:
     """This is what the options say, in normal form. Empty values are left to the files."""
 
     python: str = ""
@@ -66,7 +66,9 @@ class FileEnvironment:
         return next((listing.lock for listing in self.listings if listing.lock), None)
 
 
-def environments(files: Sequence[list[Listing]], machine: Machine) -> Iterator[FileEnvironment]:
+def environments(
+    files: Sequence[list[Listing]], machine: StatedMachine
+) -> Iterator[FileEnvironment]:
     for group in _groups(files, machine.platform):
         platform = machine.platform or _platform(group)
         if platform not in PLATFORMS:

@@ -9,7 +9,7 @@ from packaging.version import Version
 from cudalock.classify.toolkits import metapackage_rows
 from cudalock.findings import Code, Finding, phrase
 from cudalock.implied import Concession, ImpliedRequirement
-from cudalock.indexes.conda.records import parse_spec
+from cudalock.indexes.conda.match_specs import parse_match_spec
 from cudalock.indexes.pypi.interpreter import is_free_threaded, parse_requirement
 from cudalock.manifests import demands
 from cudalock.manifests.schema import ToolkitRelease, ToolkitRow
@@ -114,8 +114,8 @@ def _read_channels(context: Context, frameworks: list[str]) -> None:
     """Ask for the records that every attempt needs in one query, which is much the quicker."""
     catalog, channels = context.catalog, context.channels
     pins = [f"{name} =={version}" for name, (version, _) in context.preferences.conda.items()]
-    wanted = [parse_spec(text) for text in (*context.spec.conda_packages, *pins)]
-    wanted += [parse_spec(text.replace("===", "==").partition("+")[0]) for text in frameworks]
+    wanted = [parse_match_spec(text) for text in (*context.spec.conda_packages, *pins)]
+    wanted += [parse_match_spec(text.replace("===", "==").partition("+")[0]) for text in frameworks]
     names = ["pip", "micromamba", *(row.conda_binary_name for row in catalog.frameworks.values())]
     names += [*catalog.naming.conda_release_packages, *catalog.components["cudart"].conda]
     channels.read([*names, *(each.name for each in wanted)])
@@ -231,7 +231,7 @@ def _implied_requests(solved: Solved, prefix: Prefix) -> Iterator[CondaRequest]:
             continue
         spec = f"{each.name} {conda_range(SpecifierSet(each.specifier))}"
         if each.name in versions:
-            is_met = parse_spec(spec).admits(versions[each.name])
+            is_met = parse_match_spec(spec).admits(versions[each.name])
         else:
             is_met = not each.installs
         if not is_met:

@@ -10,7 +10,8 @@ from cudalock.classify.conda import conda_build
 from cudalock.classify.tags import is_cuda_variant
 from cudalock.classify.wheels import Arches
 from cudalock.findings import Code, Finding, error
-from cudalock.indexes.conda.records import Record, parse_spec
+from cudalock.indexes.conda.match_specs import parse_match_spec
+from cudalock.indexes.conda.records import Record
 from cudalock.manifests.catalog import CONDA_MONOLITH
 from cudalock.manifests.schema import Build, Framework, ToolkitRelease
 from cudalock.model import CPU, numbers, series_of
@@ -64,7 +65,7 @@ def unwanted_cpu_builds(
     if not (release and (spec.framework or context.wants_gpu)):
         return
     # An entry that names a build has made its choice.
-    names = {each.name for each in map(parse_spec, spec.conda_packages) if not each.build}
+    names = {each.name for each in map(parse_match_spec, spec.conda_packages) if not each.build}
     for record in (
         r for r in records if r.name in names and not is_cuda_variant(r.build, r.depends)
     ):
@@ -84,7 +85,9 @@ class RecordFilter:
     def excluding_entries(self) -> list[str]:
         """Return the entries of conda-packages that rule the release out."""
         pins = self.pins
-        return [t for t in self._spec.conda_packages if pins and not pins.admit(parse_spec(t))]
+        return [
+            t for t in self._spec.conda_packages if pins and not pins.admit(parse_match_spec(t))
+        ]
 
     def is_carried(self) -> bool:
         """Tell whether the channels have the release at all."""
@@ -123,7 +126,9 @@ class RecordFilter:
                 yield error(Code.CUDA_BUILD, "conda-record", **about)
         elif build.cuda == CPU and not framework.any_cuda:
             yield error(Code.CPU_BUILD, "conda-record", **about)
-        elif misfits := [text for text in record.depends if not self.pins.admit(parse_spec(text))]:
+        elif misfits := [
+            text for text in record.depends if not self.pins.admit(parse_match_spec(text))
+        ]:
             yield error(Code.RELEASE_SKEW, "conda-record", required=misfits[0], **about)
         else:
             listed = context.asks_for(framework)

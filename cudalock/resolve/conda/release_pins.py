@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
 
-from cudalock.indexes.conda.records import Dependency, Record
+from cudalock.indexes.conda.match_specs import MatchSpec
+from cudalock.indexes.conda.records import Record
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Component, ToolkitRelease
 from cudalock.model import Target
@@ -47,7 +48,7 @@ class Pins:
             self._exact |= dict.fromkeys(names, version)
             self.tools |= dict.fromkeys(names if component.kind == "tool" else (), name)
 
-    def admit(self, dependency: Dependency, *, strictly: bool = False) -> bool:
+    def admit(self, dependency: MatchSpec, *, strictly: bool = False) -> bool:
         """Be false only if it is sure to exclude the release, or `strictly` the release's tools."""
         name = dependency.name
         if name in self._exact and (strictly or name not in self.tools):

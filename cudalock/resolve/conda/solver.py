@@ -14,7 +14,8 @@ from cudalock.classify.tags import conda_tag
 from cudalock.findings import Code, Finding, error
 from cudalock.implied import Concession, Strength
 from cudalock.indexes.conda.channels import NoCondaSolution
-from cudalock.indexes.conda.records import Record, parse_spec
+from cudalock.indexes.conda.match_specs import parse_match_spec
+from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.interpreter import is_free_threaded
 from cudalock.manifests import demands
 from cudalock.manifests.known_requirements import known_requirements, of_conda_build
@@ -68,7 +69,7 @@ class CondaSolver:
         except NoCondaSolution as failure:
             finding = self._explained(failure, self._release)
             raise NotOnChannels([finding], self._concessions(failure)) from None
-        asked = [parse_spec(text).name for text in specs]
+        asked = [parse_match_spec(text).name for text in specs]
         return Prefix(self._context, self._release, records, asked, frozenset(self._gpu_builds))
 
     def _concessions(self, failure: NoCondaSolution) -> set[Concession]:
@@ -77,7 +78,7 @@ class CondaSolver:
 
     def may_grant(self, request: CondaRequest) -> bool:
         """Tell, without a solve, whether the request leaves each listed framework a version."""
-        wanted = parse_spec(request.spec)
+        wanted = parse_match_spec(request.spec)
         return all(
             any(map(wanted.admits, self._ordered(entry)))
             for entry in self._frameworks
@@ -312,7 +313,7 @@ class CondaSolver:
         pins = self._pins
         assert pins is not None
         return any(
-            pins.admit(parse_spec(f"{name} =={record.version}"), strictly=True)
+            pins.admit(parse_match_spec(f"{name} =={record.version}"), strictly=True)
             and all(map(pins.admit, record.dependencies))
             for record in self._channels.records(name)
         )
