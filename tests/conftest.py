@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.project import Project
 from tests.support.server import Server
-from tests.support.world import World
+from tests.support.world import CATALOG, World
 
 
 def pytest_addoption(parser):
@@ -39,6 +39,9 @@ def _isolated(request, monkeypatch, tmp_path_factory):
     monkeypatch.setenv("PIP_KEYRING_PROVIDER", "disabled")
     monkeypatch.setenv("PIP_INDEX_URL", f"{url}/simple")
     monkeypatch.setenv("CONDA_CHANNEL_ALIAS", url)
+    monkeypatch.delenv("CUDALOCK_MANIFESTS", raising=False)
+    # Otherwise the day would come when findings gain a note of the manifests' age.
+    monkeypatch.setattr("cudalock.manifests.age.today", lambda: CATALOG.store.date)
 
 
 @pytest.fixture

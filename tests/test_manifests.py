@@ -13,13 +13,14 @@ from cudalock.linking.library_rows import LINKS
 from cudalock.manifests import saving, store
 from cudalock.manifests.catalog import BUILDS, PROVIDERS, TOOLKITS, Catalog
 from cudalock.manifests.conda_contents import CONDA_CONTENTS
+from cudalock.manifests.dependants import DEPENDANTS
 from cudalock.manifests.symbol_lists import SYMBOLS
 from tests.support.project import versions
 from tests.support.world import CATALOG, LINUX
 
 TABLES = [
     *(TOOLKITS, PROVIDERS, BUILDS, LINKS, EXPORTS, DRIVERS, SYMBOLS),
-    *(EXTENSIONS, CONDA_EXTENSIONS, CONDA_CONTENTS),
+    *(EXTENSIONS, CONDA_EXTENSIONS, CONDA_CONTENTS, DEPENDANTS),
 ]
 
 

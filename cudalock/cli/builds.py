@@ -8,8 +8,7 @@ from cudalock.cli.output import json_option, print_table, report
 from cudalock.cli.toolkit import cuda_version
 from cudalock.errors import BadInput, CudalockError
 from cudalock.findings import Code, error
-from cudalock.indexes.cache import own_manifests
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import open_catalog
 from cudalock.manifests.schema import Build
 from cudalock.model import CPU, PLATFORMS
 
@@ -23,7 +22,7 @@ def command(framework: str, cuda: str | None, platform: str, as_json: bool) -> N
     """List the builds of FRAMEWORK that the manifests know."""
     from cudalock.rules.framework_builds import fit
 
-    catalog, wanted = Catalog(own_manifests()), cuda_version(cuda) if cuda else None
+    catalog, wanted = open_catalog(), cuda_version(cuda) if cuda else None
     known = catalog.framework_named(canonicalize_name(framework))
     if known is None:
         raise BadInput(

@@ -10,7 +10,16 @@ from cudalock.cli.output import exit_status, json_option, progress, report, say
 from cudalock.indexes.cache import own_manifests
 from cudalock.model import megabytes
 
-_TABLES = ("toolkits", "providers", "builds", "exports", "links", "extensions", "conda-contents")
+_TABLES = (
+    "toolkits",
+    "providers",
+    "builds",
+    "exports",
+    "links",
+    "extensions",
+    "dependants",
+    "conda-contents",
+)
 _OPTIONS = (
     click.argument("packages", nargs=-1),
     click.option(
@@ -65,7 +74,9 @@ def links(**options: Any) -> int:
 @_refresh_options
 def extensions(**options: Any) -> int:
     """Update only the packages around the frameworks, and what the frameworks export."""
-    return _refresh(tables=["exports", "extensions"], reports_one_count=True, **options)
+    return _refresh(
+        tables=["exports", "extensions", "dependants"], reports_one_count=True, **options
+    )
 
 
 @command.command(epilog="Example: cudalock manifests conda pytorch")

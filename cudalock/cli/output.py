@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from cudalock.findings import Finding
+from cudalock.findings import Code, Finding
 from cudalock.indexes.redaction import without_credentials
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _SHOWN: list["Status"] = []
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+_OF_WHAT_IS_KNOWN = (Code.UNCHECKED, Code.NO_BUILD, Code.GPU_UNSUPPORTED)
 
 
 def _columns(*, err: bool = False) -> int:
@@ -53,8 +54,21 @@ def _public(finding: Finding) -> Finding:
     return msgspec.structs.replace(finding, message=without_credentials(finding.message))
 
 
+def _with_age(findings: list[Finding]) -> list[Finding]:
+    """Say that the manifests are old, beside a finding that newer ones might not give."""
+    weighty = (each for each in findings if each.package or each.severity != "note")
+    if not any(each.code in _OF_WHAT_IS_KNOWN for each in weighty):
+        return findings
+    from cudalock.indexes.cache import own_manifests
+    from cudalock.manifests import age
+    from cudalock.manifests.catalog import Catalog
+
+    return [*findings, *age.if_old(Catalog(own_manifests()))]
+
+
 def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None:
     """Print the findings. `fields` join them in the JSON object, and are not shown otherwise."""
+    findings = _with_age(list(findings))
     findings = sorted(map(_public, findings), key=lambda f: list(_COLOURS).index(f.severity))
     if as_json:
         print_json({"ok": not exit_status(findings), **fields, "findings": findings})

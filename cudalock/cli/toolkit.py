@@ -4,8 +4,7 @@ import click
 
 from cudalock.cli.output import json_option, print_table, report
 from cudalock.errors import BadInput
-from cudalock.indexes.cache import own_manifests
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import open_catalog
 from cudalock.model import CPU
 
 
@@ -24,12 +23,14 @@ def cuda_version(text: str) -> str:
 @json_option
 def command(version: str, as_json: bool) -> None:
     """Show the component versions of a toolkit release, or of each release of a series."""
-    catalog, wanted = Catalog(own_manifests()), cuda_version(version)
+    catalog, wanted = open_catalog(), cuda_version(version)
     releases = [] if wanted == CPU else catalog.releases_within(wanted)[::-1]
     if not releases:
         series = ", ".join(dict.fromkeys(release.series for release in reversed(catalog.releases)))
         fix = f"They have {series}. `cudalock manifests update` looks for newer ones."
-        raise BadInput(f"the manifests have no toolkit release {wanted}", fix)
+        raise BadInput(
+            f"the manifests of {catalog.store.date} have no toolkit release {wanted}", fix
+        )
     if as_json:
         report([], as_json=True, releases=releases)
         return

@@ -18,9 +18,8 @@ from cudalock.explain.python_errors import refused_versions, unmet_requests
 from cudalock.explain.runtime_errors import runtime_errors
 from cudalock.explain.setting import Setting
 from cudalock.findings import Code, Finding, error, phrase
-from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.redaction import without_credentials
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import open_catalog
 
 _MOST_FAULTS = 3
 # An earlier warning can be the cause of an ending that has one of these words.
@@ -55,7 +54,7 @@ def explain(log: str, *, beside: str | PathLike[str] | None = None) -> Explanati
     environment or the lock of the project in that folder.
     """
     folder = None if beside is None else Path(beside)
-    setting = Setting(Catalog(own_manifests()), read_log(log), folder)
+    setting = Setting(open_catalog(), read_log(log), folder)
     texts = setting.log.last_report, setting.log.earlier, setting.log.warnings
     last, earlier, warned = parts = [_recognise(setting, text) for text in texts]
     answers, hints = _weigh(setting.log.ending, last, earlier, warned)

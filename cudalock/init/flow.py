@@ -9,12 +9,11 @@ from pathlib import Path
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.host import Gpu, Host, read_host
-from cudalock.indexes.cache import own_manifests
 from cudalock.init import clone, pyproject
 from cudalock.init.conversion import convert
 from cudalock.init.draft import Draft
 from cudalock.inventory.files.reading import option, public, read_all
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.model import CPU
 from cudalock.spec import parse_spec, values
 from cudalock.spec.overrides import name_in
@@ -41,7 +40,7 @@ def init_spec(
     A `path` named pyproject.toml gets a [tool.cudalock] table, and keeps the rest.
     Raises BadInput if any other `path` exists, or if `from_file` cannot be converted.
     """
-    path, catalog = Path(path), Catalog(own_manifests())
+    path, catalog = Path(path), open_catalog()
     version = option("python", values.python, python)
     if path.name == pyproject.PYPROJECT.name:
         if from_file is not None:

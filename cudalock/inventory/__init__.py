@@ -155,7 +155,12 @@ class Inventory:
         if package.name in naming.follow_major:
             return own
         if package.ecosystem == "pypi":
-            return self.catalog.wheel_major(package.name)
+            beside = self.release.major if self.release else 0
+            if component := self.catalog.wheel_component(package.name):
+                majors = self.catalog.majors_with(component.name, package.version)
+                if majors and beside not in majors:
+                    beside = majors[0]
+            return self.catalog.wheel_major(package.name, beside)
         return own if package.name in naming.conda_toolkits else None
 
     def _provided_by(self, package: Package) -> Iterator[Provider]:

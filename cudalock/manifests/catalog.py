@@ -40,6 +40,7 @@ from cudalock.model import Ecosystem, numbers, series_of, starts_with
 
 TOOLKIT_WHEEL = "cuda-toolkit"
 CONDA_MONOLITH = "cudatoolkit"
+_FIRST_WITH_BARE_NAMES = 13
 _MAJOR_IN_NAME = re.compile(r"-cu(?:da)?-?(1\d)[x\d]?(?:-|$)")
 
 TOOLKITS = RowTable("toolkits", ToolkitRow, lambda row: (numbers(row.release), row.source))
@@ -186,11 +187,21 @@ class Catalog:
             return [component for component in self.naming.component if component.in_cudatoolkit]
         return [self._by_conda_name[name]] if name in self._by_conda_name else []
 
-    def wheel_major(self, name: str) -> int | None:
-        """Return the CUDA major that a wheel's name ties it to. Bare names began with 13."""
+    def wheel_major(self, name: str, beside: int = 0) -> int | None:
+        """Return the CUDA major that a wheel's name ties it to.
+
+        A bare name serves every major from the first that had one, and so that of the stack beside
+        it, if it can.
+        """
         if name in self.naming.beside_any_major:
             return None
-        return major_in_name(name) or (13 if self.wheel_component(name) else None)
+        if major := major_in_name(name):
+            return major
+        return max(beside, _FIRST_WITH_BARE_NAMES) if self.wheel_component(name) else None
+
+    def majors_with(self, component: str, version: str) -> list[int]:
+        """Return the majors of the releases that hold this version of a component."""
+        return [r.major for r in self.releases if r.components.get(component) == version]
 
     @cached_property
     def frameworks(self) -> dict[str, Framework]:

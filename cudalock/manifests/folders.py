@@ -1,5 +1,6 @@
 """This module says what a folder of manifests holds, and reads its index.json."""
 
+import datetime
 import re
 from pathlib import Path
 
@@ -20,7 +21,7 @@ MANIFEST_FILE = re.compile(
 class FolderIndex(msgspec.Struct, frozen=True, omit_defaults=True):
     schema: int
     # A whole refresh left nothing unread, and the newest file that it saw was from this day.
-    date: str = ""
+    date: datetime.date | None = None
     # This gives the sha256 of each of the folder's files.
     files: dict[str, str] = {}
 

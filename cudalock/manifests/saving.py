@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from datetime import date
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,7 +65,7 @@ def _line(row: object) -> bytes:
     return msgspec.json.encode(row, order="deterministic") + b"\n"
 
 
-def write_index(folder: Path, date: str = "") -> None:
+def write_index(folder: Path, day: date | None = None) -> None:
     """Record the folder's date, which never goes back, and list its files for those who fetch it.
 
     The shipped folder is never fetched, and a list would go stale at each edit of curated/.
@@ -74,6 +75,7 @@ def write_index(folder: Path, date: str = "") -> None:
         if folder.resolve() != store.SHIPPED.resolve():
             names = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*"))
             files = {n: sha256_of(folder / n) for n in names if MANIFEST_FILE.fullmatch(n)}
-        index = FolderIndex(ROW_FORMAT, max(date, read_index(folder).date), files)
+        latest = max(filter(None, (day, read_index(folder).date)), default=None)
+        index = FolderIndex(ROW_FORMAT, latest, files)
         content = msgspec.json.format(msgspec.json.encode(index), indent=1) + b"\n"
         write_atomically({folder / INDEX_FILE: content})

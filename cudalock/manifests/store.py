@@ -5,6 +5,7 @@ about the files whose hashes it lists, so no folder can take away or change anot
 """
 
 import codecs
+import datetime
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -74,9 +75,9 @@ class RowStore:
             yield from self.rows(table, part, containing=containing)
 
     @cached_property
-    def date(self) -> str:
+    def date(self) -> datetime.date | None:
         """This is the day up to which the manifests know what was released."""
-        return max(read_index(folder).date for folder in self.folders)
+        return max(filter(None, (read_index(each).date for each in self.folders)), default=None)
 
     def edition(self) -> str:
         """Return a value that changes whenever a manifest does, for the key of what is derived."""

@@ -14,9 +14,8 @@ from tomlkit.exceptions import TOMLKitError
 from cudalock.errors import BadInput
 from cudalock.files import taking_turns, write_atomically
 from cudalock.findings import Code, Finding, warning
-from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.redaction import without_credentials
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.project.flow import resolve_specs
 from cudalock.project.resolution import Options, Resolution
 from cudalock.spec import Spec, parse_spec
@@ -35,7 +34,7 @@ _AT_A_PATH = re.compile(
 def edit_spec(
     options: Options, scope: Scope, *, added: Sequence[str] = (), removed: Sequence[str] = ()
 ) -> Resolution:
-    path, catalog = options.spec_path, Catalog(own_manifests())
+    path, catalog = options.spec_path, open_catalog(offline=options.offline)
     # A spec that is absent must not get a folder made for it.
     read_text(path)
     with taking_turns(path.resolve().parent):

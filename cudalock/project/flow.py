@@ -10,10 +10,9 @@ from cudalock import lockfile, rules
 from cudalock.errors import BadInput
 from cudalock.findings import Code, note
 from cudalock.findings.finding import in_environment
-from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS
 from cudalock.project import merging, staleness, upgrades
 from cudalock.project.leftover_locks import leftover_locks
@@ -43,7 +42,7 @@ def resolve(
     dry_run: bool = False,
 ) -> Resolution:
     """Write the lock, or raise a `CudalockError` and write nothing. A dry run never writes."""
-    spec_path, catalog = find_spec(Path(spec_path)), Catalog(own_manifests())
+    spec_path, catalog = find_spec(Path(spec_path)), open_catalog(offline=offline)
     is_default = not folder
     folder = Path(folder) if folder else lock_folder(spec_path)
     specs = read_spec(spec_path, catalog)

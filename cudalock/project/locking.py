@@ -12,6 +12,7 @@ from cudalock.implied import ImpliedRequirement
 from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
 from cudalock.lockfile import FORMAT, Environment, Lock, queries
 from cudalock.lockfile.queries import PinChange
+from cudalock.manifests import age
 from cudalock.manifests.catalog import Catalog
 from cudalock.project import alignment, carrying_proofs, changes, outputs, preferences, upgrades
 from cudalock.project.leftover_locks import leftover_locks
@@ -80,6 +81,7 @@ def search(
     for spec, old, other, pins, result in zip(specs, before, foreign, kept, results, strict=True):
         own = [*result.environment.findings, *result.notes]
         own += result.solved.context.policy.applied(spec.reading_notes)
+        own += age.beyond_them(catalog, ((p.name, p.version) for p in result.environment.pypi))
         moved += changes.from_foreign(other, result) if other else ()
         if old:
             own += changes.other_bytes(old, result.environment, pins, upgraded)

@@ -13,7 +13,7 @@ from cudalock.findings import Code, Finding, error
 from cudalock.formats.write import expected_digests
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.lockfile.packages import PypiPackage
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.project import input_changes
 from cudalock.spec import Spec, find_spec, read_spec
 from cudalock.spec.location import is_spec
@@ -24,7 +24,7 @@ def check(spec_path: Path = Path(), folder: Path | None = None) -> list[Finding]
     """Return an error for all that is stale, missing or edited, and none if the lock is current."""
     spec_path = find_spec(Path(spec_path))
     is_default, folder = folder is None, folder or lock_folder(spec_path)
-    specs, path = read_spec(spec_path, Catalog()), folder / LOCK_NAME
+    specs, path = read_spec(spec_path, open_catalog()), folder / LOCK_NAME
     if not path.exists():
         return [error(Code.STALE_LOCK, "absent", path=path)]
     lock, is_sealed = lockfile.read_with_seal(path)

@@ -18,7 +18,7 @@ FIRST_MAJOR_WITH_NVCC_WHEEL = 13
 
 
 def other_major(catalog: Catalog, release: ToolkitRelease | None, name: str) -> Iterator[Finding]:
-    major = catalog.wheel_major(name)
+    major = catalog.wheel_major(name, release.major if release else 0)
     if release and major not in (None, release.major):
         yield error(
             Code.MIXED_CUDA_MAJORS, "by-name", package=name, required=major, found=release.series

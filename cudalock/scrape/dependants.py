@@ -1,59 +1,47 @@
-"""This module refreshes dependants.json, from metadata alone."""
+"""This module scrapes what much-used packages require, from their metadata alone."""
 
 import re
-import time
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from cudalock.files import write_atomically
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.pages import File
-from cudalock.indexes.pypi.repository import Repository
-from cudalock.manifests import demands, store
+from cudalock.manifests import demands
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.dependants import NAME, Dependant
+from cudalock.manifests.dependants import DEPENDANTS, Dependant
 from cudalock.manifests.extensions import conventions
-from cudalock.manifests.schema import SCHEMA, Manifest
 from cudalock.model import DEFAULT_GLIBC, Target
-from cudalock.scrape.wheel_lists import wheels_by_release
+from cudalock.scrape.refresh import Reading, Refresh
 
-_SECONDS_READ = 6 * 365 * 24 * 3600
-
-
-def update_dependants(folder: Path, repository: Repository, index: str) -> None:
-    catalog = Catalog(folder)
-    rows = [
-        row for name in conventions().dependants for row in _rows(catalog, repository, index, name)
-    ]
-    today = datetime.now(UTC).date().isoformat()
-    manifest = Manifest(SCHEMA, today, ("Requires-Dist of each wheel on PyPI",), tuple(rows))
-    write_atomically({folder / f"{NAME}.json": store.encode(manifest)})
+_SINCE = datetime(2020, 12, 31, tzinfo=UTC).timestamp()
 
 
-def _rows(catalog: Catalog, repository: Repository, index: str, name: str) -> Iterator[Dependant]:
+def dependant_readings(refresh: Refresh) -> Iterator[Reading]:
+    for name in filter(refresh.wants, conventions().dependants):
+        yield from refresh.listed(f"PyPI {name}", _releases(refresh, name))
+
+
+def _releases(refresh: Refresh, name: str) -> Iterator[Reading]:
+    for (version, platform), (*_, file) in refresh.wheels(name).items():
+        if platform != "linux-64" or (file.uploaded or 0) < _SINCE:
+            continue
+        if refresh.is_due(DEPENDANTS, Dependant(name, str(version), ())):
+            yield Reading(f"{name} {version}", 0, partial(_read, refresh, name, str(version), file))
+
+
+def _read(refresh: Refresh, name: str, version: str, file: File) -> int:
     applies = Interpreter(Target("3.11", "linux-64", DEFAULT_GLIBC)).applies
-    files: dict[str, File] = {
-        str(version): found[-1]
-        for (version, platform), found in sorted(wheels_by_release(repository, index, name).items())
-        if platform == "linux-64" and (found[-1].uploaded or 0) > time.time() - _SECONDS_READ
-    }
-    alike = defaultdict(list)
-    read = repository.map(partial(repository.metadata, name), files.values())
-    for (version, file), metadata in zip(files.items(), read, strict=True):
-        requires = set()
-        for each in [] if metadata.malformed else metadata.requirements([]):
-            if applies(each) and _is_followed(catalog, name, each):
-                requires.add(canonicalize_name(each.name) + _on_every_python(each))
-        oldest = re.search(r">= ?(3\.\d+)", file.requires_python)
-        alike[tuple(sorted(requires)), oldest[1] if oldest else ""].append(version)
-    for (texts, python), versions in alike.items():
-        yield Dependant(name, " ".join(versions), texts, python)
+    metadata, requires = refresh.repository.metadata(name, file), set()
+    for each in [] if metadata.malformed else metadata.requirements([]):
+        if applies(each) and _is_followed(refresh.catalog, name, each):
+            requires.add(canonicalize_name(each.name) + _on_every_python(each))
+    oldest = re.search(r">= ?(3\.\d+)", file.requires_python)
+    row = Dependant(name, version, tuple(sorted(requires)), oldest[1] if oldest else "")
+    return refresh.save(DEPENDANTS, [row])
 
 
 def _is_followed(catalog: Catalog, asker: str, requirement: Requirement) -> bool:

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.errors import CudalockError, NetworkError
 from cudalock.manifests import saving
-from cudalock.scrape import conda_contents, exports, extension_facts, links, stack
+from cudalock.scrape import conda_contents, dependants, exports, extension_facts, links, stack
 from cudalock.scrape.refresh import Reading, Refresh
 
 # Builds are described in terms of releases, and only a build for CUDA gets link facts.
@@ -19,6 +19,7 @@ SCRAPERS: dict[str, Callable[[Refresh], Iterator[Reading]]] = {
     "exports": exports.export_readings,
     "links": links.link_readings,
     "extensions": extension_facts.extension_readings,
+    "dependants": dependants.dependant_readings,
     "conda-contents": conda_contents.content_readings,
 }
 _WORKERS = 4
@@ -50,7 +51,7 @@ def carry_out(refresh: Refresh, plan: Plan) -> dict[str, int]:
             refresh.fail(reading.label, error)
             return 0
 
-    changed, date = {}, ""
+    changed, date = {}, None
     try:
         for name, readings in plan.items():
             changed[name] = sum(refresh.repository.map(read, readings, workers=_WORKERS))
@@ -59,7 +60,7 @@ def carry_out(refresh: Refresh, plan: Plan) -> dict[str, int]:
         is_whole = plan.keys() == SCRAPERS.keys() and not refresh.only and not has_failed
         # The clock has no say, so that the same index gives the same bytes on any day.
         if is_whole and refresh.newest_upload:
-            date = datetime.fromtimestamp(refresh.newest_upload, UTC).date().isoformat()
+            date = datetime.fromtimestamp(refresh.newest_upload, UTC).date()
     finally:
         saving.write_index(refresh.folder, date)
     if "toolkits" in plan:

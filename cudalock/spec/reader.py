@@ -133,7 +133,9 @@ def _texts(requirements: Iterable[Requirement]) -> tuple[str, ...]:
 
 def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile | None) -> Spec:
     """Read the keys that do not lead to other files."""
-    index = table.table("index").allow(INDEX_KEYS, _HOMES)
+    index = table.table("index")
+    variants = catalog.indexes.variant_index if index.names(str) else ()
+    index.allow(dict.fromkeys((*INDEX_KEYS, *(row.name for row in variants))), _HOMES)
     channels = tuple(c for c in table.each("channels", values.channel) if c != "nodefaults")
     newest = table.get("exclude-newer", cutoff, Cutoff())
     own_sources = _by_package(index.table("packages"), lambda t, key: t.get(key, _own_source, None))
@@ -152,7 +154,7 @@ def _environment(table: Table, catalog: Catalog, name: str, project: ProjectFile
         index_url=index.get("url", values.location, None),
         variant_indexes={
             row.name: url
-            for row in (catalog.indexes.variant_index if index.names(str) else ())
+            for row in variants
             if (url := index.get(row.name, partial(_variant_index, row), None))
         },
         package_indexes={name: source.url for name, source in own_sources.items()},

@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from cudalock import rules
 from cudalock.errors import NetworkError
 from cudalock.findings import Code, Finding, Severity, error, warning, worded
-from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.locating import address_of
 from cudalock.indexes.pypi.repository import Repository, open_repository
 from cudalock.inventory import Inventory, Package
@@ -34,7 +33,7 @@ from cudalock.lockfile import CondaPackage, Environment, PypiPackage
 from cudalock.lockfile.plan import whole_plan
 from cudalock.lockfile.queries import LockedPackage
 from cudalock.manifests import link_names
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.manifests.schema import Build
 from cudalock.rules import linkage
 from cudalock.rules.collisions import collisions
@@ -69,7 +68,7 @@ def verify(
     progress: Callable[[str], None] = lambda _: None,
 ) -> list[Verified]:
     lock = lock or lock_folder()
-    chosen, catalog = environments(lock, environment), Catalog(own_manifests())
+    chosen, catalog = environments(lock, environment), open_catalog(offline=offline)
     with open_repository(offline=offline) as repository:
         register_logins(repository.http, chosen, lock)
         located = [_located(repository, each, project_folder(lock)) for each in chosen]

@@ -1,6 +1,7 @@
 """The scrapers of binaries, on a loopback index."""
 
 import json
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from cudalock.linking.extension_rows import extensions_of
 from cudalock.linking.library_rows import links_of
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.conda_contents import CONDA_CONTENTS
+from cudalock.manifests.dependants import releases_of
 from tests.linking.miniature import CUSPARSE, JITLINK, NEW_ABI, NEW_SYMBOL, OLD_ABI
 from tests.support.world import CATALOG, LINUX
 
@@ -106,7 +108,7 @@ def test_the_date_is_that_of_the_index_and_only_a_whole_refresh_moves_it(
     assert date_after("torch") == CATALOG.store.date
     server.fail("/simple/vllm/", 403, times=1)
     assert date_after() == CATALOG.store.date
-    assert date_after() == "2099-03-04"
+    assert date_after() == date(2099, 3, 4)
 
 
 def test_a_refresh_says_first_how_much_it_will_read(project, server, publish_torch):
@@ -187,3 +189,11 @@ def test_a_conda_build_of_a_framework(project, index):
     (row,) = Catalog(Path("out")).store.rows(CONDA_CONTENTS, containing="cuda130_0")
     assert (row.cubins, row.ptx) == (("8.0", "9.0"), ("9.0",))
     assert "Requires-Dist: sympy" in "".join(row.metadata.values())
+
+
+def test_what_a_much_used_package_requires(project, index):
+    index.pypi("vllm", "99.0", ["torch==9.0.0", "unheard-of"], python=">=3.12")
+    assert project.run("manifests", "update", "vllm", "-o", "out").status == 0
+    known = releases_of(Catalog(Path("out")), "vllm")
+    assert (known["99.0"].requires, known["99.0"].python) == (("torch==9.0.0",), "3.12")
+    assert known.keys() > releases_of(CATALOG, "vllm").keys()

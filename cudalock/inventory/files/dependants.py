@@ -12,7 +12,7 @@ from cudalock.formats.read import entries
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.inventory.files.indexes import sources_of
-from cudalock.manifests.dependants import Dependant, dependants
+from cudalock.manifests.dependants import DEPENDANTS, Dependant, releases_of
 from cudalock.model import numbers
 
 
@@ -20,14 +20,14 @@ def add_dependencies(builder: InventoryBuilder) -> None:
     """Follow the pins first, since their requirements limit pip's choice of the other releases."""
     if builder.platform != "linux-64" or builder.has_only_constraints:
         return
-    known = dependants(builder.catalog)
+    known = builder.catalog.store.parts(DEPENDANTS)
     followed: set[str] = set()
     while waiting := [e for e in builder.of("pypi") if e.name in known and e.name not in followed]:
         entry = next((each for each in waiting if each.version), waiting[0])
         followed.add(entry.name)
         if not _is_as_on_pypi(builder, entry):
             continue
-        releases = known[entry.name]
+        releases = releases_of(builder.catalog, entry.name)
         fitting = list(SpecifierSet(entry.specifier).filter(releases))
         if entry.version and fitting:
             _require(builder, entry, _requirements(entry, releases[fitting[-1]]))

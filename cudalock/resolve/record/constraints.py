@@ -32,7 +32,9 @@ def bans(
             component.wheel_name(major)
             for component in catalog.components.values()
             for major in component.majors
-            if major != release.major or component.name in inventory.providers
+            # From 13 on, the majors share a name.
+            if component.wheel_name(major) != component.wheel_name(release.major)
+            or component.name in inventory.providers
         }
         names |= {
             framework.binary_name(major)
