@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 from cudalock.linking.elf import Foreign, Symbols, Unloadable, Unreadable
 from cudalock.linking.elf_files import ElfFile, ElfFiles
-from cudalock.linking.search_paths import Settings
+from cudalock.linking.search_paths import LoaderSettings
 
 # An "opaque" file may well load, but the model cannot read it.
 Kind = Literal["not-found", "unreadable", "opaque", "version", "symbol"]
@@ -89,7 +89,7 @@ class Process:
     def __init__(
         self,
         files: ElfFiles,
-        settings: Settings,
+        settings: LoaderSettings,
         program: ElfFile,
         path: str,
         checked: Callable[[Loaded], Symbols] = lambda loaded: loaded.file.imports,

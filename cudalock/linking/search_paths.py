@@ -14,7 +14,7 @@ _MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 
 
 @dataclass(frozen=True)
-class Settings:
+class LoaderSettings:
     platform: str
     library_path: str = ""
     preloads: tuple[str, ...] = ()
@@ -41,11 +41,11 @@ class Settings:
         return [self.expand(part, origin) or "." for part in path.split(":")] if path else []
 
 
-def host_settings(platform: str, variables: Mapping[str, str]) -> Settings:
+def host_settings(platform: str, variables: Mapping[str, str]) -> LoaderSettings:
     preloads = variables.get("LD_PRELOAD", "")
     if SYSTEM_PRELOADS.is_file():
         preloads += " " + re.sub("#.*", "", SYSTEM_PRELOADS.read_text(errors="replace"))
-    return Settings(
+    return LoaderSettings(
         platform,
         variables.get("LD_LIBRARY_PATH", "").replace(";", ":"),
         tuple(preloads.replace(":", " ").split()),

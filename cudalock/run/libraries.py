@@ -14,7 +14,7 @@ from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.installed import read_installation
 from cudalock.linking.elf import Unreadable
 from cudalock.linking.elf_files import ElfFiles
-from cudalock.linking.search_paths import Settings
+from cudalock.linking.search_paths import LoaderSettings
 from cudalock.manifests import link_names
 from cudalock.manifests.catalog import Catalog
 from cudalock.run.survey import Library, Survey, listing_of
@@ -36,7 +36,7 @@ def survey(prefix: Path, variables: Mapping[str, str]) -> Survey:
 def _rpath_folders(contents: PrefixContents) -> list[str]:
     """Return the folders outside the prefix that its binaries search before the library path."""
     files, prefix = ElfFiles(), contents.installation.prefix
-    settings = Settings(contents.inventory.target.platform)
+    settings = LoaderSettings(contents.inventory.target.platform)
     folders = set()
     for path in (str(contents.installation.interpreter.resolve()), *contents.owners):
         try:

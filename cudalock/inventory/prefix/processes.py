@@ -12,7 +12,7 @@ from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.linking.elf import Dynamic, Foreign, LinkerScript, Symbols, Unreadable
 from cudalock.linking.elf_files import ElfFile, ElfFiles
 from cudalock.linking.loader import Load, Loaded, Process
-from cudalock.linking.search_paths import Settings
+from cudalock.linking.search_paths import LoaderSettings
 from cudalock.manifests import link_names
 from cudalock.manifests.link_names import component_of, host_of
 
@@ -33,7 +33,7 @@ def needs_cuda(dynamic: Dynamic) -> bool:
 
 
 class Processes:
-    def __init__(self, contents: PrefixContents, settings: Settings) -> None:
+    def __init__(self, contents: PrefixContents, settings: LoaderSettings) -> None:
         self.contents, self.settings, self.files = contents, settings, ElfFiles()
         # Path -> what is wrong with the file.
         self.unreadable: dict[str, Unreadable] = {}
