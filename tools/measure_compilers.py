@@ -140,8 +140,10 @@ class Measurement:
         return kinds | dict.fromkeys(compilers.conventions().with_lto_ir, "lto")
 
     def run(self, package: str, kind: str) -> None:
+        has_found_one = False
         for version, file in releases(self._repository, package, LINUX_WHEEL):
-            if file.sha256 in self._rows:
+            if known := self._rows.get(file.sha256):
+                has_found_one |= bool(known.gpus or known.linker)
                 continue
             with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
                 if kind == "lto":
@@ -152,8 +154,9 @@ class Measurement:
                     gpus = self._accepted(kind, version, files)
                     row = CompilerRow(package, version, file.sha256, gpus)
             # The releases before this one have no such compiler, or no LTO IR, either.
-            if not (row.gpus or row.linker):
+            if has_found_one and not (row.gpus or row.linker):
                 return
+            has_found_one |= bool(row.gpus or row.linker)
             print(row, flush=True)
             self._rows[row.sha256] = row
             self._save()

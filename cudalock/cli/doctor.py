@@ -22,6 +22,7 @@ from cudalock.rules.policy import Policy
 )
 @click.option("--environment", metavar="NAME", help="Which of the lock's environments.")
 @click.option("--rehash", is_flag=True, help="Hash the CUDA libraries, not just compare sizes.")
+@click.option("--launch", is_flag=True, help="Also run a kernel with each framework.")
 @click.option("--strict", is_flag=True, help="Make warnings errors.")
 @json_option
 def command(
@@ -31,12 +32,13 @@ def command(
     lock: Path | None,
     environment: str | None,
     rehash: bool,
+    launch: bool,
     strict: bool,
     as_json: bool,
 ) -> int:
     """Audit the venv or conda prefix PREFIX (default: the project's) as this host loads it.
 
-    Nothing in it is imported or run. Linux only.
+    Nothing in it is imported or run, except with --launch. Linux only.
     """
     from cudalock.doctor.flow import doctor
 
@@ -45,7 +47,13 @@ def command(
     if prefix and active:
         raise click.UsageError("give PREFIX or --active, not both")
     done = doctor(
-        prefix, program=program, lock=lock, environment=environment, rehash=rehash, active=active
+        prefix,
+        program=program,
+        lock=lock,
+        environment=environment,
+        rehash=rehash,
+        active=active,
+        launch=launch,
     )
     findings = Policy(strict=strict).applied(done.findings)
     if not as_json:
@@ -54,8 +62,10 @@ def command(
         rows = [(w.soname, w.package or w.path, w.why) for w in done.libraries]
         if rows:
             print_table([("library", "copy that wins", "found by"), *rows], "  ")
+        if done.launched:
+            click.echo(f"Ran a kernel with {', '.join(done.launched)}.")
     about = {"prefix": str(done.prefix), "cuda": done.cuda or None, "host": done.host}
-    report(findings, as_json=as_json, **about, libraries=done.libraries)
+    report(findings, as_json=as_json, **about, libraries=done.libraries, launched=done.launched)
     if not as_json and all(finding.severity == "note" for finding in findings):
         click.echo("No problems found.")
     return exit_status(findings)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cudalock import rules
+from cudalock.doctor.launching import Launches, kernel_users, launch_kernels
 from cudalock.errors import BadInput
-from cudalock.findings import Code, Finding, warning
+from cudalock.findings import Code, Finding, note, warning
 from cudalock.host import Host, read_host
 from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.lock import environments
@@ -39,6 +40,16 @@ class Diagnosis:
     host: Host
     libraries: list[shadowing.ResolvedLibrary]
     findings: list[Finding]
+    # These frameworks ran a kernel on the GPU, and got the right result.
+    launched: tuple[str, ...] = ()
+
+
+def _is_linked_already(finding: Finding, processes: Processes) -> bool:
+    """Tell whether a finding is of names with no version, which links on this path supply."""
+    names = finding.required.split(", ")
+    if finding.code != Code.MISSING_LIBRARY or not all(name.endswith(".so") for name in names):
+        return False
+    return all(map(processes.search, names))
 
 
 def doctor(
@@ -51,8 +62,12 @@ def doctor(
     variables: Mapping[str, str] = os.environ,
     host: Host | None = None,
     active: bool = False,
+    launch: bool = False,
 ) -> Diagnosis:
-    """Model Python's imports, or the start of `program`. `lock` adds a check for drift."""
+    """Model Python's imports, or the start of `program`. `lock` adds a check for drift.
+
+    Only with `launch` is any of the prefix's code run: a small kernel for each framework.
+    """
     host, catalog = host or read_host(), Catalog(own_manifests())
     prefix, project = chosen_prefix(prefix, variables, active=active)
     if project and str(prefix) not in map(variables.get, ("VIRTUAL_ENV", "CONDA_PREFIX")):
@@ -92,6 +107,7 @@ def doctor(
     errors = [finding for finding in seen if finding.severity == "error"]
     shown = {(f.code, name) for f in errors for name in (f.package, *f.required_by) if name}
     ruled = [f for f in rules.audit(inventory, policy) if (f.code, f.package) not in shown]
+    ruled = [finding for finding in ruled if not _is_linked_already(finding, processes)]
     if "glibc.rtld.execstack=2" in variables.get("GLIBC_TUNABLES", ""):
         ruled = [finding for finding in ruled if finding.code != Code.EXECUTABLE_STACK]
     findings = [
@@ -99,8 +115,13 @@ def doctor(
         *about_the_host(inventory, idle, host),
         *(drift(installation, locked[0], lock) if lock else ()),
     ]
+    launches = Launches()
+    if launch:
+        python, users = installation.interpreter, kernel_users(inventory)
+        no_gpu = Launches(findings=[note(Code.UNCHECKED, "no-gpu-to-launch-on")])
+        launches = launch_kernels(catalog, python, variables, users, host) or no_gpu
+        findings += launches.findings
     cuda = inventory.release.version if inventory.release else ""
     libraries = shadowing.resolved_libraries(contents, loaded)
-    return Diagnosis(
-        installation.prefix, cuda, host, libraries, policy.applied(dict.fromkeys(findings))
-    )
+    applied = policy.applied(dict.fromkeys(findings))
+    return Diagnosis(installation.prefix, cuda, host, libraries, applied, tuple(launches.passed))

@@ -32,6 +32,7 @@ class Code(StrEnum):
     HELD_BACK = "held-back"
     IMPORT_FAILED = "import-failed"
     INSTALL_FAILED = "install-failed"
+    KERNEL_FAILED = "kernel-failed"
     LOCK_DRIFT = "lock-drift"
     MENDED = "mended"
     MISSING_INDEX = "missing-index"

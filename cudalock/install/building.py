@@ -8,10 +8,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from cudalock.doctor.launching import gpus_of
 from cudalock.errors import BadInput, CudalockError
 from cudalock.files import sha256_of, taking_turns, write_atomically
 from cudalock.findings import Code, error
 from cudalock.formats.write import build_script
+from cudalock.host import read_host
 from cudalock.indexes.cache import cache_folder
 from cudalock.install import built_wheels, conda_packages, local_trees
 from cudalock.install.layout import Layout
@@ -19,6 +21,7 @@ from cudalock.install.staging import Stager
 from cudalock.lockfile import TOOLCHAIN_FOLDER, Environment, PypiPackage
 from cudalock.lockfile.plan import build_of
 from cudalock.lockfile.source_builds import SourceBuilds
+from cudalock.manifests.catalog import Catalog
 
 # The likeliest causes come first. Build tools end with errors of their own, which say little.
 _CAUSES = (
@@ -107,13 +110,29 @@ class Builder:
     def stage(self, package: PypiPackage) -> Path:
         """Build the package unless its wheel is cached, and return the folder with its files."""
         if not package.is_editable:
-            return self.stager.stage_files([self._cached(package) or self._build_wheel(package)])
+            wheel = self._cached(package) or self._build_wheel(package)
+            self._check_gpus(package, wheel)
+            return self.stager.stage_files([wheel])
         tree, folder = local_path(package, self.lock_folder), self.stager.new_folder()
         with tempfile.TemporaryDirectory() as scratch:
             command = "pip", "install", "--prefix", folder, "--no-deps", "--editable", tree
             if toolchain := self._run(package, Path(scratch), *command):
                 build_script.clean_tree(tree, toolchain)
+        if build_of(self.environment, package).gpus:
+            self._check_gpus(package, tree)
         return folder
+
+    def _check_gpus(self, package: PypiPackage, built: Path) -> None:
+        """Fail unless the result has code for the spec's GPUs, or else for one of this host's."""
+        if self.environment.support is None:
+            return
+        named = self.environment.target.gpus
+        gpus = named or gpus_of(Catalog(), read_host())
+        lacking, present = build_script.gpus_lacking(build_script.binaries_of(built), gpus)
+        # One of the host's cards may only drive the screen.
+        if lacking and (named or len(lacking) == len(gpus)):
+            about = {"package": package, "component": "gpu", "found": lacking, "required": present}
+            raise CudalockError([error(Code.GPU_UNSUPPORTED, "built-without", **about)])
 
     def _cached(self, package: PypiPackage) -> Path | None:
         return built_wheels.cached_wheel(self.identities[package.name], self._layout.prefix)

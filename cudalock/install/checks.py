@@ -2,12 +2,12 @@
 
 import os
 import subprocess
-import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cudalock.doctor.launching import run_python
 from cudalock.findings import Code, Finding, error, note, phrase
 from cudalock.formats.write import import_script
 from cudalock.formats.write.import_checks import framework_statements
@@ -17,7 +17,6 @@ from cudalock.lockfile import Environment
 from cudalock.lockfile.plan import CheckImports
 from cudalock.run.flow import launch
 
-_SECONDS_FOR_AN_IMPORT = 600
 # Each may hold a framework in memory.
 _MOST_AT_ONCE = 4
 
@@ -44,7 +43,7 @@ def run_checks(
 
     def attempt(name: str) -> subprocess.CompletedProcess[str] | None:
         progress(f"Importing {name}")
-        return _python(layout, commands[name], variables)
+        return run_python(layout.python, commands[name], variables)
 
     checked = Checked()
     with ThreadPoolExecutor(min(_MOST_AT_ONCE, os.cpu_count() or 1)) as pool:
@@ -56,29 +55,10 @@ def run_checks(
             elif done.returncode != import_script.NOTHING_TO_IMPORT:
                 checked.findings.append(_failure(name, done, host))
     progress("Checking how the libraries load")
-    checked.findings += _diagnosis(layout, environment, host, variables)
+    # What does not import cannot launch a kernel either.
+    has_imported = not any(finding.severity == "error" for finding in checked.findings)
+    checked.findings += _diagnosis(layout, environment, host, variables, launches=has_imported)
     return checked
-
-
-def _python(
-    layout: Layout, arguments: list[str], variables: Mapping[str, str]
-) -> subprocess.CompletedProcess[str] | None:
-    """Run the environment's Python, and return None if it hangs."""
-    # The current folder must not stand in for what was installed, nor gain what an import writes.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        try:
-            return subprocess.run(
-                [str(layout.python), "-B", *arguments],
-                cwd=folder,
-                env=variables,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_SECONDS_FOR_AN_IMPORT,
-            )
-        except subprocess.TimeoutExpired:
-            return None
 
 
 def _failure(name: str, done: subprocess.CompletedProcess[str], host: Host) -> Finding:
@@ -95,14 +75,19 @@ def _failure(name: str, done: subprocess.CompletedProcess[str], host: Host) -> F
 
 
 def _diagnosis(
-    layout: Layout, environment: Environment, host: Host, variables: Mapping[str, str]
+    layout: Layout,
+    environment: Environment,
+    host: Host,
+    variables: Mapping[str, str],
+    *,
+    launches: bool,
 ) -> list[Finding]:
-    """Return `doctor`'s errors and warnings."""
+    """Return `doctor`'s errors and warnings. It `launches` kernels if this host has a GPU."""
     from cudalock.doctor.flow import doctor
     from cudalock.rules.policy import Policy
 
     if not (environment.target.is_linux and environment.support):
         return []
-    found = doctor(layout.prefix, variables=variables, host=host).findings
+    found = doctor(layout.prefix, variables=variables, host=host, launch=launches).findings
     applied = Policy.of_inputs(environment.inputs).applied(found)
     return [finding for finding in applied if finding.severity != "note"]

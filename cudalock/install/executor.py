@@ -1,12 +1,15 @@
 """This module carries out a plan: it fetches everything, and only then changes the prefix."""
 
 import os
+import shlex
+import shutil
 import subprocess
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import assert_never
 
+from cudalock.formats.write import shell
 from cudalock.install import conda_packages, damage, journal, pythons, staging
 from cudalock.install.building import Builder, is_wheel, local_path
 from cudalock.install.changes import Changes
@@ -14,6 +17,7 @@ from cudalock.install.layout import Layout
 from cudalock.install.store import Store
 from cudalock.inventory.prefix.installed import read_own_packages
 from cudalock.lockfile import LINKS_FOLDER, TOOLCHAIN_FOLDER, CondaPackage, PypiPackage
+from cudalock.lockfile.names import HOME_FOLDER
 from cudalock.lockfile.plan import (
     CheckImports,
     Compile,
@@ -188,9 +192,7 @@ class Executor:
             case InstallFiles() | InstallCommits() | InstallLocal() | Compile():
                 self._install([each for each in pypi_of(step) if each in self.changes.pypi])
             case LinkLibraries():
-                prefix = self._layout.prefix
-                files = [path for pattern in step.patterns for path in sorted(prefix.glob(pattern))]
-                make_links(prefix / LINKS_FOLDER, files)
+                self._link(step)
             case CheckImports():
                 # It runs once the environment can be activated.
                 pass
@@ -204,6 +206,20 @@ class Executor:
     @property
     def _own_python(self) -> Layout:
         return Layout(self._layout.prefix / pythons.OWN_PYTHON, self._layout.target)
+
+    def _link(self, step: LinkLibraries) -> None:
+        prefix = self._layout.prefix
+
+        def files(patterns: Iterable[str]) -> list[Path]:
+            return [path for pattern in patterns for path in sorted(prefix.glob(pattern))]
+
+        make_links(prefix / LINKS_FOLDER, files(step.patterns), files(step.unversioned))
+        home, tools = prefix / HOME_FOLDER, prefix / step.nvcc_folder
+        if not step.nvcc_folder or (home / "bin").resolve() != (tools / "bin").resolve():
+            shutil.rmtree(home, ignore_errors=True)
+        for command in shell.home_commands(step, shlex.quote(str(prefix))):
+            # Without a working C compiler there is no stub, and the checks say what follows.
+            subprocess.run(["/bin/sh", "-c", command], capture_output=True, check=False)
 
     def _make_venv(self) -> None:
         layout, stager = self._layout, self.builder.stager
@@ -245,7 +261,7 @@ class Executor:
         """Remove what earlier plans had, and this one has no step for."""
         layout = self._layout
         if not self.plan.steps_of(LinkLibraries):
-            make_links(layout.prefix / LINKS_FOLDER, ())
+            self._link(LinkLibraries(()))
         if not self.plan.steps_of(KeepToolchain):
             conda_packages.remove_tools(self._toolchain, self._store)
         if not layout.python.resolve().is_relative_to(self._own_python.prefix):

@@ -10,6 +10,8 @@ TOOLCHAIN_FOLDER = "toolchain"
 # This folder holds links to the libraries of conda's that go on the library path. It is as deep as
 # conda's targets/x86_64-linux/lib, so that a run path from there still leads to the prefix's lib.
 LINKS_FOLDER = "etc/cudalock/lib"
+# This is CUDA_HOME where nvcc is a wheel. It has the layout of a toolkit, and is made of links.
+HOME_FOLDER = "etc/cudalock/cuda"
 
 
 def library_patterns(sonames: Iterable[str]) -> list[str]:

@@ -63,6 +63,10 @@ class LinkLibraries:
     """Link these files of the prefix into a folder that can go on the library path alone."""
 
     patterns: tuple[str, ...]
+    # These get a link under the name that a linker looks for, which wheels leave out.
+    unversioned: tuple[str, ...] = ()
+    # If this names the folder of the wheels' nvcc, a CUDA_HOME is made for it.
+    nvcc_folder: str = ""
 
 
 @dataclass(frozen=True)
@@ -142,8 +146,9 @@ def install_plan(environment: Environment, selection: Selection | None = None) -
     if builds and builds.keeps_toolchain:
         steps.append(KeepToolchain(builds.toolchain))
     steps += _package_steps(environment, packages)
-    if environment.library_links:
-        steps.append(LinkLibraries(environment.library_links))
+    links = environment.library_links, environment.unversioned_links, environment.nvcc_folder
+    if any(links):
+        steps.append(LinkLibraries(*links))
     steps.append(_import_checks(environment, packages))
     return Plan(tuple(steps))
 

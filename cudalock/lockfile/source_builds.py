@@ -15,6 +15,16 @@ class SourceBuild(LockEntry, frozen=True):
     # The compute capabilities that it is compiled for. It has none if it does not need nvcc.
     gpus: tuple[str, ...] = ()
     variables: dict[str, str] = {}
+    # If its setup.py chooses the GPUs for itself, it was seen to compile these.
+    cubins: tuple[str, ...] = ()
+    ptx: tuple[str, ...] = ()
+
+    @property
+    def device_code(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """These are the compute capabilities of its cubins, and of its PTX."""
+        if self.cubins:
+            return self.cubins, self.ptx
+        return self.gpus, self.gpus[-1:]
 
 
 class SourceBuilds(LockEntry, frozen=True):

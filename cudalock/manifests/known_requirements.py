@@ -57,7 +57,7 @@ def _of_lto_ir(catalog: Catalog, package: str, version: str) -> Iterator[Implied
     row = compilers.row_of(catalog, package, version)
     if compilers.is_newer_than_rows(catalog, package, version):
         row = compilers.rows_of(catalog, package)[-1]
-    if row:
+    if row and row.linker:
         yield ImpliedRequirement(
             package=package,
             name=catalog.components["nvjitlink"].wheel_name(numbers(row.linker)[0]),

@@ -17,7 +17,6 @@ class Recipe(Row, frozen=True):
     libraries: tuple[str, ...] = ()
     variables: dict[str, str] = {}
     oldest_gpu: str = ""
-    compiles_later: bool = False
     only_from_git: bool = False
 
     def variables_for(self, gpus: tuple[str, ...]) -> dict[str, str]:

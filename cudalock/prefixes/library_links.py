@@ -9,9 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def make_links(folder: Path, targets: Iterable[Path]) -> None:
-    """Make the folder hold a link to each of the files, and no other link."""
+def make_links(folder: Path, targets: Iterable[Path], unversioned: Iterable[Path] = ()) -> None:
+    """Make the folder hold a link to each of the files, and no other link.
+
+    The link to one of the `unversioned` files has a name that ends in ".so".
+    """
     wanted = {path.name: os.path.relpath(path, folder) for path in targets}
+    for path in unversioned:
+        wanted.setdefault(path.name.partition(".so")[0] + ".so", os.path.relpath(path, folder))
     present = {path.name: str(path.readlink()) for path in folder.glob("*") if path.is_symlink()}
     for name, target in present.items():
         if wanted.get(name) != target:

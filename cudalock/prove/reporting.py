@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from cudalock.findings import Code, Finding, error, note, phrase, warning
+from cudalock.findings import Code, Finding, Severity, error, note, phrase, warning, worded
 from cudalock.lockfile import THE_SPEC
 from cudalock.lockfile.proofs import Lesson
 from cudalock.lockfile.queries import lesson_in_words
@@ -61,6 +61,9 @@ def failure(found: Weighed, tried: Sequence[Tried] = (), *, was_mending: bool) -
     }
     if fault.trial.kind == Kind.TEST_COMMAND:
         return error(Code.TEST_FAILED, "trial", **values)
+    if fault.trial.is_a_kernel:
+        severity: Severity = "error" if found.weight == Weight.ESSENTIAL else "warning"
+        return worded(severity, Code.KERNEL_FAILED, "trial", **values)
     if found.weight == Weight.ESSENTIAL:
         return error(Code.IMPORT_FAILED, "trial", **values)
     if found.weight == Weight.WANTED:

@@ -33,8 +33,13 @@ class Runner:
 
     def failures(self, trials: Sequence[Trial]) -> Iterator[tuple[Trial, Raised]]:
         """Yield each failure. Imports share a process until one of them ends it."""
-        imports = [trial for trial in trials if not trial.is_the_specs_test]
+        imports = [trial for trial in trials if not (trial.is_the_specs_test or trial.is_a_kernel)]
         yield from self._statements(imports, self.sandbox.work, self.variables)
+        # A package has to find its compiler by itself, and not among what another has loaded.
+        kernels = [trial for trial in trials if trial.is_a_kernel]
+        for owner in dict.fromkeys(trial.owner for trial in kernels):
+            own = [trial for trial in kernels if trial.owner == owner]
+            yield from self._statements(own, self.sandbox.work, self.variables)
         tests = [trial for trial in trials if trial.is_the_specs_test]
         if not tests:
             return

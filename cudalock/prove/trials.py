@@ -1,13 +1,15 @@
 """This module lists what is run to prove an environment."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
 from cudalock.classify.project_imports import ProjectImport, Reach, imported_names
+from cudalock.findings import phrase
 from cudalock.lockfile import THE_SPEC, Environment
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.kernels import KernelCheck
 from cudalock.manifests.trials import curated_trials
 from cudalock.prove.contents import InstalledFiles, PrefixFiles
 from cudalock.spec.model import SpecTest
@@ -44,6 +46,9 @@ class Kind(IntEnum):
     PROGRAM = auto()
     LAZY_NAME = auto()
     PUBLIC_MODULE = auto()
+    # A small kernel is compiled or launched. The package works without the second kind.
+    KERNEL = auto()
+    KERNEL_OF_A_PART = auto()
     TEST_IMPORT = auto()
     TEST_COMMAND = auto()
 
@@ -64,6 +69,12 @@ class Trial:
     owner: str
     # It is the file and line of a project's import.
     place: str = ""
+    # If it has one, this stands for the statement in messages.
+    title: str = ""
+
+    @property
+    def is_a_kernel(self) -> bool:
+        return self.kind in (Kind.KERNEL, Kind.KERNEL_OF_A_PART)
 
     @property
     def is_the_specs_test(self) -> bool:
@@ -75,6 +86,8 @@ class Trial:
         return self.kind in (Kind.LAZY_NAME, Kind.PUBLIC_MODULE)
 
     def __str__(self) -> str:
+        if self.title:
+            return self.title
         first, _, rest = self.statement.strip().partition("\n")
         text = f"`{first}; ...`" if rest else f"`{first}`"
         return f"{text} at {self.place}" if self.place else text
@@ -108,6 +121,23 @@ def packages_trials(
         if is_wanted and installed.keys() >= {use.package, *use.beside}:
             trials.append(Trial(Kind.FIRST_USE, use.statement, use.package))
     return trials
+
+
+def kernel_trials(
+    catalog: Catalog, checks: Iterable[KernelCheck], contents: PrefixFiles
+) -> Iterator[Trial]:
+    for check in checks:
+        owner = check.package
+        if framework := catalog.frameworks.get(owner):
+            owner = contents.owner_of_module(framework.module)
+        if owner not in contents.distributions:
+            continue
+        if check.gpu:
+            title = phrase("compiling-with", title=check.title, gpu=check.gpu)
+        else:
+            title = phrase("launching-with", title=check.title)
+        kind = Kind.KERNEL_OF_A_PART if check.is_a_part else Kind.KERNEL
+        yield Trial(kind, check.statement, owner, title=title)
 
 
 def requested_names(environment: Environment) -> list[str]:

@@ -37,6 +37,8 @@ _WEIGHTS = {
     Kind.PROJECT: Weight.ESSENTIAL,
     Kind.TEST_IMPORT: Weight.ESSENTIAL,
     Kind.TEST_COMMAND: Weight.ESSENTIAL,
+    Kind.KERNEL: Weight.ESSENTIAL,
+    Kind.KERNEL_OF_A_PART: Weight.WANTED,
     Kind.FIRST_USE: Weight.WANTED,
     Kind.PROJECT_SIDE: Weight.WANTED,
     Kind.DOCUMENTED: Weight.WANTED,
@@ -73,6 +75,8 @@ def is_excused(found: Weighed) -> bool:
 
 
 def code_of(fault: Fault) -> Code:
+    if fault.trial.is_a_kernel:
+        return Code.KERNEL_FAILED
     return Code.TEST_FAILED if fault.trial.kind == Kind.TEST_COMMAND else Code.IMPORT_FAILED
 
 
@@ -106,7 +110,7 @@ def reweighed(found: Weighed, fault: Fault) -> Weighed:
 
 def _counts(fault: Fault, contents: PrefixFiles, extras: Set[str]) -> bool:
     kind = fault.trial.kind
-    if _WEIGHTS[kind] == Weight.ESSENTIAL:
+    if _WEIGHTS[kind] == Weight.ESSENTIAL or fault.trial.is_a_kernel:
         return True
     if kind == Kind.PROJECT_PERHAPS:
         # A package may have lost the name. All else suggests that it is not the one meant.

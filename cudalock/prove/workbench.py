@@ -11,11 +11,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from cudalock.doctor import launching
 from cudalock.errors import NetworkError
 from cudalock.host import Host
 from cudalock.implied import ImpliedRequirement
 from cudalock.indexes.pypi.interpreter import parse_requirement
+from cudalock.inventory.lock import lock_inventory
 from cudalock.lockfile import Environment
+from cudalock.manifests.kernels import KernelCheck, compile_checks, launch_checks
 from cudalock.model import numbers
 from cudalock.prefixes.activation import activated
 from cudalock.project.locking import relocked
@@ -26,7 +29,7 @@ from cudalock.prove.runner import Runner
 from cudalock.prove.sandbox import Sandbox
 from cudalock.prove.scratch import ScratchPrefix
 from cudalock.prove.stub_driver import stub_driver
-from cudalock.prove.trials import Kind, Trial, packages_trials
+from cudalock.prove.trials import Kind, Trial, kernel_trials, packages_trials
 from cudalock.prove.verdict import Weighed, Weight
 from cudalock.resolve.context import Budget, Context
 from cudalock.resolve.environment import LockedEnvironment
@@ -90,7 +93,25 @@ class Workbench:
 
     def trials(self, environment: Environment, contents: PrefixFiles) -> list[Trial]:
         trials = [*packages_trials(self.catalog, environment, contents), *self.users_trials]
+        trials += kernel_trials(self.catalog, self._kernel_checks(environment), contents)
         return sorted(dict.fromkeys(trials), key=lambda trial: trial.kind)
+
+    def _kernel_checks(self, environment: Environment) -> list[KernelCheck]:
+        """Compile for the spec's GPUs, or else for this host's. Launch if one is at hand."""
+        at_hand = (
+            launching.gpus_of(self.catalog, self.host) if self._has_driver(environment) else []
+        )
+        gpus = environment.target.gpus or at_hand
+        if not (gpus and environment.target.is_linux):
+            return []
+        users = launching.kernel_users(lock_inventory(self.catalog, environment))
+        checks = list(compile_checks(users, gpus))
+        # A login node's own card says nothing of the GPUs that the lock is for.
+        if set(at_hand) & set(gpus):
+            runner = self._runner(environment)
+            if launching.sees_a_gpu(runner.python, runner.variables, self.host):
+                checks += launch_checks(users, at_hand)
+        return checks
 
     def examine(self, environment: Environment, only: Sequence[Trial] | None) -> Examination:
         """Run every trial, or only those given."""

@@ -96,7 +96,8 @@ def _severity(
 ) -> Severity | None:
     """Return None for what is no finding of this rule."""
     if link.fault == Fault.UNVERSIONED:
-        return "warning"
+        # A lock of ours has the links made.
+        return None if policy.is_exact else "warning"
     if link.fault == Fault.UNKNOWN:
         # For CUDA's libraries, the coverage names what was not compared.
         return "warning" if complete and link_names.host_of(link.soname) else None

@@ -14,7 +14,7 @@ from cudalock.rules import extension_fit, first_kernel, hardware
 def support(inventory: Inventory, builds: Iterable[SourceBuild] = ()) -> Support | None:
     """Return None if nothing in it runs on a GPU."""
     catalog, target = inventory.catalog, inventory.target
-    compiled = [build.gpus for build in builds if build.gpus]
+    compiled = [build.device_code for build in builds if build.gpus]
     release = inventory.release if inventory.uses_cuda or compiled else None
     fits = extension_fit.fits(inventory).values()
     required = [] if inventory.is_for_the_cpu else [result.required for result in fits]
@@ -34,7 +34,7 @@ def support(inventory: Inventory, builds: Iterable[SourceBuild] = ()) -> Support
         alone = replace(target, driver=None, gpus=(gpu,))
         findings = list(hardware.judge(inventory, release, alone)) if release else []
         covered = {extension_fit.gpu_coverage(result, gpu) for result in required}
-        covered |= {hardware.coverage(gpu, gpus, gpus[-1:]) for gpus in compiled}
+        covered |= {hardware.coverage(gpu, *code) for code in compiled}
         if None in covered or any(finding.severity == "error" for finding in findings):
             continue
         failing = [each for each in compilers if first_kernel.fails_on(inventory, each, gpu)]

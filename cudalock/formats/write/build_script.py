@@ -18,13 +18,14 @@ import hashlib
 import os
 import re
 import ssl
+import struct
 import subprocess
 import sys
 import tarfile
 import tempfile
 import urllib.request
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,10 @@ PLAN: dict[str, Any] = {}
 # GCC 11 calls this from nearly all C++ code, and an older libstdc++ lacks it.
 _NEWER_LIBSTDCXX = "_ZSt28__throw_bad_array_new_lengthv"
 _BYTES_FOR_A_JOB = 8 << 30
+# A container of device code starts with a magic number, a version and the size of its header.
+_FATBIN = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+_FATBIN_ENTRY = struct.Struct("<H2xIQ12xI8xQ")
+_PTX, _CUBIN, _ONE_GPU, _ONE_FAMILY = 1, 2, 0x100000, 0x200000
 
 
 def scratch_variables(scratch: Path, *, is_users_folder: bool) -> dict[str, str]:
@@ -62,8 +67,7 @@ def build_variables(
     if toolchain:
         (target,) = toolchain.glob("targets/*-linux")
         paths["PATH"].insert(0, toolchain / "bin")
-        wheels = sorted(prefix.glob("lib/python*/site-packages/nvidia/*/include"))
-        paths["CPATH"] = [target / "include", *target.glob("include/cccl"), *wheels]
+        paths["CPATH"] = [target / "include", *target.glob("include/cccl"), *_headers(prefix)]
         paths["LIBRARY_PATH"] = [target / "lib", target / "lib/stubs"]
         variables.pop("NVCC_PREPEND_FLAGS", None)
         variables["CUDA_HOME"] = variables["CUDA_PATH"] = str(toolchain)
@@ -82,6 +86,68 @@ def build_variables(
     for name, folders in paths.items():
         variables[name] = os.pathsep.join(filter(None, [*map(str, folders), variables.get(name)]))
     return variables
+
+
+def _headers(prefix: Path) -> list[Path]:
+    """Return the folders that hold the headers of the prefix's own CUDA libraries."""
+    patterns = [
+        f"lib/python*/site-packages/{name}" for name in ("nvidia/*", "cutensor", "cusparselt")
+    ]
+    found = sorted(path for pattern in patterns for path in prefix.glob(f"{pattern}/include"))
+    # conda's NCCL and cuTENSOR come with theirs.
+    return [*found, prefix / "include"] if (prefix / "conda-meta").is_dir() else found
+
+
+def _device_code(binary: bytes) -> set[tuple[int, int, int]]:
+    """Return the kind, the architecture (86 for 8.6) and the flags of each cubin and PTX text."""
+    found, end = set(), 0
+    while 0 <= (start := binary.find(_FATBIN, end)) <= len(binary) - 16:
+        at, end = start + 16, start + 16 + struct.unpack_from("<Q", binary, start + 8)[0]
+        if end > len(binary):
+            end = at
+        while at + _FATBIN_ENTRY.size <= end:
+            kind, header_size, size, arch, flags = _FATBIN_ENTRY.unpack_from(binary, at)
+            found.add((kind, arch, flags & (_ONE_GPU | _ONE_FAMILY)))
+            at += max(header_size, _FATBIN_ENTRY.size) + size
+    return {entry for entry in found if entry[0] in (_PTX, _CUBIN)}
+
+
+def _runs_on(gpu: int, kind: int, arch: int, flags: int) -> bool:
+    if flags & _ONE_GPU:
+        return arch == gpu
+    stays_in_major = kind == _CUBIN or bool(flags)
+    return arch <= gpu and (arch // 10 == gpu // 10 or not stays_in_major)
+
+
+def gpus_lacking(binaries: Iterable[bytes], gpus: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Return the GPUs that the binaries have no code for, and the GPUs of the code they do have.
+
+    Binaries with no device code lack nothing, since a package may compile it when it runs.
+    """
+    code = {entry for binary in binaries for entry in _device_code(binary)}
+    lacking = []
+    for gpu in gpus if code else ():
+        if not any(_runs_on(int(gpu.replace(".", "")), *entry) for entry in code):
+            lacking.append(gpu)
+    return lacking, [f"{arch // 10}.{arch % 10}" for arch in sorted({each[1] for each in code})]
+
+
+def binaries_of(built: Path) -> list[bytes]:
+    """Return the binaries of a wheel, or those that an editable build has left in its folder."""
+    if built.is_dir():
+        return [path.read_bytes() for path in _binaries_in(built)]
+    with zipfile.ZipFile(built) as archive:
+        members = (archive.read(entry) for entry in archive.infolist())
+        return [content for content in members if content.startswith(b"\x7fELF")]
+
+
+def _binaries_in(tree: Path) -> list[Path]:
+    found = []
+    for path in tree.rglob("*.so"):
+        is_hidden = any(part.startswith(".") for part in path.relative_to(tree).parts)
+        if path.is_file() and not is_hidden and "site-packages" not in path.relative_to(tree).parts:
+            found.append(path)
+    return found
 
 
 def without_paths(binary: bytes, toolchain: Path) -> bytes:
@@ -127,9 +193,8 @@ def rewrite_binaries(wheel: Path, rewritten: Callable[[bytes], bytes]) -> None:
 
 def clean_tree(tree: Path, toolchain: Path) -> None:
     """An editable build leaves its binaries among its sources."""
-    for path in tree.rglob("*.so"):
-        is_own = not any(part.startswith(".") for part in path.relative_to(tree).parts)
-        if is_own and path.is_file() and os.fsencode(toolchain) in (binary := path.read_bytes()):
+    for path in _binaries_in(tree):
+        if os.fsencode(toolchain) in (binary := path.read_bytes()):
             path.write_bytes(without_paths(binary, toolchain))
 
 
@@ -158,6 +223,15 @@ def _pip(*arguments: object, variables: Mapping[str, str] | None = None) -> None
     subprocess.run([sys.executable, "-m", "pip", *map(str, arguments)], env=settings, check=True)
 
 
+def _check_gpus(build: dict[str, Any], built: Path) -> None:
+    lacking, present = gpus_lacking(binaries_of(built), build["must-run-on"])
+    if lacking:
+        sys.exit(
+            f"{build['name']} was built, and has no code for compute capability"
+            f" {', '.join(lacking)}, only for {', '.join(present)}."
+        )
+
+
 def _build(
     build: dict[str, Any], source: str, toolchain: Path | None, scratch: Path, wheels: Path | None
 ) -> None:
@@ -175,6 +249,7 @@ def _build(
         _pip("install", *options, "--editable", source, variables=variables)
         if toolchain:
             clean_tree(Path(source), toolchain)
+        _check_gpus(build, Path(source))
         return
     listing.write_text("\n".join(build["requirement"]), "utf-8")
     what = [source] if source else ["--no-binary", build["name"], "-r", listing]
@@ -182,6 +257,7 @@ def _build(
     (wheel,) = output.glob("*.whl")
     if toolchain:
         clean_wheel(wheel, toolchain)
+    _check_gpus(build, wheel)
     _pip("install", "--no-deps", "--force-reinstall", wheel)
     if wheels:
         wheels.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from posixpath import dirname
 
 from cudalock.formats.write import image_steps
-from cudalock.formats.write.image_steps import ACTIVATOR, ImageStep
+from cudalock.formats.write.image_steps import ACTIVATOR, PIP_CACHE, ImageStep
 from cudalock.formats.write.local_paths import path_of
 from cudalock.lockfile import LOCK_NAME, Environment
 from cudalock.lockfile.plan import KeepToolchain, install_plan
@@ -31,6 +31,8 @@ def _run(step: ImageStep, *mounts: str) -> str:
     secrets = (f"--mount=type=secret,id={name},required=true" for name in step.variables)
     reads = (f'{name}="$(cat /run/secrets/{name})" && export {name}' for name in step.variables)
     sources = (f"--mount=type=bind,from=src-{p.name},target=/src/{p.name},rw" for p in step.sources)
+    if any(PIP_CACHE in command for command in step.commands):
+        mounts += (f"--mount=type=cache,target={PIP_CACHE}",)
     options = *mounts, *_LOGINS[step.fetches], *secrets, *sources
     lines = [f"# {step.comment}"] if step.comment else []
     # Debian drops superseded versions, so a pin would soon fail to build.

@@ -38,7 +38,9 @@ _FORGET_ADDRESSES = (
     rf"find {PREFIX} -type f \( -name direct_url.json -o -path '*/conda-meta/*' \)"
     r""" -exec perl -pi -e 's{(\w+://)(?:[^/"\s]*@)?([^/"\s]*)[^"\s]*}{$1$2}g' {} +"""
 )
-_PIP = "python -m pip install --no-cache-dir --no-deps"
+# Docker mounts a cache here, so that a changed layer downloads only the wheels that are new.
+PIP_CACHE = f"{SCRATCH}/.cache/pip"
+_PIP = f"python -m pip install --cache-dir {PIP_CACHE} --no-deps"
 
 
 @dataclass(frozen=True)
@@ -213,7 +215,7 @@ def installs(environment: Environment) -> Iterator[ImageStep]:
                 command = f"{_PIP} {shlex.join(map(source_path, local))}"
                 yield ImageStep((command,), fetches="pip", sources=local)
         elif isinstance(step, LinkLibraries):
-            yield ImageStep((shell.link_command(step, PREFIX),), quotes_a_script=True)
+            yield ImageStep(tuple(shell.link_commands(step, PREFIX)), quotes_a_script=True)
 
 
 def source_builds(environment: Environment, wheels: str) -> ImageStep | None:
@@ -268,13 +270,24 @@ def variables(environment: Environment) -> dict[str, str]:
     values["PIP_CONSTRAINT"] = values["UV_CONSTRAINT"] = "/lock/constraints.txt"
     if environment.support:
         values["NVIDIA_VISIBLE_DEVICES"] = "all"
-        values["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
+        capabilities = "compute", "utility", *environment.driver_capabilities
+        values["NVIDIA_DRIVER_CAPABILITIES"] = ",".join(capabilities)
+    if required := _driver_requirements(environment):
+        values["NVIDIA_REQUIRE_CUDA"] = ",".join(required)
+    return values
+
+
+def _driver_requirements(environment: Environment) -> list[str]:
+    required = []
     if environment.cuda:
         major = numbers(environment.cuda)[0]
         # From CUDA 11 on, any driver of the major runs the later series.
         oldest = f"{major}.0" if major >= 11 else series_of(environment.cuda)
-        values["NVIDIA_REQUIRE_CUDA"] = f"cuda>={oldest}"
-    return values
+        required.append(f"cuda>={oldest}")
+    if environment.support and environment.support.oldest_driver:
+        # NVIDIA's own images name only the branch, so that is the form that every runtime reads.
+        required.append(f"driver>={numbers(environment.support.oldest_driver)[0]}")
+    return required
 
 
 def labels(environment: Environment) -> dict[str, str]:

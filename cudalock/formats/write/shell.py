@@ -6,6 +6,7 @@ from posixpath import basename
 
 from cudalock.formats.write import pip_files
 from cudalock.lockfile import LINKS_FOLDER, PREFIX, Environment, Variable
+from cudalock.lockfile.names import HOME_FOLDER
 from cudalock.lockfile.plan import (
     InstallCommits,
     InstallFiles,
@@ -30,8 +31,43 @@ def value_of(variable: Variable, prefix: str) -> str:
     return own + rest if variable.separator else own
 
 
-def link_command(step: LinkLibraries, prefix: str) -> str:
-    """Return a command that makes the links which are missing. `prefix` is already quoted."""
+def link_commands(step: LinkLibraries, prefix: str) -> list[str]:
+    """Return commands that make the links which are missing. `prefix` is already quoted."""
+    commands = [_link_command(step, prefix)] if step.patterns else []
+    if step.unversioned:
+        name = f'n=${{f##*/}}; link="{LINKS_FOLDER}/${{n%%.so*}}.so"'
+        make = f'{{ mkdir -p {LINKS_FOLDER} && ln -sf "../../../$f" "$link"; }}'
+        loop = f'{name}; [ -e "$link" ] || [ ! -e "$f" ] || {make}'
+        patterns = " ".join(step.unversioned)
+        commands.append(_in_prefix(f"for f in {patterns}; do {loop}; done", prefix))
+    return commands + home_commands(step, prefix)
+
+
+def home_commands(step: LinkLibraries, prefix: str) -> list[str]:
+    """Return commands that give the wheels' nvcc the layout of a toolkit, unless it has that."""
+    if not step.nvcc_folder:
+        return []
+    tools, stub = shlex.quote(step.nvcc_folder), f"{HOME_FOLDER}/stubs/libcuda.so"
+    parts = f"for p in bin include nvvm; do ln -sfn ../../../{tools}/$p {HOME_FOLDER}/$p; done"
+    home = f"mkdir -p {HOME_FOLDER}/stubs && ln -sfn ../lib {HOME_FOLDER}/lib64 && {parts}"
+    # No wheel has the stub that -lcuda needs where the driver is absent or off the linker's path.
+    names = f'grep -ohw "cu[A-Z][A-Za-z0-9_]*" {tools}/include/cuda.h | sort -u'
+    compile_it = f"cc -shared -fPIC -Wl,-soname,libcuda.so.1 -o {stub} -x c -"
+    make_stub = f'{names} | sed "s/.*/void &(void) {{}}/" | {compile_it}'
+    lacks_tools = f"[ ! -e {tools}/include/cuda.h ] || ! command -v cc >/dev/null"
+    return [
+        _in_prefix(f"[ -e {HOME_FOLDER}/bin/nvcc ] || {{ {home}; }}", prefix),
+        _in_prefix(f"[ -e {stub} ] || {lacks_tools} || {make_stub}", prefix),
+    ]
+
+
+def _in_prefix(script: str, prefix: str) -> str:
+    """A shell of its own leaves the user's folder and variables alone, whatever their shell is."""
+    whole = f'cd "$0" || exit; {script}'
+    return f"sh -c {shlex.quote(whole)} {prefix}"
+
+
+def _link_command(step: LinkLibraries, prefix: str) -> str:
     folder = f"{prefix}/{LINKS_FOLDER}"
     names = " -o ".join(f"-name {shlex.quote(basename(pattern))}" for pattern in step.patterns)
     link = '[ -e "$0/${1##*/}" ] || { mkdir -p "$0" && ln -sf "../../../lib/${1##*/}" "$0"; }'
@@ -49,7 +85,7 @@ def script(environment: Environment) -> str | None:
         (
             "# Source this with the environment active, so that the frameworks find its CUDA.",
             "cudalock_prefix=$(python -c 'import sys; print(sys.prefix)')",
-            *(link_command(step, '"$cudalock_prefix"') for step in steps),
+            *(line for step in steps for line in link_commands(step, '"$cudalock_prefix"')),
             *exports,
             "unset cudalock_prefix",
         )

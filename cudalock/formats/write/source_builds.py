@@ -44,5 +44,6 @@ def _entry(environment: Environment, package: PypiPackage, build: SourceBuild) -
         "editable": package.is_editable,
         "requires": [*index, *map(hashed, build.requires)],
         "variables": build.variables,
+        "must-run-on": list(environment.target.gpus),
         "uses-nvcc": bool(build.gpus),
     }

@@ -37,6 +37,8 @@ class Metadata(Struct, frozen=True, array_like=True):
     build_requires: tuple[str, ...] = ()
     # These are "cuda" if it has CUDA source, and each framework that its setup.py imports.
     builds_against: tuple[str, ...] = ()
+    # Its build compiles C, C++, Rust or the like.
+    has_native_source: bool = False
 
     @property
     def required_names(self) -> list[str]:

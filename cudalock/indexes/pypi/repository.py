@@ -226,7 +226,7 @@ class Repository:
                 self.cache.put(bucket, key, found)
             return found
 
-        bucket, builds = "metadata-3" if file.is_wheel else "sdist-metadata-4", project in may_build
+        bucket, builds = "metadata-3" if file.is_wheel else "sdist-metadata-5", project in may_build
         content = file.sha256 or file.url + self.http.addresses.fingerprint(file.url)
         key = f"{file.name} {content} {builds}"
         stated = self.once(key, read)

@@ -35,6 +35,11 @@ _METADATA_FILE = re.compile(
     r"PKG-INFO|pyproject\.toml|setup\.(py|cfg)|CMakeLists\.txt|meson\.build|.*\.cu"
     r"|([^/]+/){0,2}[^/]+\.egg-info/(PKG-INFO|requires\.txt)"
 )
+_NATIVE_SOURCE = re.compile(
+    r"(?!(.*/)?(tests?|testing|examples?|docs?|benchmarks?)/).*\.(c|cc|cpp|cxx|cu|pyx|rs|f|f90)"
+)
+_BUILDS_AN_EXTENSION = re.compile(rb"ext_modules|ext-modules|Extension\(|cythonize|cffi_modules")
+_NATIVE_BUILDERS = re.compile(r"(?i)cython|maturin|meson|scikit.build|setuptools.rust|\w+bind")
 _LEFT_BY_TOOLS = re.compile(r"\..*|build|dist|__pycache__|node_modules|.*\.egg-info")
 _SETUP_REQUIRES = re.compile(
     r"""(?i)\bsetup_requires['"]?\s*[=:]\s*(\[(?:[^][]|\[\w+\])*\]|"[^"]*"|'[^']*')"""
@@ -95,12 +100,21 @@ def with_build_system(metadata: Metadata, files: Mapping[str, bytes]) -> Metadat
     if files.keys() & _BUILD_SCRIPTS and any(name.endswith(".cu") for name in files):
         against.add("cuda")
     requires = (*system.requires, *_setup_requires(script, files.get("setup.cfg", b"")))
-    return replace(metadata, build_requires=requires, builds_against=tuple(sorted(against)))
+    # A pure package may hold C as data, so something must also be set to compile it.
+    is_built = any(map(_NATIVE_BUILDERS.match, requires))
+    is_built |= any(map(_BUILDS_AN_EXTENSION.search, files.values()))
+    is_built |= b"build_ext" in files.get("setup.py", b"")
+    return replace(
+        metadata,
+        build_requires=requires,
+        builds_against=tuple(sorted(against)),
+        has_native_source=is_built and any(map(_NATIVE_SOURCE.fullmatch, files)),
+    )
 
 
 def _setup_requires(script: str, settings: bytes) -> list[str]:
     """Return the build requirements that setup.py and setup.cfg write out for setuptools."""
-    texts = []
+    texts: list[str] = []
     for listed in _SETUP_REQUIRES.findall(script):
         with suppress(SyntaxError, ValueError):
             value = ast.literal_eval(listed)
@@ -156,12 +170,16 @@ def _metadata_files(download: IO[bytes], file_name: str) -> Iterator[tuple[str, 
             for entry in zipped.infolist():
                 if wanted(entry.filename, entry.file_size):
                     yield inner(entry.filename), zipped.read(entry)
+                elif _NATIVE_SOURCE.fullmatch(inner(entry.filename)):
+                    yield inner(entry.filename), b""
         return
     with tarfile.open(fileobj=download) as tar:
         for member in tar:
             is_wanted = member.isfile() and wanted(member.name, member.size)
             if is_wanted and (content := tar.extractfile(member)):
                 yield inner(member.name), content.read()
+            elif _NATIVE_SOURCE.fullmatch(inner(member.name)):
+                yield inner(member.name), b""
 
 
 def _unpack(download: IO[bytes], file_name: str, folder: str) -> None:

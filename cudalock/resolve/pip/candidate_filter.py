@@ -21,7 +21,14 @@ from cudalock.resolve.context import Context
 from cudalock.resolve.pip.finder import PackageFinder
 from cudalock.resolve.pip.optional_use import loading_of
 from cudalock.resolve.solver.model import Requirement, combined
-from cudalock.rules import build_tags, candidates, extension_fit, framework_builds, hardware
+from cudalock.rules import (
+    build_tags,
+    candidates,
+    extension_fit,
+    framework_builds,
+    hardware,
+    source_builds,
+)
 
 
 class CandidateFilter:
@@ -130,6 +137,8 @@ class CandidateFilter:
                     yield from found
             if release.file and release.file.is_wheel:
                 yield from self._extension_findings(name, version, release.file)
+            elif release.file and toolkit:
+                yield from source_builds.unfit(catalog, toolkit, self._target, name, version)
 
     def _build(self, name: str, release: ProjectRelease) -> Build | None:
         """A package such as jax is judged by its CUDA plugin, where the manifests know that."""

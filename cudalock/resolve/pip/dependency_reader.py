@@ -19,7 +19,7 @@ from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.manifests.schema import Build, ToolkitRelease
 from cudalock.model import numbers
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
-from cudalock.resolve.pip.undeclared import UndeclaredRequirements
+from cudalock.resolve.pip.undeclared import NVCC_COMPONENTS, UndeclaredRequirements
 from cudalock.resolve.solver.model import Candidate, Requirement
 from cudalock.rules.candidates import FIRST_MAJOR_WITH_NVCC_WHEEL
 from cudalock.spec.model import Listed
@@ -83,7 +83,7 @@ class DependencyReader:
             elif framework.xla:
                 roots += self._tool("nvcc", framework.conda, phrase("runs-ptxas"))
         if spec.compiler and release and release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL:
-            for name in ("nvcc", "cudart", "cccl") if "nvcc" not in self._from_conda else ():
+            for name in NVCC_COMPONENTS if "nvcc" not in self._from_conda else ():
                 roots += self._tool(name, "", "compiler = true")
         limits = (parse_requirement(text) for text in spec.constraints)
         roots += [

@@ -10,6 +10,7 @@ from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File
 from cudalock.manifests import demands
+from cudalock.manifests.compilers import runs_nvcc
 from cudalock.manifests.known_requirements import known_requirements
 from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Build
@@ -17,10 +18,13 @@ from cudalock.model import CPU
 from cudalock.resolve.pip import link_requirements
 from cudalock.resolve.pip.candidate_filter import CandidateFilter
 from cudalock.resolve.solver.model import Candidate, Requirement
+from cudalock.rules.candidates import FIRST_MAJOR_WITH_NVCC_WHEEL
 from cudalock.rules.first_kernel import triton_bounds
 from cudalock.rules.implied_bounds import code_of
+from cudalock.rules.source_builds import framework_bounds
 
 _FIRST_MAJOR_WITH_WHEELS = 11
+NVCC_COMPONENTS = ("nvcc", "cudart", "cccl")
 
 
 class UndeclaredRequirements:
@@ -48,6 +52,7 @@ class UndeclaredRequirements:
             implied += self._under_extras(candidate, metadata)
             implied += self._of_binaries(candidate, candidate.file, declared)
             implied += self._of_recipe(candidate, declared)
+            implied += self._of_nvcc(candidate.name)
         if build:
             implied += self._of_build(build, declared)
         return self._kept(implied, version)
@@ -142,6 +147,8 @@ class UndeclaredRequirements:
         recipe = recipe_for(candidate.name, is_direct=bool(candidate.url))
         if recipe is None:
             return
+        about = candidate.name, candidate.version, recipe.framework
+        yield from framework_bounds(self._catalog, *about, is_direct=bool(candidate.url))
         names = [] if recipe.framework in declared else [recipe.framework]
         names += [self.wheel_to_add(each, may_do_without=True) for each in recipe.libraries]
         for name in filter(None, names):
@@ -152,6 +159,24 @@ class UndeclaredRequirements:
                 source="recipe",
                 evidence=phrase("compiled-against"),
             )
+
+    def _of_nvcc(self, package: str) -> Iterator[ImpliedRequirement]:
+        """Yield the wheels of an nvcc that the package runs. Elsewhere it gets a toolchain."""
+        spec, release = self._context.spec, self._release
+        has_wheels = release and release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL
+        if not (runs_nvcc(package) and has_wheels and spec.source == "pip"):
+            return
+        if not spec.target.is_linux or not self.wheel_to_add("nvcc", may_do_without=True):
+            return
+        for component in NVCC_COMPONENTS:
+            if wheel := self.wheel_to_add(component, may_do_without=False):
+                yield ImpliedRequirement(
+                    package=package,
+                    name=wheel,
+                    installs=True,
+                    source="compiler",
+                    evidence=phrase("runs-nvcc"),
+                )
 
     def _of_build(self, build: Build, declared: set[str]) -> Iterator[ImpliedRequirement]:
         """Yield the libraries that a framework opens, and the cuDNN that it was built for."""

@@ -8,6 +8,7 @@ from cudalock.indexes.redaction import without_credentials
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import Environment, FrameworkCheck, LockedComponent, Variable
 from cudalock.lockfile.source_builds import SourceBuilds
+from cudalock.manifests.capabilities import capabilities_for
 from cudalock.manifests.extensions import debian_package
 from cudalock.model import numbers
 from cudalock.resolve import lock_entries
@@ -15,7 +16,12 @@ from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.dependency_reader import described
 from cudalock.resolve.record import constraints, locked_packages, warnings
-from cudalock.resolve.record.variables import library_links, variables
+from cudalock.resolve.record.variables import (
+    library_links,
+    nvcc_folder,
+    unversioned_links,
+    variables,
+)
 from cudalock.resolve.solved import Solved
 from cudalock.rules import extension_fit
 from cudalock.rules.support import support
@@ -36,6 +42,7 @@ def assemble(attempt: Attempt) -> Environment:
     system = sorted(
         {name for names in warnings.system_libraries(solved).values() for name in names}
     )
+    nvcc = nvcc_folder(inventory, builds, compiler=spec.compiler)
     return Environment(
         target=spec.target,
         inputs=spec.inputs(),
@@ -47,7 +54,7 @@ def assemble(attempt: Attempt) -> Environment:
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
         no_deps=bool(warnings.unmet_declarations(solved)) or any(p.is_git for p in pypi),
-        needs_c_compiler=spec.compiler or from_source or compiles_at_run_time,
+        needs_c_compiler=spec.compiler or from_source or compiles_at_run_time or bool(nvcc),
         bans=tuple(constraints.bans(inventory, release, installed)),
         bounds=tuple(constraints.bounds(inventory, release, installed, context.repository.cache)),
         framework_checks=tuple(_framework_checks(context, inventory)),
@@ -55,8 +62,11 @@ def assemble(attempt: Attempt) -> Environment:
         system_packages=tuple(sorted(set(map(debian_package, system)) - {""})),
         executable_stack=tuple(p.name for p in extension_fit.with_executable_stack(inventory)),
         extensions=(*(p.name for p, found in inventory.extensions if found.uses_cuda), *compiled),
-        variables=_with_own(variables(inventory, release, builds, compiler=spec.compiler), spec),
+        variables=_with_own(variables(inventory, builds, compiler=spec.compiler), spec),
         library_links=tuple(library_links(inventory)),
+        unversioned_links=tuple(unversioned_links(inventory, for_nvcc=bool(nvcc))),
+        nvcc_folder=nvcc,
+        driver_capabilities=_driver_capabilities(inventory),
         findings=tuple(warnings.lock_findings(attempt)),
         components=tuple(
             _component(solved, p) for found in inventory.providers.values() for p in found
@@ -66,6 +76,12 @@ def assemble(attempt: Attempt) -> Environment:
         conda=conda,
         pypi=pypi,
     )
+
+
+def _driver_capabilities(inventory: Inventory) -> tuple[str, ...]:
+    needs = (each for _, facts in inventory.extensions for each in facts.all_needs())
+    sonames = {soname for each in needs for soname in each.sonames}
+    return tuple(capabilities_for([package.name for package in inventory.packages], sonames))
 
 
 def _index_for_installers(context: Context) -> str:

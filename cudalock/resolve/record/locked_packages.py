@@ -61,6 +61,8 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
         file = candidate.file
         needed_by = tuple(sorted(_wheel_parents(solved, candidate.name)))
         package = file_entry(solved.context, finder, candidate, needed_by)
+        # triton moves with torch. A package such as vLLM moves far more often than the stack.
+        is_large_part = (file.size or 0) > _LARGE and not stack.isdisjoint(needed_by)
         return replace(
             package,
             extras=members[candidate.name].extras,
@@ -70,7 +72,7 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
             requested=without_credentials(candidate.url)
             if candidate.url.startswith("git+")
             else "",
-            in_stack=file.is_wheel and (candidate.name in stack or (file.size or 0) > _LARGE),
+            in_stack=file.is_wheel and (candidate.name in stack or is_large_part),
         )
 
     return tuple(

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from cudalock.findings import Code, Finding, warning
 from cudalock.indexes.pypi.interpreter import python_folder
 from cudalock.inventory import Inventory, Provider
 from cudalock.lockfile import LINKS_FOLDER, PREFIX, TOOLCHAIN_FOLDER, Variable
-from cudalock.lockfile.names import library_patterns
+from cudalock.lockfile.names import HOME_FOLDER, library_patterns
 from cudalock.lockfile.source_builds import SourceBuilds
 from cudalock.manifests import demands, link_names
+from cudalock.manifests.compilers import runs_nvcc
 from cudalock.manifests.extensions import conventions
 from cudalock.manifests.recipes import recipe_for
-from cudalock.manifests.schema import Framework, ToolkitRelease
+from cudalock.manifests.schema import Framework
 from cudalock.rules import extension_fit
 
 
@@ -103,30 +105,76 @@ def _toolchain_variables(platform: str, includes: list[str]) -> Iterator[Variabl
     yield Variable("LIBRARY_PATH", (f"{own}/lib", f"{own}/lib/stubs"), ":")
 
 
-def variables(
-    inventory: Inventory, release: ToolkitRelease | None, builds: SourceBuilds, *, compiler: bool
-) -> Iterator[Variable]:
+def _wheel_nvcc_variables(tools: str, includes: set[str]) -> Iterator[Variable]:
+    home = f"{PREFIX}/{HOME_FOLDER}"
+    yield Variable("CUDA_HOME", (home,))
+    yield Variable("PATH", (f"{home}/bin",), ":")
+    if others := sorted(includes - {f"{tools}/include"}):
+        yield Variable("CPATH", tuple(others), ":")
+    # The static libraries are only in the wheels' own folder.
+    yield Variable("LIBRARY_PATH", (f"{home}/lib64", f"{tools}/lib", f"{home}/stubs"), ":")
+
+
+def _home(inventory: Inventory, provider: Provider) -> str:
+    """Return the folder that holds the provider's lib, include and bin."""
+    if provider.package.ecosystem == "conda" or inventory.release is None:
+        return PREFIX
+    site = f"{PREFIX}/lib/{python_folder(inventory.target.python)}/site-packages"
+    if provider.is_bundled:
+        return f"{site}/{provider.package.name}"
+    for row in inventory.catalog.providers[provider.component.name]:
+        if (row.package, row.version) == (provider.package.name, provider.version) and row.folder:
+            return f"{site}/{row.folder.removesuffix('/lib')}"
+    return f"{site}/{provider.component.wheel_folder(inventory.release.major)}"
+
+
+def _has_nvcc_user(inventory: Inventory) -> bool:
+    return any(runs_nvcc(package.name) for package in inventory.packages)
+
+
+def nvcc_folder(inventory: Inventory, builds: SourceBuilds, *, compiler: bool) -> str:
+    """Return the folder of the wheels' nvcc within the prefix, or "" if nothing runs that."""
+    nvcc = inventory.by_name.get(("pypi", inventory.catalog.components["nvcc"].wheel))
+    if nvcc is None or builds.keeps_toolchain or not inventory.target.is_linux:
+        return ""
+    # These frameworks bring the wheel for its ptxas. Whatever else brings it means to run nvcc.
+    is_for_ptxas = any(each.xla or "nvcc" in each.needs for each, _ in _users(inventory))
+    if is_for_ptxas and not (compiler or _has_nvcc_user(inventory)):
+        return ""
+    provider = next(each for each in inventory.providers["nvcc"] if each.package == nvcc)
+    return _home(inventory, provider).removeprefix(PREFIX).lstrip("/")
+
+
+def _opens_unversioned(inventory: Inventory) -> bool:
+    """Tell whether a package opens a CUDA library by a name such as libcublas.so."""
+    needs = (each for _, facts in inventory.extensions for each in facts.all_needs())
+    sonames = (soname for each in needs for soname in each.cuda_sonames)
+    return inventory.target.is_linux and any(soname.endswith(".so") for soname in sonames)
+
+
+def unversioned_links(inventory: Inventory, *, for_nvcc: bool) -> list[str]:
+    """Return patterns for the libraries that are linked or opened by a name with no version."""
+    if not (for_nvcc or _opens_unversioned(inventory)):
+        return []
+    patterns = set()
+    for provider, *_ in inventory.providers.values():
+        if not provider.component.library or provider.is_bundled:
+            continue
+        folder = _home(inventory, provider).removeprefix(PREFIX).lstrip("/")
+        if folder:
+            patterns.add(f"{folder}/lib/lib*.so.*")
+        else:
+            patterns.add(f"lib/{provider.component.library}*.so.*")
+    return sorted(patterns)
+
+
+def variables(inventory: Inventory, builds: SourceBuilds, *, compiler: bool) -> Iterator[Variable]:
     if not inventory.target.is_linux:
         return
     if extension_fit.with_executable_stack(inventory):
         yield Variable("GLIBC_TUNABLES", ("glibc.rtld.execstack=2",), ":")
-    site = f"{PREFIX}/lib/{python_folder(inventory.target.python)}/site-packages"
     providers = {name: found[0] for name, found in inventory.providers.items()}
-
-    def home(provider: Provider) -> str:
-        if provider.package.ecosystem == "conda" or release is None:
-            return PREFIX
-        if provider.is_bundled:
-            return f"{site}/{provider.package.name}"
-        rows = inventory.catalog.providers[provider.component.name]
-        known = (
-            r.folder
-            for r in rows
-            if (r.package, r.version) == (provider.package.name, provider.version)
-        )
-        folder = next(known, "").removesuffix("/lib")
-        return f"{site}/{folder or provider.component.wheel_folder(release.major)}"
-
+    home = partial(_home, inventory)
     nvcc = providers.get("nvcc")
     folders = {f"{PREFIX}/lib"} if _links_supplied_library(inventory) else set()
     # A build keeps no run path, and where no framework is imported first, nothing else loads these.
@@ -136,10 +184,12 @@ def variables(
     if f"{PREFIX}/lib" in folders and library_links(inventory):
         # conda's whole lib would also replace OpenSSL and the like in every other program.
         folders = folders - {f"{PREFIX}/lib"} | {f"{PREFIX}/{LINKS_FOLDER}"}
+    if _opens_unversioned(inventory):
+        folders.add(f"{PREFIX}/{LINKS_FOLDER}")
     if folders:
         yield Variable("LD_LIBRARY_PATH", tuple(sorted(folders)), ":")
+    includes = {f"{home(p)}/include" for p in providers.values() if p.component.library}
     if builds.keeps_toolchain:
-        includes = {f"{home(p)}/include" for p in providers.values() if p.component.library}
         yield from _toolchain_variables(inventory.target.platform, sorted(includes))
     if nvcc is None:
         return
@@ -152,10 +202,9 @@ def variables(
         yield Variable("XLA_FLAGS", (f"--xla_gpu_cuda_data_dir={tools}",), " ")
     if builds.keeps_toolchain:
         return
-    if tools != PREFIX and (xla_needs_telling or compiler):
+    if nvcc_folder(inventory, builds, compiler=compiler):
+        yield from _wheel_nvcc_variables(tools, includes)
+    elif tools != PREFIX and (xla_needs_telling or compiler):
         yield Variable("PATH", (f"{tools}/bin",), ":")
-    if compiler:
+    elif tools == PREFIX and (compiler or _has_nvcc_user(inventory)):
         yield Variable("CUDA_HOME", (tools,))
-    if compiler and tools != PREFIX:
-        # nvcc looks in lib64, and the wheels use lib.
-        yield Variable("LIBRARY_PATH", (f"{tools}/lib",), ":")

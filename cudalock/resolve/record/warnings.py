@@ -54,7 +54,6 @@ def lock_findings(attempt: Attempt) -> list[Finding]:
         *about_files(solved),
         *_escapes(solved),
         *_unlisted_frameworks(solved),
-        *(() if attempt.source_builds else _linking_to_wheels(solved)),
         *_stub_sources(solved),
         *_from_the_system(solved),
         *(solved.prefix.cpu_variants() if solved.prefix else ()),
@@ -131,10 +130,3 @@ def _unlisted_frameworks(solved: Solved) -> Iterator[Finding]:
         is_framework = context.catalog.framework_of(each.name)
         if is_framework and provider.filter.gpu_framework(each.name, each.extras) is None:
             yield note(Code.CPU_BUILD, "under-packages", package=each.name)
-
-
-def _linking_to_wheels(solved: Solved) -> Iterator[Finding]:
-    inventory, release = solved.inventory, solved.release
-    from_wheels = any(p.package.ecosystem == "pypi" for p in inventory.providers.get("cudart", ()))
-    if solved.context.spec.compiler and from_wheels and release and inventory.target.is_linux:
-        yield note(Code.COMPILER_MISMATCH, "link-by-soname", major=release.major)

@@ -5,10 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
-from cudalock.errors import Unsatisfiable
+from cudalock.errors import NetworkError, Unsatisfiable
 from cudalock.findings import Code, Finding, error, note, warning
+from cudalock.inventory import Package
 from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
+from cudalock.manifests.build_rows import Gencode, build_rows
+from cudalock.manifests.compilers import runs_nvcc
 from cudalock.manifests.recipes import Recipe, recipe_for
 from cudalock.model import numbers
 from cudalock.resolve import lock_entries
@@ -16,7 +20,7 @@ from cudalock.resolve.context import OutOfBudget
 from cudalock.resolve.solved import Solved
 from cudalock.resolve.solver.model import Candidate
 from cudalock.resolve.source_builds.build_requirements import build_requirements
-from cudalock.rules import candidates, hardware
+from cudalock.rules import candidates, hardware, source_builds
 from cudalock.spec.model import BuildSettings
 
 # torch's own headers include these, and conda's torch comes without them.
@@ -40,7 +44,8 @@ def plan(solved: Solved) -> Plan:
     builds = [_build(solved, each, result.findings) for each in _in_order(solved, due)]
     recipes = [recipe for each in due if (recipe := _recipe(each))]
     lacks_nvcc = list(candidates.missing_compiler(solved.inventory, context.spec.source == "pip"))
-    wants_nvcc = spec.compiler or any(recipe.compiles_later for recipe in recipes)
+    nvcc_users = [each for each in solved.inventory.packages if runs_nvcc(each.name)]
+    wants_nvcc = spec.compiler or bool(nvcc_users)
     keeps = bool(lacks_nvcc) and wants_nvcc and (spec.source == "pip" or not spec.compiler)
     compiled = [build.name for build in builds if build.gpus]
     records = []
@@ -50,7 +55,15 @@ def plan(solved: Solved) -> Plan:
         libraries = [name for recipe in recipes for name in recipe.libraries]
         libraries += _FRAMEWORK_HEADERS if spec.source == "conda" else ()
         context.progress("Locking a toolchain")
-        records = toolchain(context, release, libraries)
+        try:
+            records = toolchain(context, release, libraries, _conda_libraries(solved))
+        except NetworkError:
+            # A lock of wheels alone must not need a conda channel, unless the spec asks for one.
+            if builds or spec.compiler or spec.uses_conda or context.repository.slow_index():
+                raise
+        if not (records or compiled or spec.compiler):
+            about = {"package": nvcc_users[0], "required": release.series}
+            result.findings.append(warning(Code.COMPILER_MISMATCH, "no-nvcc-for", **about))
     if spec.compiler and not (keeps and records):
         result.findings += lacks_nvcc
     if release and compiled and not records:
@@ -61,6 +74,13 @@ def plan(solved: Solved) -> Plan:
         installer = lock_entries.installer(context) if records else None
         result.builds = SourceBuilds(tools, keeps and bool(records), installer, tuple(builds))
     return result
+
+
+def _conda_libraries(solved: Solved) -> list[Package]:
+    """Return the CUDA libraries from conda, whose headers are in packages of their own."""
+    providers = (each for found in solved.inventory.providers.values() for each in found)
+    packages = (each.package for each in providers if each.component.kind != "tool")
+    return [package for package in dict.fromkeys(packages) if package.ecosystem == "conda"]
 
 
 def _recipe(candidate: Candidate) -> Recipe | None:
@@ -98,6 +118,9 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
     texts += _asked_for_later(texts, is_editable=bool(local and local.is_editable))
     # torch compiles one file at a time without it.
     texts += ["ninja"] if "torch" in metadata.builds_against and has_kernels else []
+    if metadata.has_native_source and not (in_environment or _is_announced(solved, candidate)):
+        about = {"package": name, "version": candidate.version}
+        findings.append(warning(Code.SOURCE_BUILD, "native-source", **about))
     try:
         requires = build_requirements(solved, name, texts)
     except OutOfBudget:
@@ -108,10 +131,47 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
         findings.append(note(Code.SOURCE_BUILD, "not-locked", package=name, why=failure))
         return SourceBuild(name)
     gpus = _gpus(solved, name, recipe, findings) if has_kernels else ()
+    code = _own_gencode(solved, candidate, recipe, gpus, findings)
     if in_environment:
-        findings.append(note(Code.SOURCE_BUILD, "in-environment", package=name, gpus=gpus))
-    variables = _variables(recipe, gpus) | settings.variables
-    return SourceBuild(name, requires, in_environment, gpus, variables)
+        shown = code.cubins or gpus
+        findings.append(note(Code.SOURCE_BUILD, "in-environment", package=name, gpus=shown))
+    variables = recipe.variables_for(gpus) | settings.variables
+    return SourceBuild(name, requires, in_environment, gpus, variables, code.cubins, code.ptx)
+
+
+def _is_announced(solved: Solved, candidate: Candidate) -> bool:
+    """The user has named a URL or folder, and is told when other machines have a compiled wheel."""
+    if candidate.url:
+        return True
+    releases = solved.finder.releases(candidate.name, solved.release)
+    return next(each for each in releases if each.file == candidate.file).is_compiled
+
+
+def _own_gencode(
+    solved: Solved,
+    candidate: Candidate,
+    recipe: Recipe,
+    gpus: tuple[str, ...],
+    findings: list[Finding],
+) -> Gencode:
+    """Return what the build compiles if it does not simply follow `gpus`, and else nothing."""
+    context, release, name = solved.context, solved.release, candidate.name
+    rows = build_rows(context.catalog, name)
+    if not (release and gpus and rows):
+        return Gencode()
+    if candidate.url or candidate.version > Version(rows[-1].version):
+        if rows[-1].gencode:
+            findings.append(note(Code.UNCHECKED, "unmeasured-build", package=name, component="gpu"))
+        return Gencode()
+    about = name, candidate.version
+    findings += source_builds.unfit(context.catalog, release, context.spec.target, *about)
+    code = source_builds.gencode_of(context.catalog, release, *about) or Gencode()
+    if not any("{gpu_majors}" in value for value in recipe.variables.values()):
+        return code
+    # Its variable chooses among the targets that it has.
+    majors = {numbers(gpu)[0] for gpu in gpus}
+    chosen = tuple(cubin for cubin in code.cubins if numbers(cubin)[0] in majors)
+    return Gencode(chosen, tuple(ptx for ptx in code.ptx if ptx in chosen))
 
 
 def _asked_for_later(requirements: list[str], *, is_editable: bool) -> list[str]:
@@ -125,7 +185,7 @@ def _asked_for_later(requirements: list[str], *, is_editable: bool) -> list[str]
     if is_editable and by_name.keys() & {"hatchling", "pdm-backend"}:
         later.append("editables")
     # setuptools has built wheels by itself only since 70.1.
-    if re.search("<|==|~=", by_name.get("setuptools", "").partition(";")[0]):
+    if re.search("<|==|~=", by_name.get(canonicalize_name("setuptools"), "").partition(";")[0]):
         later.append("wheel")
     return later
 
@@ -145,20 +205,3 @@ def _gpus(solved: Solved, name: str, recipe: Recipe, findings: list[Finding]) ->
     # nvcc may be older than the GPU, which then runs the PTX of the newest that it knows.
     known = [gpu if gpu in arches else arches[-1] for gpu in stated]
     return tuple(dict.fromkeys(known or (gpu for gpu in usual if numbers(gpu) >= oldest)))
-
-
-def _variables(recipe: Recipe, gpus: tuple[str, ...]) -> dict[str, str]:
-    if not gpus:
-        # Whatever else a CPU build leaves out, it must not download a wheel.
-        return {name: value for name, value in recipe.variables.items() if name.endswith("_BUILD")}
-    lists = {
-        "gpus": ";".join(gpu.replace(".", "") for gpu in gpus),
-        "gpu_majors": ";".join(dict.fromkeys(f"{numbers(gpu)[0]}0" for gpu in gpus)),
-    }
-    # Most setup scripts leave their kernels out on a machine with no GPU, unless they are forced.
-    usual = {
-        "FORCE_CUDA": "1",
-        "TORCH_CUDA_ARCH_LIST": ";".join(gpus) + "+PTX",
-        "CUDAARCHS": "{gpus}",
-    }
-    return {name: value.format(**lists) for name, value in (usual | recipe.variables).items()}

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from cudalock.indexes.conda.channels import NoCondaSolution
 from cudalock.indexes.conda.records import Record
+from cudalock.inventory import Package
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import numbers
 from cudalock.resolve.conda.release_pins import Pins
@@ -15,11 +16,15 @@ _HOST_COMPILERS = ("gxx 11.*", "gxx")
 
 
 def toolchain(
-    context: Context, release: ToolkitRelease, libraries: Collection[str]
+    context: Context,
+    release: ToolkitRelease,
+    libraries: Collection[str],
+    from_conda: Collection[Package],
 ) -> list[Record]:
     """Return nothing if the channels have no nvcc of the release's series, or of an earlier one.
 
-    `libraries` are the components whose headers the environment itself does not have.
+    `libraries` are the components whose headers the environment itself does not have. The
+    headers of its libraries `from_conda` are added too, where the channels have them.
     """
     catalog, channels, target = context.catalog, context.channels, context.spec.target
     nvcc, kept = catalog.components["nvcc"].conda[-1], context.preferences.toolchain
@@ -37,8 +42,16 @@ def toolchain(
     specs = [nvcc, f"cuda-version {nearest.series}.*", *sorted(set(headers))]
     specs += ["cuda-driver-dev"] if channels.records("cuda-driver-dev") else []
     sysroot = f"sysroot_{target.platform} <={target.glibc}"
-    for pins in (Pins(catalog, nearest, target).constraints({}), []):
-        for compiler in _HOST_COMPILERS:
-            with suppress(NoCondaSolution):
-                return channels.solve([*specs, compiler], [*pins, sysroot], nearest.series, kept)
+    more = [f"{p.name}-dev =={p.version}" for p in from_conda if _has_headers(context, p)]
+    for wanted in dict.fromkeys([(*specs, *more), tuple(specs)]):
+        for pins in (Pins(catalog, nearest, target).constraints({}), []):
+            for compiler in _HOST_COMPILERS:
+                with suppress(NoCondaSolution):
+                    limits = [*pins, sysroot]
+                    return channels.solve([*wanted, compiler], limits, nearest.series, kept)
     return []
+
+
+def _has_headers(context: Context, package: Package) -> bool:
+    records = context.channels.records(f"{package.name}-dev")
+    return any(record.version == package.version for record in records)
