@@ -84,7 +84,8 @@ def doctor(
         program = Path(shutil.which(program, path=variables.get("PATH")) or program)
     try:
         steps = processes.of_program(program) if program else processes.of_python()
-        inventory = with_likeliest_release(with_link_facts(contents.inventory, processes))
+        optional = [name for each in locked for name in each.optional]
+        inventory = with_likeliest_release(with_link_facts(contents.inventory, processes, optional))
         inventory, idle = on_this_host(inventory, processes, steps, variables.get("PATH", ""))
         inventory = with_likeliest_release(inventory)
         remedies = Remedies(installation, inventory)

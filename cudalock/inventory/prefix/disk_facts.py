@@ -14,7 +14,7 @@ from cudalock.model import numbers
 
 
 def with_link_facts(
-    inventory: Inventory, processes: Processes, optional: Collection[str] = ()
+    inventory: Inventory, processes: Processes, optional: Collection[str]
 ) -> Inventory:
     """Read in full only the packages that can have a fault, or that those link.
 

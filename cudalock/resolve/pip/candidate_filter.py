@@ -226,7 +226,7 @@ class CandidateFilter:
         catalog, series = self._catalog, self.release.series if self.release else CPU
         return {
             (name, numbers(pin))
-            for build in catalog.builds_by_series.get((series, self._target.platform), ())
+            for build in catalog.builds_on_series(series, self._target.platform)
             if self.release in (demands.fixed_releases(catalog, build) or ())
             for name, pin in demands.toolkit_pins(catalog, build).items()
         }

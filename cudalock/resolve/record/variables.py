@@ -122,7 +122,7 @@ def _home(inventory: Inventory, provider: Provider) -> str:
     site = f"{PREFIX}/lib/{python_folder(inventory.target.python)}/site-packages"
     if provider.is_bundled:
         return f"{site}/{provider.package.name}"
-    for row in inventory.catalog.providers[provider.component.name]:
+    for row in inventory.catalog.providers_of(provider.component.name):
         if (row.package, row.version) == (provider.package.name, provider.version) and row.folder:
             return f"{site}/{row.folder.removesuffix('/lib')}"
     return f"{site}/{provider.component.wheel_folder(inventory.release.major)}"
