@@ -4,7 +4,8 @@ A core and its plugin, or a front end and its kernels, often state no bound on e
 known by their shared versions, together with a shared project, a shared name or a link.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
 from itertools import combinations
 
 from packaging.version import Version
@@ -23,7 +24,7 @@ def requirements(solved: Solved) -> Iterator[ImpliedRequirement]:
     for one, other in _pairs(solved):
         if one.version.release == other.version.release or _have_a_bound(solved, one, other):
             continue
-        shared = siblings.shared_versions(_history(solved, one), _history(solved, other))
+        shared = _shared_versions(solved, one, other)
         if shared and _are_of_one_project(solved, one, other):
             yield from siblings.requirements(one.name, other.name, shared)
 
@@ -89,12 +90,38 @@ def _have_a_bound(solved: Solved, one: Candidate, other: Candidate) -> bool:
     return any(map(is_capped, _on_each_other(solved, one, other)))
 
 
-def _history(solved: Solved, candidate: Candidate) -> siblings.History:
+def _shared_versions(solved: Solved, *pair: Candidate) -> list[Version]:
+    """Dating every release is slow, so the versions that both have are looked at first."""
+    one, other = (_version_numbers(solved, each) for each in pair)
+    if not siblings.shared_versions(*(_history(solved, each, one & other) for each in pair)):
+        return []
+    return siblings.shared_versions(*(_history(solved, each, one | other) for each in pair))
+
+
+def _version_numbers(solved: Solved, candidate: Candidate) -> set[tuple[int, ...]]:
+    releases = solved.finder.releases(candidate.name, solved.release)
+    return {_without_zeros(each.version.release) for each in releases}
+
+
+@cache
+def _without_zeros(numbers: tuple[int, ...]) -> tuple[int, ...]:
+    """1.0 and 1.0.0 are one version."""
+    while numbers[-1:] == (0,):
+        numbers = numbers[:-1]
+    return numbers
+
+
+def _history(
+    solved: Solved, candidate: Candidate, wanted: Collection[tuple[int, ...]]
+) -> siblings.History:
     dates: dict[Version, float | None] = {}
     for release in solved.finder.releases(candidate.name, solved.release):
-        if release.files and not release.version.is_prerelease:
+        version = release.version
+        if _without_zeros(version.release) not in wanted or version.is_prerelease:
+            continue
+        if release.files:
             # A post-release mends one part alone, and the oldest of a version comes last.
-            dates[Version(release.version.base_version)] = release.files[0].uploaded
+            dates[Version(version.base_version)] = release.files[0].uploaded
     return siblings.History(candidate.name, dates)
 
 
