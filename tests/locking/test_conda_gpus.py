@@ -85,3 +85,26 @@ def test_doctor_reads_the_installed_build(tmp_path, version, is_unsupported):
     prefix.conda("cuda-cudart", "12.6.77", {})
     diagnosis = prefix.doctor(host=Host("linux-64", "2.36", "560", (Gpu("P100", "6.0"),)))
     assert (("error", "gpu-unsupported") in problems(diagnosis)) == is_unsupported
+
+
+def kernels(world, bound, gpus):
+    world.conda("kern", "1.0", "cuda_0", ["__cuda", "cuda-cudart", f"__cuda_arch {bound}"])
+    return f'cuda = "12"\nconda-packages = ["kern"]\nmachine = {{ gpus = {gpus} }}'
+
+
+@pytest.mark.parametrize(
+    ("bound", "gpus", "override", "oldest"),
+    [
+        (">=8.0", ["H100", "RTX 3090"], "8.6", "8.0"),
+        (">=8.0", [], "8.0", "8.0"),
+        (">=8.6,<9", [], "8.6", "8.6"),
+    ],
+)
+def test_a_package_may_require_a_compute_capability(world, project, bound, gpus, override, oldest):
+    assert project.lock(kernels(world, bound, gpus)).support.gpus[0] == oldest
+    assert f"CONDA_OVERRIDE_CUDA_ARCH={override} " in project.read("environment.yml")
+
+
+def test_the_machines_lowest_capability_decides(world, project):
+    result = project.resolve(kernels(world, ">=8.0", ["H100", "V100"]))
+    assert (result.status, "__cuda_arch" in result.err) == (1, True)

@@ -18,7 +18,7 @@ from cudalock.lockfile.plan import (
     install_plan,
     whole_plan,
 )
-from cudalock.model import series_of
+from cudalock.model import numbers, series_of
 
 SCRIPT = "env.sh"
 
@@ -98,8 +98,20 @@ def solver_settings(environment: Environment) -> list[str]:
     needs_gpu = environment.cuda and any(text.startswith("__cuda") for text in depends)
     return [
         *([f"CONDA_OVERRIDE_CUDA={series_of(environment.cuda)}"] if needs_gpu else []),
+        *_arch_override(environment),
         *(["PIP_NO_DEPS=1"] if _has_gaps(environment) and environment.pypi else []),
     ]
+
+
+def _arch_override(environment: Environment) -> list[str]:
+    """Give conda's `__cuda_arch` for a host with no GPU, if a package asks for it."""
+    depends = (text for package in environment.conda for text in package.depends)
+    gpus = environment.target.gpus
+    if not gpus and environment.support:
+        gpus = (*environment.support.gpus, *environment.support.gpus_by_ptx)
+    if gpus and any(text.startswith("__cuda_arch") for text in depends):
+        return [f"CONDA_OVERRIDE_CUDA_ARCH={series_of(min(gpus, key=numbers))}"]
+    return []
 
 
 def _has_gaps(environment: Environment) -> bool:

@@ -16,6 +16,7 @@ from cudalock.resolve.attempt import Attempt
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip.dependency_reader import described
 from cudalock.resolve.record import constraints, locked_packages, warnings
+from cudalock.resolve.record.conda_gpus import within_arch_bounds
 from cudalock.resolve.record.variables import (
     library_links,
     nvcc_folder,
@@ -49,7 +50,7 @@ def assemble(attempt: Attempt) -> Environment:
         name=spec.name,
         cuda=release.version if release else "",
         frameworks={name: str(version) for name, version in attempt.frameworks.items()},
-        support=support(inventory, builds.packages),
+        support=within_arch_bounds(support(inventory, builds.packages), conda),
         index_url=_index_for_installers(context),
         channels=tuple(dict.fromkeys(map(without_credentials, channels))),
         base_image=spec.base_image or "",
