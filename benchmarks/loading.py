@@ -90,7 +90,8 @@ def main() -> None:
     (project / "spec.toml").write_text(f'python = "{PYTHON}"\n{TORCH}')
     larger = {"PYTHONPATH": str(copy_with(WORK / "loading" / "tenfold", tenfold))}
     programs = {"the shipped rows": (sys.executable, {}), "ten times": (sys.executable, larger)}
-    programs |= {"the other release": (python, {}) for python in sys.argv[1:]}
+    if sys.argv[1:]:
+        programs["the other release"] = sys.argv[1], {}
     runs = {name: [] for name in programs}
     # The first turn fills the cache.
     for _ in range(RUNS + 1):

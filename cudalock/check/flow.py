@@ -10,10 +10,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from cudalock.findings import Code, Finding, Place, Severity, worded
-from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.files.environments import FileEnvironment, StatedMachine, environments
 from cudalock.inventory.files.reading import option, public, read_all
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.model import PLATFORMS, numbers
 from cudalock.rules.files.unpinned import ANY_CUDA_PACKAGE
 from cudalock.rules.files.verdicts import judge
@@ -37,7 +36,7 @@ def check_files(
     The other arguments are spelled as in a spec, and outrank what the files say.
     Raises BadInput for a file that cannot be read at all.
     """
-    catalog = Catalog(own_manifests())
+    catalog = open_catalog()
     capabilities = (option("gpu", partial(values.gpus, catalog), text) for text in gpus)
     machine = StatedMachine(
         option("python", values.python, python),

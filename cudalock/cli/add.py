@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cudalock.cli.output import json_option, progress
+from cudalock.cli.output import causes_first, json_option, progress
 from cudalock.cli.summary import report_resolution
 from cudalock.model import DEFAULT_BUDGET_SECONDS
 
@@ -45,7 +45,7 @@ def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
     group = "dev" if options["dev"] else options["group"]
     scope = Scope(options["conda"], group, options["environment"], options["optional"])
     spec = find_spec(options["spec"])
-    with progress() as show:
+    with causes_first(as_json=options["as_json"]) as on_refusal, progress() as show:
         settings = Options(
             spec,
             options["folder"] or lock_folder(spec),
@@ -56,6 +56,7 @@ def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
             budget=DEFAULT_BUDGET_SECONDS,
             progress=show,
             reads_binaries=not options["no_read_binaries"],
+            on_refusal=on_refusal,
         )
         done = edit_spec(settings, scope, added=added, removed=removed)
     report_resolution(done, options["spec"], as_json=options["as_json"])

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from cudalock.errors import Unsatisfiable
 from cudalock.findings import Code, Finding
 from cudalock.indexes.redaction import without_credentials
 
@@ -54,25 +55,57 @@ def _public(finding: Finding) -> Finding:
     return msgspec.structs.replace(finding, message=without_credentials(finding.message))
 
 
-def _with_age(findings: list[Finding]) -> list[Finding]:
+def _about_age(findings: Iterable[Finding]) -> list[Finding]:
     """Say that the manifests are old, beside a finding that newer ones might not give."""
     weighty = (each for each in findings if each.package or each.severity != "note")
     if not any(each.code in _OF_WHAT_IS_KNOWN for each in weighty):
-        return findings
+        return []
     from cudalock.indexes.cache import own_manifests
     from cudalock.manifests import age
     from cudalock.manifests.catalog import Catalog
 
-    return [*findings, *age.if_old(Catalog(own_manifests()))]
+    return list(age.if_old(Catalog(own_manifests())))
 
 
 def report(findings: Iterable[Finding], *, as_json: bool, **fields: Any) -> None:
     """Print the findings. `fields` join them in the JSON object, and are not shown otherwise."""
-    findings = _with_age(list(findings))
+    findings = list(findings)
+    findings += _about_age(findings)
     findings = sorted(map(_public, findings), key=lambda f: list(_COLOURS).index(f.severity))
     if as_json:
         print_json({"ok": not exit_status(findings), **fields, "findings": findings})
-        return
+    else:
+        _print_findings(findings)
+
+
+@contextmanager
+def causes_first(*, as_json: bool) -> Iterator[Callable[[list[Finding]], None] | None]:
+    """Yield a function that prints a refusal's causes. The rest follows when it is raised."""
+    shown: dict[str, str] = {}
+
+    def show(causes: list[Finding]) -> None:
+        shown.update((each.message, each.fix) for each in causes)
+        with pausing_progress():
+            _print_findings(list(map(_public, causes)))
+
+    try:
+        yield None if as_json else show
+    except Unsatisfiable as refusal:
+        if not shown:
+            raise
+        later = [each for each in refusal.findings if each.message not in shown]
+        _print_findings(list(map(_public, later)))
+        printed = {"", *(each.fix for each in later)}
+        for each in refusal.findings:
+            fix = each.fix.removeprefix(shown.get(each.message, "")).lstrip("\n")
+            if fix not in printed:
+                printed.add(fix)
+                click.echo(textwrap.indent(fix, "  "), err=True)
+        _print_findings(_about_age(refusal.findings))
+        raise click.exceptions.Exit(refusal.exit_status) from None
+
+
+def _print_findings(findings: Sequence[Finding]) -> None:
     for position, finding in enumerate(findings):
         label = f"{finding.severity}[{finding.code}]"
         if not environ.get("NO_COLOR"):

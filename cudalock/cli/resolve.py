@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cudalock.cli import news
-from cudalock.cli.output import json_option, progress, report, say
+from cudalock.cli.output import causes_first, json_option, progress, report, say
 from cudalock.cli.summary import report_resolution
 from cudalock.model import DEFAULT_BUDGET_SECONDS
 
@@ -72,7 +72,7 @@ def command(
         return _check(spec, folder, as_json=as_json)
     from cudalock.project.flow import resolve
 
-    with progress() as show:
+    with causes_first(as_json=as_json) as on_refusal, progress() as show:
         done = resolve(
             spec,
             folder,
@@ -84,6 +84,7 @@ def command(
             progress=show,
             read_binaries=not skips_binaries,
             dry_run=dry_run,
+            on_refusal=on_refusal,
         )
     if dry_run and not as_json:
         _print_dry_run(done)

@@ -104,7 +104,7 @@ class Setting:
 
     @cached_property
     def cuda_major(self) -> int | None:
-        majors = set(re.findall(r"[-_+/]cu(1[1-3])\d?\b", self.text))
+        majors = set(re.findall(r"[-_+/]cu(1[1-9])\d?\b", self.text))
         if len(majors) == 1:
             return int(majors.pop())
         release = self.inventory.release if self.inventory else None

@@ -266,8 +266,9 @@ class _Conversion:
         if len(names) != 1 or not re.search("<|!=", entry.specifier):
             return ""
         component = catalog.components[names[0]]
-        own = None if entry.ecosystem == "conda" else catalog.wheel_major(entry.name)
-        major = next(iter(numbers(draft.cuda)), own)
+        stated = next(iter(numbers(draft.cuda)), 0)
+        own = None if entry.ecosystem == "conda" else catalog.wheel_major(entry.name, stated)
+        major = stated or own
         if own not in (None, major):
             return ""
         if draft.source == "conda":
@@ -312,8 +313,9 @@ class _Conversion:
             return phrase("cuda-selects")
         if not components:
             return ""
-        major = None if is_conda else catalog.wheel_major(entry.name)
-        if draft.cuda == CPU or (major and draft.cuda and major != numbers(draft.cuda)[0]):
+        stated = next(iter(numbers(draft.cuda)), 0)
+        major = None if is_conda else catalog.wheel_major(entry.name, stated)
+        if draft.cuda == CPU or (major and stated and major != stated):
             return phrase("other-cuda", cuda=draft.cuda)
         supplied = stack.supplied(self._inventory, self._frameworks)
         return phrase("lock-supplies-it") if supplied.intersection(components) else ""

@@ -1,7 +1,7 @@
 """This module gives a lock's environments the same versions, and says where they still differ."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from packaging.version import Version
 
@@ -14,10 +14,12 @@ from cudalock.resolve.environment import LockedEnvironment, lock_environment
 _ROUNDS = 3
 
 
-def lock_together(contexts: list[Context]) -> list[LockedEnvironment]:
+def lock_together(
+    contexts: list[Context], on_refusal: Callable[[list[Finding]], None] | None
+) -> list[LockedEnvironment]:
     """Lock each environment, with the others' versions of ordinary packages where it can."""
     contexts = list(contexts)
-    results = [lock_environment(context) for context in contexts]
+    results = [lock_environment(context, on_refusal=on_refusal) for context in contexts]
     _share_frameworks(contexts, results)
     own = [context.preferences for context in contexts]
     for _ in range(_ROUNDS if len(contexts) > 1 else 0):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cudalock import lockfile, rules
 from cudalock.errors import BadInput
-from cudalock.findings import Code, note
+from cudalock.findings import Code, Finding, note
 from cudalock.findings.finding import in_environment
 from cudalock.inventory.lock import is_for_the_gpu, lock_inventory
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
@@ -40,6 +40,7 @@ def resolve(
     progress: Callable[[str], None] = lambda _: None,
     read_binaries: bool = True,
     dry_run: bool = False,
+    on_refusal: Callable[[list[Finding]], None] | None = None,
 ) -> Resolution:
     """Write the lock, or raise a `CudalockError` and write nothing. A dry run never writes."""
     spec_path, catalog = find_spec(Path(spec_path)), open_catalog(offline=offline)
@@ -52,6 +53,7 @@ def resolve(
         reads_binaries=read_binaries,
         ranges=ranges,
         is_dry_run=dry_run,
+        on_refusal=on_refusal,
     )
     done = resolve_specs(catalog, specs, options)
     return out_of_the_builds_way(done) if is_default and not dry_run else done

@@ -75,7 +75,7 @@ def search(
         asked = upgrades.bounds(catalog, options.ranges, old, phrase("by-upgrade-package"))
         contexts.append(dataclasses.replace(context, learned=(*context.learned, *asked)))
         check_spec(contexts[-1], options.spec_path)
-    results = alignment.lock_together(contexts)
+    results = alignment.lock_together(contexts, options.on_refusal)
     moved: list[PinChange] = []
     environments = []
     for spec, old, other, pins, result in zip(specs, before, foreign, kept, results, strict=True):

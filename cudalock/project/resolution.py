@@ -27,6 +27,8 @@ class Options:
     # The ranges that some of the `upgraded` packages are to move into.
     ranges: Mapping[str, str] = field(default_factory=dict)
     is_dry_run: bool = False
+    # It is given a refusal's causes before the search for fixes begins.
+    on_refusal: Callable[[list[Finding]], None] | None = None
 
     def refuse_errors(self, findings: Iterable[Finding]) -> None:
         policy = Policy(strict=self.strict)

@@ -1,7 +1,7 @@
 """This module locks one environment of a spec, or explains why it cannot be locked."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,10 +79,16 @@ def check_spec(context: Context, path: Path) -> None:
         raise BadInput(message, f"The nearest are {nearest}.", Code.BAD_SPEC)
 
 
-def lock_environment(context: Context, *, explains: bool = True) -> LockedEnvironment:
+def lock_environment(
+    context: Context,
+    *,
+    explains: bool = True,
+    on_refusal: Callable[[list[Finding]], None] | None = None,
+) -> LockedEnvironment:
     """Return the environment, or raise `Unsatisfiable` with the causes.
 
-    With `explains`, a refusal has checked fixes, and a lock has notes on what is held back.
+    With `explains`, a refusal has checked fixes, and a lock has notes on what is held back. The
+    search for fixes can take long, so `on_refusal` is given the causes before it.
     """
     with _within_budget(context) as context:
         # An earlier lock's files are chosen again only with the glibc that they need.
@@ -106,6 +112,8 @@ def lock_environment(context: Context, *, explains: bool = True) -> LockedEnviro
             notes = [each for each in notes if not context.policy.acceptance(each)]
             return LockedEnvironment(environment, notes, coverage(solved.inventory), solved)
         findings = refusal.explain(search)
+        if on_refusal:
+            on_refusal([in_environment(context.spec.name, finding) for finding in findings])
         if explains:
             findings = fixes.with_fixes(Search(start), findings)
     raise Unsatisfiable(in_environment(context.spec.name, finding) for finding in findings)

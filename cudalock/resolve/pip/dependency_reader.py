@@ -156,7 +156,7 @@ class DependencyReader:
         provider = self._from_conda.get(component.name) if component else None
         if provider is None or self._release is None or not numbers(provider.version):
             return False
-        if self._catalog.wheel_major(requirement.name) != self._release.major:
+        if self._catalog.wheel_major(requirement.name, self._release.major) != self._release.major:
             return False
         may_be_a_frameworks = candidate.name == TOOLKIT_WHEEL and self._spec.source == "pip"
         if may_be_a_frameworks or self._catalog.framework_with_part(candidate.name):
