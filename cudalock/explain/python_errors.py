@@ -10,6 +10,7 @@ from cudalock.explain import blame
 from cudalock.explain.lacks import Lack, lacks
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.dependants import dependants
 from cudalock.manifests.modules import modules_of, project_of, project_of_class
 
 _FRAME = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)\.py\b")
@@ -38,7 +39,7 @@ GO_BETWEENS = (
 )
 
 
-def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]:
+def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) -> Iterator[Finding]:
     """Yield a cause for each such error in a flattened log, if it adds to what is explained."""
     has_a_cause = any(each.code != Code.UNCHECKED for each in explained)
     named = {each.package for each in explained if each.code != Code.UNCHECKED}
@@ -51,7 +52,7 @@ def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]
         asker = next((name for name in callers if name not in (lacker, *GO_BETWEENS)), "")
         # With no package on either side, it is a mistake in the user's own code.
         is_installed = "-packages" in text[position : position + 300].partition(")")[0]
-        is_known = lack.holder or project_of(lack.module) or is_installed
+        is_known = lack.holder or is_installed or _is_known(catalog, lack.module)
         if asker:
             adds_something = named.isdisjoint((asker, lacker))
         else:
@@ -59,24 +60,35 @@ def unmet_requests(text: str, explained: Sequence[Finding]) -> Iterator[Finding]
         if not (lacker and adds_something):
             continue
         about = {"package": asker or lacker, "who": asker or phrase("the-program")}
-        if lack.is_whole_module and "." not in lack.module:
+        about["required"] = str(lack)
+        if lack.is_whole_module and "setup.py" in traceback and not asker:
+            yield note(Code.BUILD_FAILED, "undeclared-in-log", **about)
+        elif lack.is_whole_module and "." not in lack.module:
             project = project_of(lack.module)
-            yield note(Code.IMPORT_FAILED, "no-module", required=lack, project=project, **about)
+            yield note(Code.IMPORT_FAILED, "no-module", project=project, **about)
         else:
-            yield note(Code.IMPORT_FAILED, "no-name", required=lack, found=lacker, **about)
+            yield note(Code.IMPORT_FAILED, "no-name", found=lacker, **about)
 
 
 def refused_versions(catalog: Catalog, text: str) -> Iterator[Finding]:
     """Yield a cause where a package has checked another's version, and found it wrong."""
     for match in filter(None, (pattern.search(text) for pattern in _VERSION_CHECKS)):
         name = canonicalize_name(match["name"]).replace("pytorch", "torch")
-        if not (project_of(name.replace("-", "_")) or modules_of(name)):
+        # Loose words can also be about a program or a file format.
+        if match.re is not _VERSION_CHECKS[0] and not _is_known(catalog, name.replace("-", "_")):
             continue
         callers = blame.packages_before(catalog, text, match.start())
         asker = next((caller for caller in callers if caller != name), "")
         about = {"package": asker, "who": asker or phrase("the-program"), "found": name}
         yield note(Code.UNMET_DEPENDENCY, "in-log", required=match["wanted"].strip(), **about)
         return
+
+
+def _is_known(catalog: Catalog, module: str) -> bool:
+    """Tell whether the module is from a package that some manifest describes."""
+    name = canonicalize_name(module.partition(".")[0])
+    is_described = catalog.framework_of(name) or name in dependants(catalog) or modules_of(name)
+    return bool(project_of(module) or is_described)
 
 
 def _lacker(lack: Lack) -> str:

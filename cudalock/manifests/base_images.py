@@ -20,6 +20,7 @@ class BaseImages(Row, frozen=True):
     source: str
     images: tuple[BaseImage, ...]
     glibc: dict[str, str]
+    python: dict[str, str]
     met_by: dict[str, str]
     recommends: dict[str, tuple[str, ...]]
 
@@ -31,9 +32,18 @@ def base_images() -> BaseImages:
 
 def glibc_of(image: str) -> str:
     """Return the glibc that the image's name implies, or ""."""
-    for pattern, glibc in base_images().glibc.items():
+    return _by_name(base_images().glibc, image)
+
+
+def python_of(image: str) -> str:
+    """Return the version of the python3 that apt installs there, or ""."""
+    return _by_name(base_images().python, image)
+
+
+def _by_name(table: dict[str, str], image: str) -> str:
+    for pattern, value in table.items():
         if re.search(pattern, image.partition("@")[0]):
-            return glibc
+            return value
     return ""
 
 

@@ -14,7 +14,7 @@ from cudalock.formats.read.docker_stage import Stage, names_an_installer
 from cudalock.formats.read.docker_syntax import Instruction, expand
 from cudalock.formats.read.documents import Document, bad_file
 from cudalock.formats.read.listing import Image, Listing
-from cudalock.manifests.base_images import base_images, glibc_of
+from cudalock.manifests.base_images import base_images, glibc_of, python_of
 
 _OTHER_INSTALLS = re.compile(r"\b(uv sync|uv add|(poetry|pdm|pipenv|pixi) (install|sync|add))\b")
 _SYSTEM_CUDA = re.compile(
@@ -24,6 +24,7 @@ _APT = re.compile(r"\b(apt|apt-get|aptitude|apt-fast) (\S+ )*?install\b")
 _MAY_INSTALL_ANYTHING = re.compile(
     r"\.sh\b|^(ba)?sh\b|\b(dpkg -i|make install|xargs|build-dep|conda|mamba|micromamba)\b"
 )
+_OTHER_PYTHON = re.compile(r"(?i)python-?(3\.\d|\$)|\b(uv|pyenv|pixi)\b|conda|mamba|--from=")
 _CONTROL_WORDS = ("if", "then", "else", "elif", "case", "for", "do")
 _HOLDS_PACKAGES = re.compile(r"env|conda|mamba|-packages|\.local|^/usr(/local)?/?$|^/install")
 
@@ -68,7 +69,15 @@ class _Reader:
             names = {entry.name for entry in self._stages[origin.lower()].listing.entries}
             if stage is self._stage and not names <= counted:
                 self._skip(step, note(Code.UNCHECKED, "other-stage", name=origin))
+        self._stage.listing.python = self._stage.listing.python or self._python_from_apt()
         return self._stage.listing
+
+    def _python_from_apt(self) -> str:
+        """Return the distribution's Python, if pip is installed for it and no other is named."""
+        image = self._stage.listing.image
+        if image is None or "python3-pip" not in image.system_packages:
+            return ""
+        return "" if _OTHER_PYTHON.search(self._document.text) else python_of(image.name)
 
     def _skip(self, step: Instruction, finding: Finding) -> None:
         self._stage.listing.skip(self._document.at(step.line), finding)

@@ -4,6 +4,9 @@ import re
 from dataclasses import replace
 from typing import get_args
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from cudalock import inventory
 from cudalock.classify.tags import variants_in
 from cudalock.findings import Code, Finding, error, warning
@@ -176,6 +179,8 @@ class InventoryBuilder:
 def _combined(first: Entry, second: Entry) -> Entry:
     exact = max(first, second, key=lambda entry: len(entry.version))
     both = ",".join(dict.fromkeys(filter(None, (first.specifier, second.specifier))))
+    if first.ecosystem == "pypi" and first.specifier and second.specifier:
+        both = _without_looser_bounds(both)
     return replace(
         first,
         version=exact.version,
@@ -189,6 +194,17 @@ def _combined(first: Entry, second: Entry) -> Entry:
         build=first.build or second.build,
         channel=first.channel or second.channel,
     )
+
+
+def _without_looser_bounds(specifier: str) -> str:
+    """Keep the highest floor and the lowest cap, so that messages show a range that can be read."""
+    clauses = sorted(SpecifierSet(specifier), key=str)
+    floors = [each for each in clauses if each.operator == ">="]
+    caps = [each for each in clauses if each.operator == "<"]
+    others = [each for each in clauses if each not in (*floors, *caps)]
+    floors.sort(key=lambda each: Version(each.version))
+    caps.sort(key=lambda each: Version(each.version))
+    return ",".join(map(str, (*floors[-1:], *caps[:1], *others)))
 
 
 def _agree(first: Entry, second: Entry) -> bool:

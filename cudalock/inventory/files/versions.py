@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from cudalock.classify import pins
 from cudalock.classify.tags import variants_in
-from cudalock.findings import Code, note
+from cudalock.findings import Code, error, note
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory.files.builder import InventoryBuilder, may_be
 from cudalock.inventory.files.indexes import sources_of
@@ -25,9 +25,7 @@ def settle(builder: InventoryBuilder, entry: Entry, framework: Framework) -> Ent
     allowed = SpecifierSet(",".join([entry.specifier, *ranges]))
     fitting = list(allowed.filter(_known_versions(builder, entry), prereleases=True))
     if parent := builder.entry_of(framework.companion_of):
-        fitting = [
-            v for v in fitting if may_be(parent, pins.framework_range(catalog, entry.name, v))
-        ]
+        fitting = _for_its_framework(builder, entry, parent, fitting)
     newest = max(fitting, key=Version, default="")
     # Only an exact pin between companions rules out releases that are newer than the manifests.
     ranges.append(pins.framework_range(catalog, entry.name, newest))
@@ -38,6 +36,21 @@ def settle(builder: InventoryBuilder, entry: Entry, framework: Framework) -> Ent
         if not (newest and builder.assume(f"{entry.name} {newest}", is_release=True)):
             return entry
     return builder.require(replace(entry, version=newest, specifier=f"=={newest}"))
+
+
+def _for_its_framework(
+    builder: InventoryBuilder, entry: Entry, parent: Entry, versions: list[str]
+) -> list[str]:
+    """Return those of a companion's versions that suit its framework, and report if none does."""
+    ranges = {each: pins.framework_range(builder.catalog, entry.name, each) for each in versions}
+    fitting = [each for each in versions if may_be(parent, ranges[each])]
+    # A range with no cap may be met by a release that is newer than the manifests.
+    is_capped = not may_be(entry, ">=9999")
+    if versions and not fitting and is_capped:
+        wanted = ranges[max(versions, key=Version)]
+        about = {"package": entry, "required": parent.name + wanted, "found": parent}
+        builder.report(entry, error(Code.COMPANION_MISMATCH, "no-pair", **about))
+    return fitting
 
 
 def _known_versions(builder: InventoryBuilder, entry: Entry) -> list[str]:

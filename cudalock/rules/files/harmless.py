@@ -36,8 +36,10 @@ def _is_harmless_image(finding: Finding, inventory: Inventory) -> bool:
     theirs, ours = inventory.system.release, inventory.release
     if not (theirs and ours and finding.found == theirs.version):
         return False
-    brings_cudnn = "cudnn" in inventory.providers or bool(inventory.self_contained)
-    if brings_cudnn and "cudnn" in inventory.system.components:
+    if inventory.self_contained and not inventory.providers:
+        # Such a wheel finds its own copies before any others.
+        return True
+    if "cudnn" in inventory.providers and "cudnn" in inventory.system.components:
         # cuDNN's version is its own, and parts of two releases fail either way round.
         return False
     return theirs.major != ours.major or numbers(theirs.series) >= numbers(ours.series)

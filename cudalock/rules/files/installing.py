@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from packaging.version import Version
+
 from cudalock.findings import Code, Finding, error, warning
 from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.indexes import sources_of
+from cudalock.manifests.dependants import dependants
 from cudalock.manifests.recipes import recipe_for
 
 
@@ -35,6 +38,25 @@ def built_before_their_framework(builder: InventoryBuilder) -> Iterator[Finding]
         if is_for_pip and framework and framework.place.file == entry.place.file:
             about = {"package": entry, "required": framework.name}
             yield entry.mark(warning(Code.SOURCE_BUILD, "before-its-framework", **about))
+
+
+def unpublished(builder: InventoryBuilder) -> Iterator[Finding]:
+    """Warn of a pin that lies between the known releases of a package, and is none of them."""
+    for entry in builder.written:
+        if entry.ecosystem != "pypi" or entry.completeness != "open" or entry.is_installed:
+            continue
+        if not entry.version or "+" in entry.version or sources_of(builder, entry).urls:
+            continue
+        version = Version(entry.version)
+        known = {Version(build.version) for build in builder.catalog.builds_named(entry.name)}
+        if version.is_devrelease:
+            # Only a framework's rows list every release, and a checkout's version is never one.
+            known |= set(map(Version, dependants(builder.catalog).get(entry.name, ())))
+        elif version.is_prerelease:
+            continue
+        if known and version not in known and min(known) < version < max(known):
+            nearest = min(each for each in known if each > version)
+            yield entry.mark(warning(Code.NO_WHEEL, "unpublished", package=entry, nearest=nearest))
 
 
 def without_wheels(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:

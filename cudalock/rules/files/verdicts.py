@@ -42,6 +42,7 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
         *builder.findings,
         *unpinned.libraries(builder),
         *rules.audit(inventory, policy),
+        *installing.unpublished(builder),
         *installing.without_wheels(builder, inventory),
         *installing.built_before_their_framework(builder),
         *image_gaps.gaps(builder, inventory),
