@@ -15,7 +15,7 @@ _WINDOWS_PATH = re.compile(r"\b[A-Za-z]:\\(?!\\)|(-packages|\btorch)\\(?!\\)")
 
 # Of the two, the one that comes first in a line says what the line is.
 _TONE = re.compile(
-    r"(?P<warning>\w{0,40}Warning:|\bWARN(?:ING)?\b|\bwarning:|\bINFO\b|\[[WI][\]\d: ]"
+    r"(?P<warning>Warning:|\bWARN(?:ING)?\b|\bwarning:|\bINFO\b|\[[WI][\]\d: ]"
     r"|(?:^|[:\]] )[WI](?:\d{4} \d| [\w/.-]+\.cc:))"
     r"|(?P<error>(?:Error|Exception|\bERROR|\berror|\bfatal|\bFATAL) ?:|: F [\w/.-]+\.cc:|^F\d{4} "
     r"|Segmentation fault|core dumped|^Aborted|Illegal instruction)"
