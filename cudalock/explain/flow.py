@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from cudalock.explain import blame, extension_errors
 from cudalock.explain.availability import Availability
+from cudalock.explain.installer_errors import unfound_releases
 from cudalock.explain.known_errors import matching_rows
 from cudalock.explain.loader_errors import LoaderErrors
 from cudalock.explain.log import read_log
@@ -74,7 +75,7 @@ def _recognise(setting: Setting, text: str) -> _Part:
     if not text:
         return _Part([], [], [], [], [])
     catalog, loader = setting.catalog, LoaderErrors(setting, text)
-    found = [*loader.findings(), *runtime_errors(setting, text)]
+    found = [*loader.findings(), *runtime_errors(setting, text), *unfound_releases(setting, text)]
     found += extension_errors.measured_errors(catalog, text)
     rows = catalog.known_errors.logged
     plain = [row for row in rows if not (row.is_vague or row.is_harmless)]
@@ -86,7 +87,7 @@ def _recognise(setting: Setting, text: str) -> _Part:
         found += refused_versions(catalog, text)
     vague = [*islice(matching_rows(setting, (r for r in rows if r.is_vague), text), 1)]
     harmless = [*islice(matching_rows(setting, (r for r in rows if r.is_harmless), text), 1)]
-    found += unmet_requests(text, [*found, *vague])
+    found += unmet_requests(catalog, text, [*found, *vague])
     part = _Part([], vague, harmless, [], loader.lookups)
     optional = [row.pattern for row in catalog.known_errors.libraries if row.is_harmless]
     for finding in found:

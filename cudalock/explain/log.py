@@ -1,6 +1,7 @@
 """This module cleans a pasted log, and tells the error that ended the run from what came before."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 # Pasted text often has the escape character spelled out, or has lost it.
@@ -20,6 +21,8 @@ _TONE = re.compile(
     r"|(?P<error>(?:Error|Exception|\bERROR|\berror|\bfatal|\bFATAL) ?:|: F [\w/.-]+\.cc:|^F\d{4} "
     r"|Segmentation fault|core dumped|^Aborted|Illegal instruction)"
 )
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_MOST_ALIKE = 1000
 _TRACEBACK = "Traceback (most recent call last)"
 _CHAINED = re.compile(r"During handling of the above exception|was the direct cause of the")
 # Python prints these tracebacks, and goes on.
@@ -64,7 +67,7 @@ def flattened(log: str) -> str:
 
 
 def read_log(log: str) -> Log:
-    lines = plain_lines(log)
+    lines = _without_progress(plain_lines(log))
     warnings, others = _without_warnings(lines)
     errors = [number for number, line in enumerate(others) if _tone(line) == "error"]
     own = [number for number in errors if not _ECHO.search(others[number])]
@@ -74,6 +77,19 @@ def read_log(log: str) -> Log:
     start = _start_of_report(others[: end + 1])
     parts = [others[end]], others[start:], others[:start], warnings
     return Log(lines, *map(_joined, parts))
+
+
+def _without_progress(lines: list[str]) -> list[str]:
+    """Drop the lines of a long run that differ only in their numbers, since searching is slow."""
+    seen: Counter[str] = Counter()
+    kept = []
+    for line in lines:
+        shape = line.translate(_NO_DIGITS)
+        seen[shape] += 1
+        is_of_an_error = "Error" in line or "File " in line or _TRACEBACK in line
+        if seen[shape] <= _MOST_ALIKE or is_of_an_error:
+            kept.append(line)
+    return kept
 
 
 def _joined(lines: list[str]) -> str:

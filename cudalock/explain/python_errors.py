@@ -10,7 +10,7 @@ from cudalock.explain import blame
 from cudalock.explain.lacks import Lack, lacks
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.dependants import dependants
+from cudalock.manifests.dependants import releases_of
 from cudalock.manifests.modules import modules_of, project_of, project_of_class
 
 _FRAME = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)\.py\b")
@@ -87,7 +87,7 @@ def refused_versions(catalog: Catalog, text: str) -> Iterator[Finding]:
 def _is_known(catalog: Catalog, module: str) -> bool:
     """Tell whether the module is from a package that some manifest describes."""
     name = canonicalize_name(module.partition(".")[0])
-    is_described = catalog.framework_of(name) or name in dependants(catalog) or modules_of(name)
+    is_described = catalog.framework_of(name) or releases_of(catalog, name) or modules_of(name)
     return bool(project_of(module) or is_described)
 
 

@@ -9,7 +9,7 @@ from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.indexes import sources_of
-from cudalock.manifests.dependants import dependants
+from cudalock.manifests.dependants import releases_of
 from cudalock.manifests.recipes import recipe_for
 
 
@@ -51,7 +51,7 @@ def unpublished(builder: InventoryBuilder) -> Iterator[Finding]:
         known = {Version(build.version) for build in builder.catalog.builds_named(entry.name)}
         if version.is_devrelease:
             # Only a framework's rows list every release, and a checkout's version is never one.
-            known |= set(map(Version, dependants(builder.catalog).get(entry.name, ())))
+            known |= set(map(Version, releases_of(builder.catalog, entry.name)))
         elif version.is_prerelease:
             continue
         if known and version not in known and min(known) < version < max(known):
