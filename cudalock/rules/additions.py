@@ -141,6 +141,9 @@ def with_working_version(inventory: Inventory, finding: Finding) -> Finding:
     if finding.required_by and package.name not in finding.required_by:
         # It loads well enough, and breaks another package's bound.
         return finding
+    if "+" in package.version and inventory.catalog.framework_of(package.name):
+        # PyPI's releases of this part of a framework are not for any CUDA.
+        return finding
     version = newest_fitting(inventory, package.name)
     if version in ("", package.version):
         return finding
