@@ -9,6 +9,7 @@ from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.indexes import sources_of
+from cudalock.manifests.compilers import runs_nvcc
 from cudalock.manifests.dependants import releases_of
 from cudalock.manifests.recipes import recipe_for
 
@@ -19,7 +20,7 @@ def source_builds(builder: InventoryBuilder) -> Iterator[Entry]:
         if entry.ecosystem != "pypi" or entry.is_installed or entry.completeness != "open":
             continue
         recipe = recipe_for(entry.name, is_direct=bool(entry.url))
-        if recipe is None or not recipe.framework or recipe.compiles_later:
+        if recipe is None or not recipe.framework or runs_nvcc(entry.name):
             continue
         may_be_a_wheel = ".whl" in entry.url or "+" in entry.version
         if not (may_be_a_wheel or sources_of(builder, entry).links):
