@@ -16,7 +16,7 @@ from cudalock.host import Host, read_host
 from cudalock.indexes.cache import cache_folder, own_manifests
 from cudalock.indexes.pypi.repository import open_repository
 from cudalock.indexes.uv import Uv
-from cudalock.install import checks, choice, journal, origins, pythons
+from cudalock.install import choice, journal, origins, pythons
 from cudalock.install.building import Builder, identities_of
 from cudalock.install.changes import Changes, changes_for
 from cudalock.install.executor import Executor, compile_bytecode
@@ -29,6 +29,7 @@ from cudalock.lockfile import PREFIX, Environment
 from cudalock.lockfile.plan import (
     DEFAULT_GROUP,
     CheckImports,
+    KeepToolchain,
     Plan,
     Selection,
     groups_of,
@@ -163,8 +164,10 @@ def install_environment(
             about = {"prefix": layout.prefix, "found": changes.foreign}
             refusal = error(Code.FILE_IN_THE_WAY, "not-ours", **about)
             _get_consent(state, settings, changes.foreign, refusal)
-        spec = Path(origin.spec) if origin and origin.spec else None
-        register_logins(repository.http, [environment], lock_folder, spec)
+        may_fetch = not changes.is_empty or plan.steps_of(KeepToolchain)
+        if may_fetch:
+            spec = Path(origin.spec) if origin and origin.spec else None
+            register_logins(repository.http, [environment], lock_folder, spec)
         files = (settings.from_folder or cache_folder() / "files").resolve()
         store = Store(repository, files, settings.progress, home)
         uv = Uv(repository.http, home)
@@ -265,7 +268,9 @@ def _check(report: InstallReport, plan: Plan, host: Host, progress: Callable[[st
         state = read_state(prefix)
         if state is None or state.checked == identity:
             return
-        checked = checks.run_checks(layout, environment, step, host, progress)
+        from cudalock.install.checks import run_checks
+
+        checked = run_checks(layout, environment, step, host, progress)
         if all(finding.severity != "error" for finding in checked.findings):
             state.checked = identity
             write_state(prefix, state)

@@ -37,6 +37,10 @@ class PypiPackage(LockEntry, frozen=True):
     is_project: bool = False
     # The dependency groups that bring it in. They are empty if it is needed without any group.
     groups: tuple[str, ...] = ()
+    # The ranges that it needs of other packages, and the one that the spec asks of it. They show
+    # whether a lock that git has merged still holds together.
+    requires: tuple[str, ...] = ()
+    asked: str = ""
 
     @property
     def file_name(self) -> str:

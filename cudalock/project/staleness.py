@@ -15,6 +15,7 @@ from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.project import input_changes
+from cudalock.project.unmet_ranges import unmet_ranges
 from cudalock.spec import Spec, find_spec, read_spec
 from cudalock.spec.location import is_spec
 from cudalock.spec.lock_folder import breaks_the_build, lock_folder
@@ -41,8 +42,15 @@ def must_move(folder: Path, lock: Lock) -> bool:
 
 
 def differences(specs: list[Spec], folder: Path, lock: Lock, is_sealed: bool) -> list[Finding]:
-    edited = [] if is_sealed else [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
-    return [*_spec_changes(specs, folder, lock), *_file_changes(folder, lock), *edited]
+    flaws = _flaws(folder, lock, is_sealed=is_sealed)
+    return [*_spec_changes(specs, folder, lock), *_file_changes(folder, lock), *flaws]
+
+
+def _flaws(folder: Path, lock: Lock, *, is_sealed: bool) -> list[Finding]:
+    """Say why the lock is not one that `resolve` would have written."""
+    if not is_sealed:
+        return [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
+    return [finding for each in lock.environments for finding in unmet_ranges(each)]
 
 
 def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Finding]:
@@ -117,7 +125,7 @@ def against_its_spec(lock: Path, spec_path: Path | None) -> list[Finding]:
     """Say why a lock should not be installed. One that was copied away from its spec may be."""
     found, is_sealed = lockfile.read_with_seal(lock)
     folder = (lock if lock.is_dir() else lock.parent).resolve()
-    findings = [] if is_sealed else [error(Code.EDITED_OUTPUT, "by-hand", path=folder / LOCK_NAME)]
+    findings = _flaws(folder, found, is_sealed=is_sealed)
     spec_path = spec_path or spec_of(folder)
     if spec_path:
         findings += _spec_changes(read_spec(find_spec(spec_path), Catalog()), folder, found)

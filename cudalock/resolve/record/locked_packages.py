@@ -24,6 +24,18 @@ def _wheel_parents(solved: Solved, name: str) -> set[str]:
     }
 
 
+def _ranges(solved: Solved) -> dict[str, set[str]]:
+    """Return the declared ranges that the solution meets, by the package that has them."""
+    found: dict[str, set[str]] = defaultdict(set)
+    for name, requirements in solved.solution.requirements.items():
+        candidate = solved.solution.candidates.get(name)
+        for each in requirements:
+            is_declared = each.specifier and not (each.implied or each.reason)
+            if is_declared and candidate and each.specifier.contains(candidate.version, True):
+                found[each.by].add(f"{name} {each.specifier}")
+    return found
+
+
 def _is_virtual(solved: Solved, name: str) -> bool:
     local = solved.context.spec.local
     return name in local and local[name].is_virtual
@@ -39,7 +51,12 @@ def _stack_names(solved: Solved, ecosystem: str) -> set[str]:
 def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
     """List the wheels. A local package's path is still relative to the spec."""
     stack, finder = _stack_names(solved, "pypi"), solved.finder
-    members = memberships(solved)
+    members, ranges = memberships(solved), _ranges(solved)
+
+    def with_ranges(package: PypiPackage) -> PypiPackage:
+        of_spec = [text.partition(" ") for text in sorted(ranges[""])]
+        asked = ",".join(specifier for name, _, specifier in of_spec if name == package.name)
+        return replace(package, requires=tuple(sorted(ranges[package.name])), asked=asked)
 
     def local_entry(candidate: Candidate) -> PypiPackage:
         assert candidate.file is not None
@@ -76,7 +93,7 @@ def pypi_packages(solved: Solved) -> tuple[PypiPackage, ...]:
         )
 
     return tuple(
-        local_entry(each) if is_path_url(each.url) else entry(each)
+        with_ranges(local_entry(each) if is_path_url(each.url) else entry(each))
         for each in solved.wheels
         if not _is_virtual(solved, each.name)
     )
