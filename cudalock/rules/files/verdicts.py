@@ -90,8 +90,9 @@ def _conditions(finding: Finding, guess: InventoryBuilder) -> list[str]:
     """Word the guesses. Of the releases of other packages, only those in the finding count."""
     releases = [text for text, is_release in guess.assumptions.items() if is_release]
     others = [text for text, is_release in guess.assumptions.items() if not is_release]
-    likely = [f"{name} {version}" for name, version in guess.likely_releases.items()]
-    releases += [text for text in likely if text in finding.message]
+    for name, version in guess.likely_releases.items():
+        if name in (finding.package, *finding.required_by):
+            releases.append(f"{name} {version}")
     if not (releases or others):
         return [phrase("if-pip-takes-the-newest")]
     return [*others, phrase("if-pip-takes", releases=releases)] if releases else others
