@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache, partial
 from itertools import islice
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -79,31 +79,52 @@ class Link(Struct, rename="kebab", omit_defaults=True, gc=False):
 # A version, and its packed files.
 PackedRelease = tuple[str, bytes]
 _NEWEST_RELEASES = 4
+_RELEASES_IN_A_BATCH = 32
 _unpack = msgspec.msgpack.Decoder(list[Link]).decode
+
+
+class _Batch(Struct, frozen=True, array_like=True):
+    """These releases are compressed together. Their versions can be listed without the files."""
+
+    versions: tuple[str, ...]
+    compressed: bytes
+
+    def packed(self, position: int) -> bytes:
+        return _decompressed(self.compressed)[position]
+
+
+@lru_cache(maxsize=16)
+def _decompressed(compressed: bytes) -> list[bytes]:
+    return msgspec.msgpack.decode(zstandard.decompress(compressed), type=list[bytes])
 
 
 class Page(Struct, frozen=True, array_like=True):
     url: str = ""
     newest: tuple[PackedRelease, ...] = ()
-    # The other releases, compressed.
-    older: bytes = b""
+    older: tuple[_Batch, ...] = ()
 
     @classmethod
     def of(cls, url: str, releases: Iterable[PackedRelease]) -> "Page":
-        remaining = iter(releases)
-        newest, older = tuple(islice(remaining, _NEWEST_RELEASES)), list(remaining)
-        return cls(
-            url, newest, zstandard.compress(msgspec.msgpack.encode(older), 1) if older else b""
-        )
+        remaining, older = iter(releases), []
+        newest = tuple(islice(remaining, _NEWEST_RELEASES))
+        while batch := dict(islice(remaining, _RELEASES_IN_A_BATCH)):
+            compressed = zstandard.compress(msgspec.msgpack.encode(list(batch.values())), 1)
+            older.append(_Batch(tuple(batch), compressed))
+        return cls(url, newest, tuple(older))
+
+    @property
+    def versions(self) -> Iterator[tuple[str, Callable[[], bytes]]]:
+        """Yield the versions, newest first, each with a function that gives its packed files."""
+        for version, packed in self.newest:
+            yield version, partial(bytes, packed)
+        for batch in self.older:
+            for position, version in enumerate(batch.versions):
+                yield version, partial(batch.packed, position)
 
     @property
     def releases(self) -> Iterator[PackedRelease]:
         """Yield the releases, newest first."""
-        yield from self.newest
-        if self.older:
-            yield from msgspec.msgpack.decode(
-                zstandard.decompress(self.older), type=list[PackedRelease]
-            )
+        return ((version, packed()) for version, packed in self.versions)
 
     def unpack(self, packed: bytes, wanted: Callable[[str], bool] = bool) -> Unpacked:
         """Return those of a release's files whose names are `wanted`."""
@@ -122,9 +143,9 @@ class Page(Struct, frozen=True, array_like=True):
         return tuple(file for _, packed in self.releases for file in self.unpack(packed).files)
 
     def files_of(self, version: Version | None) -> list[File]:
-        for text, packed in self.releases:
+        for text, packed in self.versions:
             if parse_version(text) == version:
-                return self.unpack(packed).files
+                return self.unpack(packed()).files
         return []
 
     def where(self, keep: Callable[[File], bool], *, dated: bool = True) -> "Page":

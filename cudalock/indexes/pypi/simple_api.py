@@ -1,5 +1,6 @@
 """This module fetches project pages, tells them from what a sick index sends, and caches them."""
 
+import hashlib
 import logging
 import re
 import threading
@@ -40,6 +41,8 @@ class _CachedPage(Struct, array_like=True):
     fresh_until: float = 0.0
     # This changes with the value of a variable in the address.
     fingerprint: str = ""
+    # Many mirrors send no ETag. This spares the parsing of a reply that has not changed.
+    digest: bytes = b""
 
 
 class Fetched(NamedTuple):
@@ -88,15 +91,23 @@ def fetch_page(
         if error.status not in absent or is_elsewhere or (root and not root.is_dir()):
             raise
         return Fetched(remember_absence(cache, url), False)
-    with _parsing:
-        is_same = cached and reply.status == 304
-        page, lasts = (cached.page, True) if cached and is_same else _parse(http, project, reply)
-    etag = reply.headers.get("ETag", cached.etag if cached and is_same else "")
+    digest, etag = hashlib.sha256(reply.body).digest(), ""
+    if cached and reply.status == 304:
+        page, lasts, digest, etag = cached.page, True, cached.digest, cached.etag
+    elif cached and reply.is_public and (cached.digest, cached.page.url) == (digest, reply.url):
+        page, lasts = cached.page, True
+    else:
+        with _parsing:
+            page, lasts = _parse(http, project, reply)
+    etag = reply.headers.get("ETag", etag)
     max_age = re.search(r"max-age=(\d{1,9})", reply.headers.get("Cache-Control", ""))
     fresh_until = time.time() + int(max_age[1]) if max_age else 0.0
     # Where links had secrets of their own, only a new copy of the page can give them again.
-    validity = (etag, fresh_until) if lasts else ("", 0.0)
-    cache.put("pages", url, _CachedPage(page, *validity, fingerprint))
+    if not lasts:
+        etag, fresh_until, digest = "", 0.0, b""
+    entry = _CachedPage(page, etag, fresh_until, fingerprint, digest)
+    if entry != cached:
+        cache.put("pages", url, entry)
     return Fetched(page, False)
 
 

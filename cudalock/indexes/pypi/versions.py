@@ -86,15 +86,15 @@ def file_version(project: str, file: File) -> Version | None:
 def releases_on(page: Page, interpreter: Interpreter, cutoff: float | None) -> Lazy[ProjectRelease]:
     """List the releases, newest first. One from after the cutoff has no files."""
 
-    def in_time(packed: bytes, wanted: Callable[[str], bool]) -> Unpacked:
-        found = page.unpack(packed, wanted)
+    def in_time(packed: Callable[[], bytes], wanted: Callable[[str], bool]) -> Unpacked:
+        found = page.unpack(packed(), wanted)
         if cutoff is not None:
             found.files[:] = (file for file in found.files if (file.uploaded or 0) <= cutoff)
         return found
 
     return Lazy(
         ProjectRelease(Version(text), partial(in_time, packed), interpreter)
-        for text, packed in page.releases
+        for text, packed in page.versions
     )
 
 
