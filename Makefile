@@ -4,7 +4,7 @@ RUNS := .venv/.runs
 READY := .venv/.ready
 
 .PHONY: demo test test-live test-heavy lint snapshots findings manifests proofs
-.PHONY: census census-arm held-out against-uv sweep bench
+.PHONY: compilers source-builds census census-arm held-out against-uv sweep bench
 
 $(RUNS): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -55,6 +55,12 @@ proofs: $(READY)
 
 held-out: $(READY)
 	$(BIN)/python -m benchmarks.proving build/proving packages
+
+compilers: $(READY)
+	$(BIN)/python -m tools.measure_compilers
+
+source-builds: $(READY)
+	$(BIN)/python -m tools.measure_builds
 
 census: $(READY)
 	$(BIN)/python -m benchmarks.census build/census

@@ -1,6 +1,7 @@
 """Packages that are built at install time. Their build back end is a few lines of their own."""
 
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -219,3 +220,18 @@ def test_the_paths_of_headers_do_not_tie_a_wheel_to_its_prefix(tmp_path):
         return cached_wheel(str(len(flags)), tmp_path / "other") is not None
 
     assert (is_shared(), is_shared(f"-Wl,-rpath,{prefix}/lib")) == (True, False)
+
+
+@pytest.mark.parametrize(("gpu", "status"), [("A100", 0), ("H100", 1)])
+def test_a_build_with_no_code_for_the_gpu_fails(world, project, venv, gpu, status):
+    entry = struct.pack("<H2xIQ12xI8xQ16x", 2, 64, 0, 80, 0)
+    binary = b"\x7fELF" + struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(entry)) + entry
+    files = source("kernels")
+    files["backend.py"] = files["backend.py"].replace(
+        "files = {", f'files = {{"kernels.bin": {binary!r},', 1
+    )
+    world.pypi("kernels", "1.0", source=files)
+    venv.lock(CUDA_12 + f'packages = ["kernels"]\nmachine.gpus = ["{gpu}"]')
+    result = project.run("install", "--no-check")
+    assert result.status == status, result.text
+    assert ("no code for compute capability 9.0, only for 8.0" in result.text) == bool(status)

@@ -7,6 +7,7 @@ from packaging.version import Version
 
 from cudalock.implied import Concession
 from cudalock.indexes.pypi.versions import ProjectRelease
+from cudalock.manifests.build_rows import build_rows
 from cudalock.manifests.catalog import TOOLKIT_WHEEL, Catalog
 from cudalock.resolve import solver
 from cudalock.resolve.context import NoSolution, WhateverTheCuda
@@ -92,6 +93,9 @@ def _wanted_glibcs(provider: WheelProvider, obstacle: Obstacle) -> Iterator[str]
 def _may_depend_on_cuda(provider: WheelProvider, obstacle: Obstacle) -> bool:
     context = provider.context
     if provider.prefix or any(provider.withheld[name] for name in obstacle.exhausted):
+        return True
+    # Which GPUs such a source release compiles for depends on its nvcc.
+    if any(build_rows(context.catalog, name) for name in obstacle.exhausted):
         return True
     return any(
         is_cuda(context.catalog, name) or context.binaries.is_extension(name)
