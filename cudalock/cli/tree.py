@@ -11,7 +11,7 @@ from cudalock.errors import CudalockError
 from cudalock.findings import Code, error
 from cudalock.lockfile import PypiPackage
 from cudalock.lockfile.queries import label_of, named
-from cudalock.lockfile.tree import Row, Tree
+from cudalock.lockfile.tree import Tree, TreeRow
 
 
 @click.command("tree", epilog="Example: cudalock tree --package numpy --invert")
@@ -54,7 +54,7 @@ def command(
         click.echo("(*) What is under it is shown above.")
 
 
-def _line(row: Row) -> str:
+def _line(row: TreeRow) -> str:
     package = row.package
     line = f"{'  ' * row.depth}{label_of(package)} {package.version}".rstrip()
     if row.depth == 0 and isinstance(package, PypiPackage) and package.groups:
@@ -64,7 +64,7 @@ def _line(row: Row) -> str:
     return line
 
 
-def _nested(rows: list[Row]) -> list[dict[str, Any]]:
+def _nested(rows: list[TreeRow]) -> list[dict[str, Any]]:
     levels: list[list[dict[str, Any]]] = [[]]
     for depth, package, is_repeated in rows:
         under: list[dict[str, Any]] = []

@@ -15,7 +15,7 @@ from cudalock.findings import Code, error
 from cudalock.indexes import settings
 from cudalock.indexes.pypi.pages import File, default_index, name_version
 from cudalock.indexes.pypi.repository import Repository, user_index
-from cudalock.indexes.pypi.sources import Source, user_extra_sources
+from cudalock.indexes.pypi.sources import PackageSource, user_extra_sources
 
 # PyPI files each upload under its BLAKE2 hash, and a mirror of it keeps those folders.
 _PYPI_PATH = re.compile(r"/(packages/[\da-f]{2}/[\da-f]{2}/[\da-f]{60}/[^/?$]+)(?:\?|$)")
@@ -88,8 +88,8 @@ def _on_own_sources(repository: Repository, package: LockedFile, project: Path) 
 def _files_of_that_name(
     repository: Repository, package: LockedFile, project: Path
 ) -> Iterator[File]:
-    def own_sources() -> list[Source]:
-        main = Source(repository.http.register(user_index(project)).rstrip("/"))
+    def own_sources() -> list[PackageSource]:
+        main = PackageSource(repository.http.register(user_index(project)).rstrip("/"))
         # A private name goes to the main index only if no other source has the file.
         sources = [*user_extra_sources(repository.http, project), main]
         return [each for each in sources if each.url != settings.NO_INDEX]

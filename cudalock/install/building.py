@@ -20,7 +20,7 @@ from cudalock.install.layout import Layout
 from cudalock.install.staging import Stager
 from cudalock.lockfile import TOOLCHAIN_FOLDER, Environment, PypiPackage
 from cudalock.lockfile.plan import build_of
-from cudalock.lockfile.source_builds import SourceBuilds
+from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
 from cudalock.manifests.catalog import Catalog
 
 # The likeliest causes come first. Build tools end with errors of their own, which say little.
@@ -94,12 +94,16 @@ class Builder:
     def _locked(self) -> SourceBuilds:
         return self.environment.source_builds or SourceBuilds()
 
+    def _requirements_of(self, build: SourceBuild) -> list[Path]:
+        local = [local_path(each, self.lock_folder) for each in build.requires if each.path]
+        return local + self.stager.store.fetch_all([p for p in build.requires if not p.path])
+
     def fetch(self, package: PypiPackage) -> None:
         """Download all that the package's build will need."""
         if self._cached(package):
             return
         store, build = self.stager.store, build_of(self.environment, package)
-        store.fetch_all(build.requires)
+        self._requirements_of(build)
         if build.gpus:
             store.fetch_all(self._locked.toolchain)
         if package.path:
@@ -162,7 +166,7 @@ class Builder:
         # With no index, and only these files to be found, nothing runs that the lock does not hash.
         locked = scratch / "locked"
         locked.mkdir()
-        for path in store.fetch_all(build.requires):
+        for path in self._requirements_of(build):
             shutil.copy(path, locked)
         options: list[str | Path] = ["--python", self._layout.python, "--no-sources"]
         options += ["--no-index", "--find-links", locked, "--cache-dir", scratch / "cache"]

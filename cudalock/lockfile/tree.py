@@ -7,7 +7,7 @@ from cudalock.lockfile import THE_SPEC, CondaPackage, Environment
 from cudalock.lockfile.queries import LockedPackage, label_of
 
 
-class Row(NamedTuple):
+class TreeRow(NamedTuple):
     depth: int
     package: LockedPackage
     # What is under it has been shown above.
@@ -52,7 +52,9 @@ class Tree:
                 reached |= {label_of(row.package) for row in self.rows([package])}
         return roots
 
-    def rows(self, roots: Sequence[LockedPackage], most_depth: int | None = None) -> Iterator[Row]:
+    def rows(
+        self, roots: Sequence[LockedPackage], most_depth: int | None = None
+    ) -> Iterator[TreeRow]:
         """Walk down from the roots. What is under a package is shown only once."""
         waiting = [(0, root) for root in reversed(roots)]
         # The depth at which each was opened. Nearer the top, a depth limit hides less of it.
@@ -61,7 +63,7 @@ class Tree:
             depth, package = waiting.pop()
             label, below = label_of(package), self.under(package)
             was_opened = label in opened and (most_depth is None or opened[label] <= depth)
-            yield Row(depth, package, was_opened and bool(below))
+            yield TreeRow(depth, package, was_opened and bool(below))
             if not was_opened and depth != most_depth:
                 opened[label] = depth
                 waiting += [(depth + 1, each) for each in reversed(below)]

@@ -178,7 +178,7 @@ def test_init_keeps_a_locks_packages_on_their_indexes(empty_world, project):
     for name, version, index in (
         ("other", "1.0", "simple"),
         ("acme", "9.0", "simple"),
-        ("acme", "2.0", "own"),
+        ("acme", "1.0", "own"),
     ):
         empty_world.pypi(name, version, index=index)
     rows = "".join(
@@ -189,7 +189,7 @@ def test_init_keeps_a_locks_packages_on_their_indexes(empty_world, project):
     needs = 'dependencies = [{ name = "acme" }, { name = "other" }]'
     Path("old.lock").write_text(f"version = 1\n{rows}{needs}")
     assert project.run("init", "--from", "old.lock").status == 0
-    assert versions(project.lock().pypi)["acme"] == "2.0"
+    assert "/own/" in project.lock().pypi[0].url
     assert "/simple" not in Path("spec.toml").read_text()
 
 
@@ -238,6 +238,26 @@ def test_a_vendors_cpu_folder_leaves_torch_on_the_gpu(world, project):
     assert project.lock().cuda
 
 
+def test_a_build_takes_its_backend_from_the_projects_folder(empty_world, project):
+    made = put_wheel("made", "acme", "2.0") / "acme-2.0-py3-none-any.whl"
+    code = "import shutil\ndef build_wheel(to, *_, **__):\n"
+    code += f"    return shutil.copy({str(made)!r}, to).split('/')[-1]"
+    Path("w").mkdir()
+    backend = archives.wheel(
+        "own", "1", "py3-none-any", archives.metadata("own", "1"), {"own.py": code}
+    )
+    Path("w/own-1-py3-none-any.whl").write_bytes(backend)
+    system = '[build-system]\nrequires = ["own"]\nbuild-backend = "own"'
+    files = {
+        "PKG-INFO": archives.metadata("acme", "2.0").replace("2.1", "2.2"),
+        "pyproject.toml": system,
+    }
+    Path("w/acme-2.0.tar.gz").write_bytes(archives.sdist("acme", "2.0", files))
+    project.lock(f'{ACME}index.find-links = "./w"')
+    result = project.run("install", "--no-check")
+    assert (result.status, str(Path.cwd()) in committed(project)) == (0, False), result.text
+
+
 @pytest.mark.parametrize("duration", ["4 weeks", "P28D", "672h", "3 weeks, 7 days ago"])
 def test_a_duration_keeps_fresh_uploads_out_and_the_lock_current(
     empty_world, project, monkeypatch, duration
@@ -269,7 +289,8 @@ def test_a_lock_is_the_same_behind_any_mirror(empty_world, project, monkeypatch)
     for mirror in (f"feed/{KEY}", "k1"):
         empty_world.pypi("acme", "1.0", index=mirror)
         monkeypatch.setenv("PIP_INDEX_URL", f"{empty_world.url}/{mirror}")
-        result = project.resolve(ACME, "--upgrade")
+        shutil.rmtree("lock", ignore_errors=True)
+        result = project.resolve(ACME)
         assert "pylock.toml is left out" in result.text
         locks.append(committed(project))
     assert (locks[0] == locks[1], "127.0.0.1" in locks[0]) == (True, False)

@@ -22,7 +22,7 @@ from cudalock.indexes.pypi import git, variants
 from cudalock.indexes.pypi.metadata import Metadata, checked, wheel_metadata
 from cudalock.indexes.pypi.pages import SAFE_FILE_NAME, SAFE_URL, SHA256, File, Page, default_index
 from cudalock.indexes.pypi.simple_api import fetch_linked, fetch_page, page_url, remember_absence
-from cudalock.indexes.pypi.sources import Source
+from cudalock.indexes.pypi.sources import PackageSource
 from cudalock.indexes.redaction import without_credentials
 from cudalock.indexes.waiting import Workers
 
@@ -128,14 +128,14 @@ class Repository:
 
         return self.once(("page", index, project, edition), fetch)
 
-    def listing(self, source: Source, project: str) -> Page:
+    def listing(self, source: PackageSource, project: str) -> Page:
         """Return the project's files on an index or in a flat list, which may have none."""
         if source.is_flat:
             fetch = partial(fetch_linked, self.http, self.cache, source.url)
             return self.once(("find-links", source.url), fetch).get(project, Page())
         return self.page(source.url, project)
 
-    def probe(self, source: Source, project: str) -> Page:
+    def probe(self, source: PackageSource, project: str) -> Page:
         """Do the same for a source that is asked for every name, and has only some of them.
 
         Object storage answers 403 for what it lacks. So does an index that refuses the login,

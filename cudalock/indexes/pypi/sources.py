@@ -7,7 +7,7 @@ from cudalock.indexes import settings
 from cudalock.indexes.http import Http
 
 
-class Source(NamedTuple):
+class PackageSource(NamedTuple):
     """This is an index, or a flat list of files such as a find-links page or folder."""
 
     # It is the public form of the address.
@@ -21,10 +21,10 @@ class Source(NamedTuple):
     is_by_path: bool = False
 
 
-def user_extra_sources(http: Http, project: Path) -> list[Source]:
+def user_extra_sources(http: Http, project: Path) -> list[PackageSource]:
     """List the extra indexes and the find-links of the user's settings."""
     found = {}
     for each in settings.extra_sources(project):
         url = http.register(each.address).rstrip("/")
-        found[url, each.is_flat] = Source(url, each.is_flat, each.setting, each.comes_first)
+        found[url, each.is_flat] = PackageSource(url, each.is_flat, each.setting, each.comes_first)
     return list(found.values())

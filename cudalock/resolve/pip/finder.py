@@ -14,7 +14,7 @@ from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.lazy import Lazy
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File, Page
-from cudalock.indexes.pypi.sources import Source
+from cudalock.indexes.pypi.sources import PackageSource
 from cudalock.indexes.pypi.versions import ProjectRelease, releases_on
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests.recipes import recipe_for
@@ -43,7 +43,7 @@ class PackageFinder:
         }
         # The variant of each file that comes from such an index, by the file's URL.
         self._variants: dict[str, str] = {}
-        self._linked: dict[str, Source] = {}
+        self._linked: dict[str, PackageSource] = {}
         self._sources = SourceChooser(context, self.interpreter, self._is_cpu_build)
         self._releases: dict[object, Lazy[ProjectRelease]] = {}
 
@@ -51,12 +51,12 @@ class PackageFinder:
         is_binary = file.is_wheel and self.catalog.is_binary_package(name)
         return is_binary and not self.build(name, version, file).uses_cuda
 
-    def source_of(self, name: str, file: File) -> Source:
+    def source_of(self, name: str, file: File) -> PackageSource:
         """Return the source that lists one of the files of `releases`."""
         if file.url in self._variants:
             row = self._variant_index(name)
             assert row is not None
-            return Source(self._variant_indexes[row.name])
+            return PackageSource(self._variant_indexes[row.name])
         return self._linked.get(file.url) or self._sources.of(name)[-1]
 
     def is_in_project(self, name: str, file: File) -> bool:

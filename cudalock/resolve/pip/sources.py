@@ -18,7 +18,7 @@ from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes import settings
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.pages import File, Page
-from cudalock.indexes.pypi.sources import Source, user_extra_sources
+from cudalock.indexes.pypi.sources import PackageSource, user_extra_sources
 from cudalock.manifests.recipes import recipe_for
 from cudalock.model import CPU
 from cudalock.resolve.context import Context
@@ -40,25 +40,29 @@ class SourceChooser:
         self._context, self._spec = context, context.spec
         self._repository, self._catalog = context.repository, context.catalog
         self._interpreter, self._is_cpu_build = interpreter, is_cpu_build
-        self._chosen: dict[str, tuple[Source, ...]] = {}
+        self._chosen: dict[str, tuple[PackageSource, ...]] = {}
         spec = self._spec
-        self.main = self.named(spec.index_url) if spec.index_url else Source(context.default_index)
+        self.main = (
+            self.named(spec.index_url) if spec.index_url else PackageSource(context.default_index)
+        )
         self._first = [self.named(url) for url in spec.extra_indexes]
         self._links = [self.named(url)._replace(is_flat=True) for url in spec.find_links]
         self._variants = [self.named(url) for url in spec.variant_indexes.values()]
         self._others = [*map(self.named, spec.other_indexes)]
         self._others += self._of_the_user()
 
-    def named(self, url: str) -> Source:
+    def named(self, url: str) -> PackageSource:
         """Return the source at one of the spec's addresses."""
         if url == MAIN_INDEX:
             return self.main
         is_flat = url in self._spec.flat_indexes
         if is_path_url(url):
-            return Source(self._context.address(self._spec.url_of(url)), is_flat, is_by_path=True)
-        return Source(self._context.address(url), is_flat)
+            return PackageSource(
+                self._context.address(self._spec.url_of(url)), is_flat, is_by_path=True
+            )
+        return PackageSource(self._context.address(url), is_flat)
 
-    def _of_the_user(self) -> list[Source]:
+    def _of_the_user(self) -> list[PackageSource]:
         """List the user's own extra sources. uv's are also read from the project's own files."""
         folder = Path(self._spec.folder)
         own = self._repository.once(
@@ -67,13 +71,13 @@ class SourceChooser:
         named = self.main, *self._first, *self._links, *self._variants, *self._others
         return [source for source in own if source.url not in {each.url for each in named}]
 
-    def of(self, name: str) -> tuple[Source, ...]:
+    def of(self, name: str) -> tuple[PackageSource, ...]:
         """Return the sources whose files make up the package's releases."""
         if name not in self._chosen:
             self._chosen[name] = self._choose(name)
         return self._chosen[name]
 
-    def _choose(self, name: str) -> tuple[Source, ...]:
+    def _choose(self, name: str) -> tuple[PackageSource, ...]:
         if own := self._spec.package_indexes.get(name):
             return (self.named(own),)
         if name in self._spec.only_variants:
@@ -99,10 +103,10 @@ class SourceChooser:
                 return (source,)
         return (self._only_one_with(name),)
 
-    def _adds_to_main(self, source: Source, name: str) -> bool:
+    def _adds_to_main(self, source: PackageSource, name: str) -> bool:
         return self._has(source, name) and not self._repeats(source, self.main, name)
 
-    def _only_one_with(self, name: str) -> Source:
+    def _only_one_with(self, name: str) -> PackageSource:
         """Choose among sources that have no order, as pip's extra indexes have none."""
         others = [source for source in self._others if self._has(source, name)]
         if not others:
@@ -117,7 +121,7 @@ class SourceChooser:
             raise CudalockError([self._ambiguity(name, remaining)])
         return remaining[0]
 
-    def _has(self, source: Source, name: str) -> bool:
+    def _has(self, source: PackageSource, name: str) -> bool:
         if source.url == settings.NO_INDEX:
             return False
         if source == self.main:
@@ -137,7 +141,7 @@ class SourceChooser:
         is_of_stack = catalog.framework_with_part(name) or catalog.variant_index_of(name)
         return bool(is_of_stack or catalog.wheel_component(name) or recipe_for(name))
 
-    def _repeats(self, source: Source, other: Source, name: str) -> bool:
+    def _repeats(self, source: PackageSource, other: PackageSource, name: str) -> bool:
         """Tell whether the source offers the target nothing that the other lacks."""
         if not self._has(other, name):
             return False
@@ -146,7 +150,7 @@ class SourceChooser:
         # A page from the cache may only be older.
         return self._repository.ask_again(name) and self._is_copy(source, other, name)
 
-    def _is_copy(self, source: Source, other: Source, name: str) -> bool:
+    def _is_copy(self, source: PackageSource, other: PackageSource, name: str) -> bool:
         theirs, unhashed = self._repository.listing(other, name), []
         for version, file in self._offered(source, name):
             twin = next((each for each in theirs.files_of(version) if each.name == file.name), None)
@@ -160,7 +164,7 @@ class SourceChooser:
         pairs = islice(unhashed, _MOST_DOWNLOADS)
         return all(with_hash(file).sha256 == with_hash(twin).sha256 for file, twin in pairs)
 
-    def _offered(self, source: Source, name: str) -> list[tuple[Version, File]]:
+    def _offered(self, source: PackageSource, name: str) -> list[tuple[Version, File]]:
         """List the files that suit the target. A name is no less private for having none."""
         files = list(_versioned(self._repository.listing(source, name)))
         suitable = [pair for pair in files if self._interpreter.may_install(pair[1].name)]
@@ -168,14 +172,16 @@ class SourceChooser:
             return suitable
         return files
 
-    def _is_passed_over(self, source: Source, name: str, version: Version, file: File) -> bool:
+    def _is_passed_over(
+        self, source: PackageSource, name: str, version: Version, file: File
+    ) -> bool:
         """One person's CPU build of a framework does not decide what a team's lock holds."""
         if not (source.setting and self._is_public(name)):
             return False
         is_marked = build_tag(str(version), file.url).cuda == CPU
         return is_marked or source.url.endswith("/cpu") or self._is_cpu_build(name, version, file)
 
-    def _ambiguity(self, name: str, sources: list[Source]) -> Finding:
+    def _ambiguity(self, name: str, sources: list[PackageSource]) -> Finding:
         places, lines = [], []
         row = self._catalog.variant_index_of(name)
         for source in reversed(sources):
