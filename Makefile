@@ -3,8 +3,8 @@ BIN := .venv/bin
 RUNS := .venv/.runs
 READY := .venv/.ready
 
-.PHONY: demo test test-live test-heavy lint snapshots findings manifests proofs
-.PHONY: compilers source-builds census census-arm held-out against-uv sweep bench
+.PHONY: demo test test-live test-heavy lint snapshots findings manifests scraped proofs
+.PHONY: compilers source-builds census census-arm held-out against-uv sweep bench tail aged
 
 $(RUNS): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -42,8 +42,10 @@ snapshots: $(READY)
 findings: $(READY)
 	$(BIN)/pytest -q tests/test_manual.py -k table_of_codes --update-snapshots
 
-# REDIST names a folder or URL of NVIDIA's redistrib JSON.
-manifests: $(READY)
+# All that is new, but for the proofs. REDIST names a folder or URL of NVIDIA's redistrib JSON.
+manifests: scraped compilers source-builds
+
+scraped: $(READY)
 	$(BIN)/cudalock manifests update -o data/manifests $(if $(REDIST),--redist '$(REDIST)')
 
 # It takes hours, and goes on from where it was stopped. RANKS names a list of PyPI's most
@@ -78,3 +80,12 @@ sweep: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.loading
+
+# PROJECTS may name a folder of more projects.
+tail: $(READY)
+	$(BIN)/python -m benchmarks.tail $(if $(PROJECTS),'$(PROJECTS)')
+
+aged: $(READY)
+	$(BIN)/python -m benchmarks.aged 6 --install
+	$(BIN)/python -m benchmarks.aged 12 --install

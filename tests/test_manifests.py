@@ -11,9 +11,13 @@ from cudalock.linking.export_rows import DRIVERS, EXPORTS
 from cudalock.linking.extension_rows import CONDA_EXTENSIONS, EXTENSIONS
 from cudalock.linking.library_rows import LINKS
 from cudalock.manifests import saving, store
+from cudalock.manifests.build_rows import SOURCE_BUILDS
 from cudalock.manifests.catalog import BUILDS, PROVIDERS, TOOLKITS, Catalog
+from cudalock.manifests.compilers import COMPILERS
 from cudalock.manifests.conda_contents import CONDA_CONTENTS
 from cudalock.manifests.dependants import DEPENDANTS
+from cudalock.manifests.modules import MODULES
+from cudalock.manifests.sdists import SDISTS
 from cudalock.manifests.symbol_lists import SYMBOLS
 from tests.support.project import versions
 from tests.support.world import CATALOG, LINUX
@@ -21,6 +25,7 @@ from tests.support.world import CATALOG, LINUX
 TABLES = [
     *(TOOLKITS, PROVIDERS, BUILDS, LINKS, EXPORTS, DRIVERS, SYMBOLS),
     *(EXTENSIONS, CONDA_EXTENSIONS, CONDA_CONTENTS, DEPENDANTS),
+    *(COMPILERS, SOURCE_BUILDS, MODULES, SDISTS),
 ]
 
 

@@ -2,7 +2,7 @@
 
 Each setup.py is run with no network and with stubs, which shows its real flags. One file is then
 compiled against torch's headers, newest first, for the newest release and for each that insists on
-another C++ standard than the release after it. sdists that source-builds.json has are skipped.
+another C++ standard than the release after it. sdists that source-builds/ has are skipped.
 
     python -m tools.measure_builds [PACKAGE]...
 """
@@ -20,21 +20,17 @@ from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
-from packaging.version import Version
 
 from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.repository import Repository, open_repository
-from cudalock.manifests import build_rows, store
+from cudalock.manifests import build_rows, saving, store
 from cudalock.manifests.build_rows import BuildRow, Gencode
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.compilers import runs_nvcc
 from cudalock.manifests.recipes import Recipe, all_recipes
-from cudalock.manifests.schema import SCHEMA, Manifest
 from cudalock.model import numbers, series_of
 from tools.wheel_members import LINUX_WHEEL, extract, releases
 
-OUTPUT = store.SHIPPED / f"{build_rows.NAME}.json"
-SOURCE = "each sdist's setup.py, and g++ on one of its files, by tools/measure_builds.py"
 SINCE = datetime(2023, 3, 1, tzinfo=UTC).timestamp()
 OLDEST_CUDA, OLDEST_TORCH = "11.7", "2.0"
 # torch's headers include those of these components.
@@ -66,9 +62,14 @@ def standard_of(extensions: list[Extension]) -> str:
 
 class Measurement:
     def __init__(self, repository: Repository, scratch: Path) -> None:
-        self._repository, self._scratch, self._catalog = repository, scratch, Catalog()
-        old = store.newest_scraped(None, build_rows.NAME, BuildRow)
-        self._rows = {row.sha256: row for row in old.rows}
+        self._repository, self._scratch, self._catalog = (
+            repository,
+            scratch,
+            Catalog(with_team=False),
+        )
+        self._rows = {
+            row.sha256: row for row in self._catalog.store.all_rows(build_rows.SOURCE_BUILDS)
+        }
         known = {release.series for release in self._catalog.releases}
         self._series = sorted((s for s in known if numbers(s) >= numbers(OLDEST_CUDA)), key=numbers)
 
@@ -181,9 +182,9 @@ class Measurement:
         return folder
 
     def _save(self) -> None:
-        rows = sorted(self._rows.values(), key=lambda row: (row.package, Version(row.version)))
-        today = datetime.now(UTC).date().isoformat()
-        OUTPUT.write_bytes(store.encode(Manifest(SCHEMA, today, (SOURCE,), tuple(rows))))
+        saving.add_rows(
+            store.SHIPPED, build_rows.SOURCE_BUILDS, self._rows.values(), replacing=True
+        )
 
 
 def main(only: list[str]) -> None:

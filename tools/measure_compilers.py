@@ -1,7 +1,7 @@
 """Ask each release of triton's ptxas, NVRTC, nvJitLink and ptxas which GPUs it compiles for.
 
 It also finds the oldest nvJitLink that links each wheel's LTO IR. None of this needs a GPU. Wheels
-that compilers.json already has are skipped, and the file is saved after each of the others.
+that compilers/ already has are skipped, and the file is saved after each of the others.
 
     python -m tools.measure_compilers [PACKAGE]...
 """
@@ -14,25 +14,19 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypeVar
 
-from packaging.version import Version
-
 from cudalock.indexes.pypi.pages import File
 from cudalock.indexes.pypi.repository import Repository, open_repository
-from cudalock.manifests import compilers, store
+from cudalock.manifests import compilers, saving, store
 from cudalock.manifests.catalog import Catalog, major_in_name
 from cudalock.manifests.compilers import CompilerRow
-from cudalock.manifests.schema import SCHEMA, Manifest
 from cudalock.model import numbers, series_of
 from tools.wheel_members import LINUX_WHEEL, extract, releases
 
 T = TypeVar("T")
 
-OUTPUT = store.SHIPPED / f"{compilers.NAME}.json"
-SOURCE = "each linux-64 wheel's own compiler, run by tools/measure_compilers.py"
 MEMBERS = {
     "triton": r"/bin/ptxas[\w-]*$|/nvidia/compiler\.py$",
     "nvcc": r"/bin/ptxas$",
@@ -124,9 +118,12 @@ def in_a_child(function: Callable[..., T], *arguments: object) -> T:
 
 class Measurement:
     def __init__(self, repository: Repository, scratch: Path) -> None:
-        self._repository, self._scratch, self._catalog = repository, scratch, Catalog()
-        old = store.newest_scraped(None, compilers.NAME, CompilerRow)
-        self._rows = {row.sha256: row for row in old.rows}
+        self._repository, self._scratch, self._catalog = (
+            repository,
+            scratch,
+            Catalog(with_team=False),
+        )
+        self._rows = {row.sha256: row for row in self._catalog.store.all_rows(compilers.COMPILERS)}
         named = {row.capability for row in self._catalog.gpu_names.gpus}
         named.update(*(row.targets for row in self._catalog.hardware.arches))
         self._gpus = sorted(named, key=numbers)
@@ -194,9 +191,7 @@ class Measurement:
         return oldest
 
     def _save(self) -> None:
-        rows = sorted(self._rows.values(), key=lambda row: (row.package, Version(row.version)))
-        today = datetime.now(UTC).date().isoformat()
-        OUTPUT.write_bytes(store.encode(Manifest(SCHEMA, today, (SOURCE,), tuple(rows))))
+        saving.add_rows(store.SHIPPED, compilers.COMPILERS, self._rows.values(), replacing=True)
 
 
 def main(only: list[str]) -> None:

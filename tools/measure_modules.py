@@ -1,4 +1,4 @@
-"""Write modules.json from the file lists of wheels that are already on this machine.
+"""Fill modules.jsonl from the file lists of wheels that are already on this machine.
 
 `make proofs` leaves a survey of each wheel that it installs. Other folders of installed wheels can
 be added. RANKS is a text file of the most downloaded projects, one a line and in order: no other
@@ -12,17 +12,15 @@ import json
 import re
 import sys
 from collections import defaultdict
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from cudalock.manifests import store
-from cudalock.manifests.modules import ProjectModules
-from cudalock.manifests.schema import SCHEMA, Manifest
+from cudalock.manifests import saving, store
+from cudalock.manifests.modules import MODULES, ProjectModules
 from cudalock.prove.contents import module_files, outermost, parents
 
-SOURCE = "the file lists and imports of installed wheels, by tools/measure_modules.py"
 FROM_IMPORT = re.compile(rb"(?m)^from (\w[\w.]*) import (\([^)]*\)|.*)")
 DEFINITION = re.compile(rb"(?m)^(?:class|def) (\w+)")
 FEWEST_IMPORTERS = 3
@@ -105,16 +103,26 @@ def shortened(project: str, modules: list[str]) -> set[str]:
     return kept
 
 
+def joined_to_shipped(rows: Iterable[ProjectModules]) -> Iterator[ProjectModules]:
+    """A survey of fewer wheels must neither drop a name nor give it to another project."""
+    shipped = {row.project: row for row in store.RowStore([store.SHIPPED]).rows(MODULES)}
+    modules = {name for row in shipped.values() for name in row.modules}
+    classes = {name for row in shipped.values() for name in row.classes}
+    for row in rows:
+        old = shipped.get(row.project, ProjectModules(row.project, ()))
+        own_modules = sorted({*old.modules, *(set(row.modules) - modules)})
+        own_classes = sorted({*old.classes, *(set(row.classes) - classes)})
+        if own_modules:
+            yield ProjectModules(row.project, tuple(own_modules), tuple(own_classes))
+
+
 def main() -> None:
     work, ranks, *sites = map(Path, sys.argv[1:])
     for site in sites:
         survey(site, work / "surveys")
     names = list(map(canonicalize_name, ranks.read_text("utf-8").split()))
     rows = tuple(rows_of(work / "surveys", names))
-    today = datetime.now(UTC).date().isoformat()
-    (store.SHIPPED / "modules.json").write_bytes(
-        store.encode(Manifest(SCHEMA, today, (SOURCE,), rows))
-    )
+    saving.add_rows(store.SHIPPED, MODULES, joined_to_shipped(rows), replacing=True)
     print(f"{len(rows)} projects, {sum(len(row.modules) for row in rows)} modules")
 
 

@@ -1,24 +1,20 @@
-"""Write sdists.json: build each sdist of read_sdists.txt whose files do not state its requirements.
+"""Fill sdists.jsonl: build each sdist of read_sdists.txt whose files do not state its requirements.
 
 python -m tools.measure_sdists
 """
 
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from packaging.utils import parse_sdist_filename
 
 from cudalock.indexes.pypi.repository import open_repository, user_index
-from cudalock.manifests import store
-from cudalock.manifests.schema import SCHEMA, Manifest
-from cudalock.manifests.sdists import MeasuredSdist
+from cudalock.manifests import saving, store
+from cudalock.manifests.sdists import SDISTS, MeasuredSdist
 from cudalock.prove.sandbox import Sandbox
 from cudalock.prove.scratch import scratch_folder
 from cudalock.prove.sdists import MetadataBuilder
 from tools.read_sdists import LIST
-
-SOURCE = "each sdist's own build on linux-64, by tools/measure_sdists.py"
 
 
 def main() -> None:
@@ -33,8 +29,7 @@ def main() -> None:
             if not stated.known and (built := builder(name, file, stated)):
                 about = built.requires, built.extras, built.build_requires
                 rows.append(MeasuredSdist(file_name, repository.with_hash(file).sha256, *about))
-    manifest = Manifest(SCHEMA, datetime.now(UTC).date().isoformat(), (SOURCE,), tuple(rows))
-    (store.SHIPPED / "sdists.json").write_bytes(store.encode(manifest))
+    saving.add_rows(store.SHIPPED, SDISTS, rows, replacing=True)
 
 
 if __name__ == "__main__":

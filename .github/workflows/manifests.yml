@@ -39,7 +39,7 @@ jobs:
           python-version: "3.11"
       - run: sudo apt-get update && sudo apt-get install -y ffmpeg libsndfile1
       # Rows are saved as they are read, so a step that fails or runs out of time keeps its work.
-      - run: make manifests
+      - run: make --keep-going manifests
         timeout-minutes: 120
       - run: make proofs
         if: ${{ !cancelled() }}

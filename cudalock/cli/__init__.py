@@ -17,7 +17,7 @@ from cudalock.errors import CudalockError
 from cudalock.findings import Code, Finding
 from cudalock.indexes.redaction import without_credentials
 
-_HELPERS = {"defaults", "news", "output", "summary"}
+_HELPERS = {"memory", "defaults", "news", "output", "summary"}
 _INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 

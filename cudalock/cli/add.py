@@ -34,6 +34,7 @@ def editing_options(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
+    from cudalock.cli.memory import share_memory_between_threads
     from cudalock.project.editing import edit_spec
     from cudalock.project.resolution import Options
     from cudalock.spec import find_spec
@@ -45,6 +46,7 @@ def edit(options: dict[str, Any], added: list[str], removed: list[str]) -> None:
     group = "dev" if options["dev"] else options["group"]
     scope = Scope(options["conda"], group, options["environment"], options["optional"])
     spec = find_spec(options["spec"])
+    share_memory_between_threads()
     with causes_first(as_json=options["as_json"]) as on_refusal, progress() as show:
         settings = Options(
             spec,

@@ -70,8 +70,10 @@ def command(
         if upgrade or upgraded:
             raise click.UsageError("--check changes nothing, so it cannot upgrade")
         return _check(spec, folder, as_json=as_json)
+    from cudalock.cli.memory import share_memory_between_threads
     from cudalock.project.flow import resolve
 
+    share_memory_between_threads()
     with causes_first(as_json=as_json) as on_refusal, progress() as show:
         done = resolve(
             spec,

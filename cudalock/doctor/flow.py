@@ -11,7 +11,6 @@ from cudalock.doctor.launching import Launches, kernel_users, launch_kernels
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Finding, note, warning
 from cudalock.host import Host, read_host
-from cudalock.indexes.cache import own_manifests
 from cudalock.inventory.lock import environments
 from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.disk_facts import with_link_facts
@@ -20,7 +19,7 @@ from cudalock.inventory.prefix.processes import Processes
 from cudalock.inventory.prefix.system import on_this_host
 from cudalock.linking.elf import Unreadable
 from cudalock.linking.search_paths import host_settings
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import open_catalog
 from cudalock.prefixes.activation import activated_without_a_shell
 from cudalock.prefixes.location import chosen_prefix
 from cudalock.rules.policy import Policy
@@ -68,7 +67,7 @@ def doctor(
 
     Only with `launch` is any of the prefix's code run: a small kernel for each framework.
     """
-    host, catalog = host or read_host(), Catalog(own_manifests())
+    host, catalog = host or read_host(), open_catalog()
     prefix, project = chosen_prefix(prefix, variables, active=active)
     if project and str(prefix) not in map(variables.get, ("VIRTUAL_ENV", "CONDA_PREFIX")):
         # The project's environment is used through `run`, or once it has been activated.

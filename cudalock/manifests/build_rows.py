@@ -1,16 +1,11 @@
-"""source-builds.json says what each release of a recipe's package was seen to compile."""
-
-from collections import defaultdict
-from functools import lru_cache
+"""source-builds/ says what each release of a recipe's package was seen to compile."""
 
 from packaging.version import Version
 
-from cudalock.manifests import store
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Row
+from cudalock.manifests.store import RowTable
 from cudalock.model import numbers
-
-NAME = "source-builds"
 
 
 class Gencode(Row, frozen=True):
@@ -44,18 +39,18 @@ class BuildRow(Row, frozen=True):
         return self.gencode[reached[-1] if reached else starts[0]]
 
 
-@lru_cache(maxsize=2)
-def _by_package(catalog: Catalog) -> dict[str, list[BuildRow]]:
-    found = defaultdict(list)
-    rows = store.newest_scraped(catalog.own_folder, NAME, BuildRow).rows
-    for row in sorted(rows, key=lambda row: Version(row.version)):
-        found[row.package].append(row)
-    return dict(found)
+SOURCE_BUILDS = RowTable(
+    "source-builds", BuildRow, lambda row: (row.package, Version(row.version)), is_split=True
+)
 
 
 def build_rows(catalog: Catalog, package: str) -> list[BuildRow]:
     """Return the package's measured releases, oldest first."""
-    return _by_package(catalog).get(package, [])
+    key = SOURCE_BUILDS.name, package
+    if key not in catalog.derived:
+        catalog.derived[key] = catalog.store.rows(SOURCE_BUILDS, package)
+    found: list[BuildRow] = catalog.derived[key]
+    return found
 
 
 def row_of_sdist(catalog: Catalog, package: str, sha256: str) -> BuildRow | None:

@@ -305,17 +305,6 @@ class Catalog:
             self.derived[key] = list(self.store.all_rows(BUILDS, containing=f'"{series}"'))
         return [row for row in self.derived[key] if (row.cuda, row.platform) == (series, platform)]
 
-    @cached_property
-    def builds_by_series(self) -> dict[tuple[str, str], list[Build]]:
-        found = defaultdict(list)
-        for build in self.builds.values():
-            found[build.cuda, build.platform].append(build)
-        return found
-
-    @cached_property
-    def providers(self) -> dict[str, list[ProviderRow]]:
-        return {name: self.providers_of(name) for name in self.components}
-
     def bundling_builds(self, platform: str) -> list[Build]:
         """Return PyPI's builds that hold CUDA libraries of their own."""
         rows = self.store.all_rows(BUILDS, containing='"bundles"')

@@ -1,11 +1,10 @@
-"""compilers.json says what the compilers that run at a first kernel were seen to accept.
+"""compilers/ says what the compilers that run at a first kernel were seen to accept.
 
 curated/compilers.toml says which packages run them.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Literal, Protocol, TypeVar
 
 from packaging.version import Version
@@ -13,9 +12,9 @@ from packaging.version import Version
 from cudalock.manifests import store
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Row
+from cudalock.manifests.store import RowTable
 from cudalock.model import numbers, series_of
 
-NAME = "compilers"
 TRITON = "triton"
 
 
@@ -53,7 +52,7 @@ class CompilerConventions(Row, frozen=True):
 
 @cache
 def conventions() -> CompilerConventions:
-    return store.read_curated(NAME, CompilerConventions)
+    return store.read_curated("compilers", CompilerConventions)
 
 
 def uses_of(package: str) -> list[CompilerUse]:
@@ -64,18 +63,18 @@ def runs_nvcc(package: str) -> bool:
     return any(use.compiler == "nvcc" for use in uses_of(package))
 
 
-@lru_cache(maxsize=2)
-def _by_package(catalog: Catalog) -> dict[str, list[CompilerRow]]:
-    found = defaultdict(list)
-    rows = store.newest_scraped(catalog.own_folder, NAME, CompilerRow).rows
-    for row in sorted(rows, key=lambda row: Version(row.version)):
-        found[row.package].append(row)
-    return dict(found)
+COMPILERS = RowTable(
+    "compilers", CompilerRow, lambda row: (row.package, Version(row.version)), is_split=True
+)
 
 
 def rows_of(catalog: Catalog, package: str) -> list[CompilerRow]:
     """Return the package's measured releases, oldest first."""
-    return _by_package(catalog).get(package, [])
+    key = COMPILERS.name, package
+    if key not in catalog.derived:
+        catalog.derived[key] = catalog.store.rows(COMPILERS, package)
+    found: list[CompilerRow] = catalog.derived[key]
+    return found
 
 
 def row_of(catalog: Catalog, package: str, version: str) -> CompilerRow | None:

@@ -1,9 +1,10 @@
-"""modules.json says which much-used project holds each module, and each widely imported class."""
+"""modules.jsonl says which much-used project holds each module, and each widely imported class."""
 
 from functools import cache
 
-from cudalock.manifests import store
+from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Row
+from cudalock.manifests.store import RowTable
 
 
 class ProjectModules(Row, frozen=True):
@@ -14,15 +15,18 @@ class ProjectModules(Row, frozen=True):
     classes: tuple[str, ...] = ()
 
 
+MODULES = RowTable("modules", ProjectModules, lambda row: (row.project,))
+
+
 @cache
-def _rows() -> tuple[ProjectModules, ...]:
-    """The most downloaded project comes first."""
-    return store.newest_scraped(None, "modules", ProjectModules).rows
+def _rows() -> list[ProjectModules]:
+    """No module is in two rows."""
+    return Catalog().store.rows(MODULES)
 
 
 @cache
 def _by_module() -> dict[str, str]:
-    return {module: row.project for row in reversed(_rows()) for module in row.modules}
+    return {module: row.project for row in _rows() for module in row.modules}
 
 
 def project_of(dotted_name: str) -> str:

@@ -1,9 +1,10 @@
-"""sdists.json holds the requirements of much-used sdists that state them only in code."""
+"""sdists.jsonl holds the requirements of much-used sdists that state them only in code."""
 
 from functools import cache
 
-from cudalock.manifests import store
+from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Row
+from cudalock.manifests.store import RowTable
 
 
 class MeasuredSdist(Row, frozen=True):
@@ -14,7 +15,10 @@ class MeasuredSdist(Row, frozen=True):
     build_requires: tuple[str, ...] = ()
 
 
+SDISTS = RowTable("sdists", MeasuredSdist, lambda row: (row.file,))
+
+
 @cache
 def measured_sdists() -> dict[str, MeasuredSdist]:
     """Return them by sha256, since another index may have other code under the same name."""
-    return {row.sha256: row for row in store.newest_scraped(None, "sdists", MeasuredSdist).rows}
+    return {row.sha256: row for row in Catalog().store.rows(SDISTS)}
