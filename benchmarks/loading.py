@@ -33,7 +33,7 @@ def timed(function):
             state.is_inside = False
             spent.append(time.thread_time() - started)
     return call
-names = "_read read_rows read_curated read_curated_builds edition rows paths parts merge find"
+names = "_read read_rows read_curated read_curated_builds edition rows paths parts merge"
 for owner in (store, toolkits, getattr(store, "RowStore", None)):
     for name in names.split():
         if hasattr(owner, name):

@@ -2,18 +2,20 @@
 
 Cold is an empty cache. Warm is a full cache, offline where the tool can be, with no lock present.
 
-    python -m benchmarks.speed [GROUP ...]
+    python -m benchmarks.speed [--beside CUDALOCK] [GROUP ...]
 
+With --beside, each row is compared with that program, such as an earlier release, and not a peer.
 The groups are pip, latency, conda, conda_lock, refusal, doctor, install, backtracking and scale.
 """
 
+import argparse
 import os
 import random
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
@@ -26,6 +28,7 @@ from tests.support.server import Server
 from tests.support.world import World
 
 RUNS = 5
+CUDALOCK = TOOLS / "cudalock"
 CACHES = (
     "CUDALOCK_CACHE_DIR",
     "UV_CACHE_DIR",
@@ -93,18 +96,18 @@ def folder_for(name: str) -> Path:
     return folder
 
 
-def resolve(name: str, spec: str) -> Job:
-    folder = folder_for(name)
+def resolve(program: Path, name: str, spec: str) -> Job:
+    folder = folder_for(name if program == CUDALOCK else f"{name}-other")
     (folder / "spec.toml").write_text(f'python = "{PYTHON}"\n{spec}')
-    return Job(folder, [TOOLS / "cudalock", "resolve"])
+    return Job(folder, [program, "resolve"])
 
 
 Comparison = tuple[str, Job, str, Job]
 
 
-def pip_jobs(name: str) -> tuple[str, Job, Job]:
+def pip_jobs(program: Path, name: str) -> tuple[str, Job, Job]:
     spec, asked = PIP_WORKLOADS[name]
-    ours, folder = resolve(name, spec), folder_for(f"{name}-uv")
+    ours, folder = resolve(program, name, spec), folder_for(f"{name}-uv")
     ours.run()
     (locked,) = read_lock(ours.folder / "lock").environments
     pins = [f"{framework}=={version}" for framework, version in locked.frameworks.items()]
@@ -112,9 +115,9 @@ def pip_jobs(name: str) -> tuple[str, Job, Job]:
     return f"{name} ({len(locked.packages)} packages)", ours, uv
 
 
-def pip() -> Iterator[Comparison]:
+def pip(program: Path) -> Iterator[Comparison]:
     for name in PIP_WORKLOADS:
-        label, ours, uv = pip_jobs(name)
+        label, ours, uv = pip_jobs(program, name)
         yield f"{label}, cold", ours, "uv", uv
         yield f"{label}, warm", ours.warm("--offline"), "uv", uv.warm("--offline")
         if name == "training stack":
@@ -123,15 +126,19 @@ def pip() -> Iterator[Comparison]:
             yield f"{label}, unchanged", replace(ours, cleared=()), "--check", check
 
 
-def latency() -> Iterator[Comparison]:
-    label, *jobs = pip_jobs("training stack")
+def latency(program: Path) -> Iterator[Comparison]:
+    label, *jobs = pip_jobs(program, "training stack")
     with delaying_proxy(0.05) as proxy:
         ours, uv = (replace(job, variables={"https_proxy": proxy}) for job in jobs)
         yield f"{label}, cold, 50 ms further away", ours, "uv", uv
 
 
-def conda() -> Iterator[Comparison]:
-    ours, folder, pins = resolve("conda", CONDA_TORCH), folder_for("conda-peers"), CONDA_PINS
+def conda(program: Path) -> Iterator[Comparison]:
+    ours, folder, pins = (
+        resolve(program, "conda", CONDA_TORCH),
+        folder_for("conda-peers"),
+        CONDA_PINS,
+    )
     create = [tools.micromamba(), "create", "--dry-run", "-yq", "-n", "x", "--override-channels"]
     mamba = Job(
         folder,
@@ -147,8 +154,8 @@ def conda() -> Iterator[Comparison]:
     )
 
 
-def conda_lock() -> Iterator[Comparison]:
-    ours, folder = resolve("conda", CONDA_TORCH), folder_for("conda-peers")
+def conda_lock(program: Path) -> Iterator[Comparison]:
+    ours, folder = resolve(program, "conda", CONDA_TORCH), folder_for("conda-peers")
     # Unpinned, conda-lock gives accelerate the newest torch wheel's dependencies, and fails.
     wheels = ["accelerate", "torch==2.5.1"]
     lock = Job(folder, [*tools.conda_lock_command(folder, CONDA_PINS, wheels), "--with-cuda=12.6"])
@@ -156,13 +163,18 @@ def conda_lock() -> Iterator[Comparison]:
     yield "conda torch + accelerate, warm", ours.warm("--offline"), "conda-lock", lock.warm()
 
 
-def refusal() -> Iterator[Comparison]:
-    refused = replace(resolve("refusal", TORCH.replace("12.4", "12.5")), status=1)
-    yield "a refusal with its fixes, cold", refused, "the nearest spec", resolve("nearest", TORCH)
+def refusal(program: Path) -> Iterator[Comparison]:
+    refused = replace(resolve(program, "refusal", TORCH.replace("12.4", "12.5")), status=1)
+    yield (
+        "a refusal with its fixes, cold",
+        refused,
+        "the nearest spec",
+        resolve(program, "nearest", TORCH),
+    )
 
 
-def doctor() -> Iterator[Comparison]:
-    job = resolve("doctor", TORCH)
+def doctor(program: Path) -> Iterator[Comparison]:
+    job = resolve(program, "doctor", TORCH)
     job.run()
     uv, prefix = TOOLS / "uv", job.folder / "env"
     install = [
@@ -178,7 +190,7 @@ def doctor() -> Iterator[Comparison]:
     ]
     for command in ([uv, "venv", "-q", "--allow-existing", "-p", PYTHON, prefix], install):
         subprocess.run(command, cwd=job.folder, env=VARIABLES, check=True)
-    ours = Job(job.folder, [TOOLS / "cudalock", "doctor", "env"], ())
+    ours = Job(job.folder, [program, "doctor", "env"], ())
     yield (
         "doctor",
         ours,
@@ -187,10 +199,10 @@ def doctor() -> Iterator[Comparison]:
     )
 
 
-def install() -> Iterator[Comparison]:
-    job = resolve("install", TORCH)
+def install(program: Path) -> Iterator[Comparison]:
+    job = resolve(program, "install", TORCH)
     job.run()
-    ours = Job(job.folder, [TOOLS / "cudalock", "install", "--no-check"], ("cache", ".venv"))
+    ours = Job(job.folder, [program, "install", "--no-check"], ("cache", ".venv"))
     sync = '"$0" venv -q -p "$1" env && "$0" pip sync -q -p env lock/requirements.txt'
     sync += " --compile-bytecode"
     uv = Job(job.folder, ["sh", "-c", sync, TOOLS / "uv", PYTHON], ("cache", "env"))
@@ -198,15 +210,15 @@ def install() -> Iterator[Comparison]:
     ours.warm().run()
     yield "install of torch, warm", ours.warm(), "uv pip sync", uv.warm()
     yield "install of torch, unchanged", replace(ours, cleared=()), "uv pip sync, warm", uv.warm()
-    run = Job(job.folder, [TOOLS / "cudalock", "run", "--", "true"], ())
-    yield "run -- true", run, "cudalock --help", replace(run, command=[TOOLS / "cudalock", "-h"])
+    run = Job(job.folder, [program, "run", "--", "true"], ())
+    yield "run -- true", run, "cudalock --help", replace(run, command=[program, "-h"])
     children = ["sh", "-c", "for _ in $(seq 200); do .venv/bin/python -c ''; done"]
     under_run = replace(run, command=[*run.command[:-1], *children])
     yield "200 Pythons under run", under_run, "without run", replace(run, command=children)
     shutil.rmtree(job.folder)
 
 
-def backtracking() -> Iterator[Comparison]:
+def backtracking(program: Path) -> Iterator[Comparison]:
     """This is the shape of boto3 beside s3fs: the answer lies 1,494 releases back."""
     with Server() as server:
         world, index = World(server), f"{server.url}/simple"
@@ -214,13 +226,15 @@ def backtracking() -> Iterator[Comparison]:
             world.pypi("core", f"1.{number}")
             world.pypi("client", f"1.{number}", [f"core>=1.{number},<2"])
         world.pypi("store", "1.0", ["core<=1.5"])
-        ours = resolve("backtracking", f'packages = ["client", "store"]\nindex.url = "{index}"')
+        ours = resolve(
+            program, "backtracking", f'packages = ["client", "store"]\nindex.url = "{index}"'
+        )
         folder = folder_for("backtracking-uv")
         uv = [*tools.uv_command(folder, ["client", "store"]), f"--default-index={index}"]
         yield "1500 releases back, on loopback, cold", ours, "uv", Job(folder, uv)
 
 
-def scale() -> Iterator[Comparison]:
+def scale(program: Path) -> Iterator[Comparison]:
     with Server() as server:
         world, chance, jobs = World(server), random.Random(0), []
         for size in (1500, 150):
@@ -233,17 +247,33 @@ def scale() -> Iterator[Comparison]:
                 for version in ("1.0", "2.0", "3.0"):
                     world.pypi(name, version, [f"{need}>=1" for need in needs])
             spec = f'packages = ["{names[0]}"]\nindex.url = "{server.url}/simple"'
-            jobs.append(resolve(f"scale-{size}", spec))
+            jobs.append(resolve(program, f"scale-{size}", spec))
         yield "1500 packages on loopback, cold", jobs[0], "150 packages", jobs[1]
 
 
-def main(names: list[str]) -> None:
+def comparisons(
+    group: Callable[[Path], Iterator[Comparison]], other: Path | None
+) -> Iterator[Comparison]:
+    if other is None:
+        yield from group(CUDALOCK)
+        return
+    for (work, ours, *_), (_, theirs, *_) in zip(
+        group(CUDALOCK), group(other.absolute()), strict=True
+    ):
+        yield work, ours, "the other release", theirs
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("groups", nargs="*")
+    parser.add_argument("--beside", type=Path)
+    chosen = parser.parse_args()
     all_groups = pip, latency, conda, conda_lock, refusal, doctor, install, backtracking, scale
     groups = {group.__name__: group for group in all_groups}
     print("| Work | cudalock | Peak memory | Beside | Its time | Its memory | Ratio |")
     print("|---|--:|--:|---|--:|--:|--:|")
-    for name in names or groups:
-        for work, ours, peer, theirs in groups[name]():
+    for name in chosen.groups or groups:
+        for work, ours, peer, theirs in comparisons(groups[name], chosen.beside):
             # Taking turns spreads the machine's noise over both.
             runs = [(*ours.run(), *theirs.run()) for _ in range(RUNS)]
             seconds, memory, their_seconds, their_memory = map(median, zip(*runs, strict=True))
@@ -255,4 +285,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
