@@ -1,17 +1,18 @@
 """Compare `resolve`, `prove` and uv on packages that have no shipped proof, and on repositories.
 
-uv installs each lock, and the real interpreter judges it. Results are kept in the work folder, so
+Each lock is installed, and the real interpreter judges it. Results are kept in the work folder, so
 a run that is stopped goes on from there.
 
     python -m benchmarks.proving WORK_FOLDER packages [PACKAGE...]
     python -m benchmarks.proving WORK_FOLDER repositories CLONE...
+    python -m benchmarks.proving WORK_FOLDER speed
 """
 
 import json
-import os
 import re
 import shutil
 import statistics
+import subprocess
 import sys
 import time
 import tomllib
@@ -19,14 +20,22 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from unittest import mock
 
+from msgspec.structs import replace
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from benchmarks.census import BIN, errors_of, last_error, run, stubs
 from cudalock import api
 from cudalock.classify.project_imports import Reach, project_imports
-from cudalock.indexes.pypi.repository import user_index
-from cudalock.prove.sandbox import network_guard
-from tools.read_sdists import GuardedBuilder, GuardedPrefix, is_read
+from cudalock.host import read_host
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.repository import open_repository, user_index
+from cudalock.indexes.pypi.versions import releases_on
+from cudalock.lockfile import Environment, PypiPackage
+from cudalock.model import Target
+from cudalock.prefixes.activation import activated
+from cudalock.prove.sandbox import Sandbox, network_guard
+from tools.read_sdists import GuardedBuilder, GuardedPrefix
 
 PACKAGES = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text("utf-8"))
 PYTHON = "3.11"
@@ -46,70 +55,59 @@ if failed:
 os._exit(bool(failed))
 """
 
-Pins = dict[str, str]
-
 
 class Judge:
+    """It shares one prefix with `prove`, since each copy of a framework takes gigabytes."""
+
     def __init__(self, work: Path) -> None:
         self.work, self._verdicts = work, {}
-        wheels = work / "wheels"
-        wheels.mkdir(parents=True, exist_ok=True)
-        index = f"--default-index={user_index(work)}"
-        self.options = index, "--no-config", "--only-binary=:all:", f"--find-links={wheels}"
-        self.stubs = stubs(None)
+        (work / "scratch").mkdir(parents=True, exist_ok=True)
 
-    def locked(self, folder: Path) -> tuple[Pins, str]:
-        """Return the pins of a project's lock, and its env.sh."""
-        (lock,) = folder.glob("*lock*/cudalock.lock")
-        environment, script = api.read_lock(lock).environments[0], lock.with_name("env.sh")
-        # uv builds nothing, and is given wheels of the sdists that have been read.
-        for each in environment.pypi:
-            tried = self.work / "wheels" / f"{each.file}.tried"
-            if is_read(each.file) and not tried.exists():
-                pin = f"{each.name}=={each.version}"
-                run(tried.parent, sys.executable, "-m", "pip", "wheel", "--no-deps", pin)
-                tried.touch()
-        pins = {each.name: each.version for each in environment.pypi if not each.path}
-        return pins, script.read_text() if script.exists() else ""
+    def uv_lock(self, folder: Path, python: str, *sources: str) -> Environment | None:
+        """Return uv's own pins as an environment that holds nothing else."""
+        options = f"--default-index={user_index(self.work)}", "--no-config", f"--python={python}"
+        done = run(folder, BIN / "uv", "pip", "compile", *options, "--no-build", *sources)
+        if done.returncode:
+            return None
+        target, packages = Target(python, "linux-64", read_host().glibc), []
+        with open_repository() as repository:
+            index = repository.http.register(user_index(self.work)).rstrip("/")
+            for name, version in re.findall(r"(?m)^([\w.-]+)==([^\s;]+)", done.stdout):
+                releases = releases_on(repository.page(index, name), Interpreter(target), None)
+                file = next(each.file for each in releases if each.version == Version(version))
+                packages.append(PypiPackage(name, version, file.name, file.url, (), file.sha256))
+        return Environment(target, {}, pypi=tuple(packages))
 
-    def uv_lock(self, folder: Path, python: str, *sources: str) -> Pins | None:
-        command = "pip", "compile", *self.options, f"--python={python}", *sources
-        done = run(folder, BIN / "uv", *command)
-        found = re.findall(r"(?m)^([\w.-]+)==([^\s;]+)", done.stdout)
-        return None if done.returncode else dict(found)
-
-    def verdict(self, pins: Pins | None, python: str, code: str, script: str = "") -> str:
-        """Return "" if the code runs, and otherwise why not. `script` is the lock's env.sh."""
-        if pins is None:
+    def verdict(self, environment: Environment | None, code: str) -> str:
+        """Return "" if the code runs, and otherwise why not."""
+        if environment is None:
             return "no lock"
-        key = str(sorted(pins.items())), python, code, script
+        key = frozenset(each.file for each in environment.pypi), environment.variables, code
         if key not in self._verdicts:
-            self._verdicts[key] = self._run(pins, python, code, script)
+            self._verdicts[key] = self._run(environment, code)
         return self._verdicts[key]
 
-    def _run(self, pins: Pins, python: str, code: str, script: str) -> str:
-        # Environments share their files with uv's cache, and swapping a framework is slow.
-        frameworks = "-".join(pins.get(name, "") for name in FOR_UV)
-        work, prefix = self.work, self.work / f"env-{python}-{frameworks}"
-        if not prefix.exists():
-            run(work, BIN / "uv", "venv", "--python", python, prefix)
-        (work / "pins.txt").write_text("".join(f"{name}=={v}\n" for name, v in pins.items()))
-        sync = BIN / "uv", "pip", "sync", "--python", prefix, *self.options, "pins.txt"
-        if run(work, *sync, "--offline").returncode and (done := run(work, *sync)).returncode:
-            return f"does not install: {done.stderr[-200:]}"
-        (home := work / "home").mkdir(exist_ok=True)
-        (home / "line.py").write_text(code)
-        variables = {
-            "HOME": str(home),
-            "VIRTUAL_ENV": str(prefix),
-            "PATH": f"{prefix}/bin:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": str(self.stubs),
-            "PYTHONPYCACHEPREFIX": str(work / "bytecode"),
-            "PYTHONDONTWRITEBYTECODE": "",
-        }
-        shell = "bash", "-c", f"{script}\ntimeout 900 python line.py"
-        done = run(home, *network_guard(), *shell, **variables)
+    def _run(self, environment: Environment, code: str) -> str:
+        scratch = GuardedPrefix(self.work / "scratch", self.work, has_project=False)
+        wheels = tuple(each for each in environment.pypi if not each.path)
+        try:
+            scratch.holding(replace(environment, pypi=wheels), len)
+        except api.CudalockError as failure:
+            return f"does not install: {failure}"[:300]
+        sandbox = Sandbox(self.work / "scratch", time.monotonic() + 900)
+        variables = activated(scratch.prefix, sandbox.variables())
+        folders = variables.get("LD_LIBRARY_PATH"), str(stubs(None))
+        variables["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
+        command = *network_guard(), "timeout", "900", scratch.python, "-c", code
+        done = subprocess.run(
+            command, cwd=sandbox.work, env=variables, capture_output=True, text=True
+        )
         return last_error(done) if done.returncode else ""
+
+
+def locked(folder: Path) -> Environment:
+    (lock,) = folder.glob("*lock*/cudalock.lock")
+    return api.read_lock(lock).environments[0]
 
 
 def proved(work: Path, folder: Path) -> dict[str, object]:
@@ -140,17 +138,16 @@ def of_package(judge: Judge, name: str) -> dict[str, object]:
     spec = f'python = "{PYTHON}"\nframework = "{framework}"\npackages = ["{name}"]\n'
     (folder / "spec.toml").write_text(spec)
     (folder / "requirements.in").write_text(f"{FOR_UV[framework]}\n{name}\n")
-    before, script = None, ""
+    before = None
     with suppress(api.CudalockError):
-        api.resolve(folder)
-        before, script = judge.locked(folder)
-    result = proved(judge.work, folder)
-    result["resolve"] = judge.verdict(before, PYTHON, line, script)
-    after, script = judge.locked(folder) if result["proven"] else (before, script)
-    result["prove"] = judge.verdict(after, PYTHON, line, script)
-    result["uv"] = judge.verdict(judge.uv_lock(folder, PYTHON, "requirements.in"), PYTHON, line)
-    ran_before = before and after and not result["resolve"]
-    result["held back"] = bool(ran_before and before[framework] != after[framework])
+        before = api.resolve(folder).lock.environments[0]
+    result = {"uv": judge.verdict(judge.uv_lock(folder, PYTHON, "requirements.in"), line)}
+    result["resolve"] = judge.verdict(before, line)
+    result |= proved(judge.work, folder)
+    after = locked(folder) if result["proven"] else before
+    result["prove"] = judge.verdict(after, line)
+    ran_before = before and not result["resolve"]
+    result["held back"] = bool(ran_before and before.frameworks != after.frameworks)
     return result
 
 
@@ -169,16 +166,33 @@ def of_repository(judge: Judge, clone: Path) -> dict[str, object]:
     else:
         result |= proved(judge.work, clone)
     if result["proven"]:
-        (lock,) = clone.glob("*lock*/cudalock.lock")
-        python = api.read_lock(lock).environments[0].target.python
-        pins, script = judge.locked(clone)
-        result["prove"] = judge.verdict(pins, python, code, script)
+        python = locked(clone).target.python
+        result["prove"] = judge.verdict(locked(clone), code)
     theirs = judge.uv_lock(clone, python, *sources) if sources else None
-    return result | {"uv": judge.verdict(theirs, python, code)}
+    return result | {"uv": judge.verdict(theirs, code)}
+
+
+def speed(work: Path) -> None:
+    """Time the trials of a lock that works, with no bytecode and then with it."""
+    shutil.rmtree(folder := work / "speed", ignore_errors=True)
+    (scratch := folder / "scratch").mkdir(parents=True)
+    (project := folder / "project").mkdir()
+    spec = f'python = "{PYTHON}"\nframework = "torch"\npackages = ["transformers"]\n'
+    (project / "spec.toml").write_text(spec)
+    steps: dict[str, float] = {}
+    with mock.patch("cudalock.prove.flow.scratch_folder", lambda: nullcontext(scratch)):
+        for label in ("first", "second"):
+            done = api.prove(project, progress=lambda text: steps.update({text: time.monotonic()}))
+            seconds = time.monotonic() - steps["Running the trials"]
+            print(f"{label} run: {done.environments[0].proof}, {seconds:.0f} s beyond the install")
+    shutil.rmtree(folder)
 
 
 def main() -> None:
     work, kind, names = Path(sys.argv[1]).resolve(), sys.argv[2], sys.argv[3:]
+    if kind == "speed":
+        speed(work)
+        return
     judge, saved = Judge(work), work / f"{kind}.json"
     results = json.loads(saved.read_text()) if saved.exists() else {}
     for name in names or sorted(PACKAGES, key=lambda each: PACKAGES[each]["framework"] != "torch"):

@@ -14,13 +14,15 @@ import sys
 import time
 import tomllib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 from unittest import mock
 
 import msgspec
+from msgspec.structs import replace
 
 from cudalock.errors import CudalockError
 from cudalock.files import write_atomically
@@ -36,12 +38,14 @@ from cudalock.manifests.schema import SCHEMA, Manifest
 from cudalock.model import Target
 from cudalock.project import locking
 from cudalock.project.resolution import Options
+from cudalock.prove import verdict
+from cudalock.prove.blame import blame
 from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.members import Members
 from cudalock.prove.mending import DeadEnd, Mending
 from cudalock.prove.sandbox import OutOfTime, Sandbox
 from cudalock.prove.scratch import scratch_folder
-from cudalock.prove.trials import Kind, Trial, requested_names, users_trials
+from cudalock.prove.trials import Kind, Trial, requested_names
 from cudalock.prove.workbench import Workbench
 from cudalock.spec.reader import parse_spec
 from tools.measure_modules import survey
@@ -50,7 +54,8 @@ from tools.read_sdists import GuardedBuilder, GuardedPrefix
 PLAN = tomllib.loads(Path(__file__).with_name("proofs.toml").read_text("utf-8"))
 SOURCE = "the trials of `cudalock prove` on linux-64 with no GPU, by tools/make_proofs.py"
 PYTHONS = ("3.11", "3.10", "3.9", "3.12")
-SECONDS_FOR_A_JOB = 1200
+SECONDS_FOR_A_JOB = 1800
+SHARING, FEWEST_SHARING = 20, 8
 
 
 @dataclass(frozen=True)
@@ -110,6 +115,8 @@ def jobs(repository: Repository) -> Iterator[Job]:
     for framework in PLAN["series"]["frameworks"]:
         for version, python in last_of_each_series(repository, framework):
             yield Job(f"{framework}=={version}", python=python)
+    for framework, python in PLAN["series"]["also"].items():
+        yield Job(framework, python=python)
     for group in PLAN["beside"]:
         for framework in group["frameworks"]:
             for package in group["packages"]:
@@ -132,36 +139,92 @@ def last_of_each_series(repository: Repository, name: str) -> Iterator[tuple[str
         yield str(found[series][0]), found[series][1]
 
 
-def run(job: Job, work: Path, prefix: SurveyedPrefix) -> dict[str, object]:
-    """Return the job's row, or why it has none, with what was tried."""
-    catalog, project = Catalog(), work / "project"
-    project.mkdir(exist_ok=True)
-    (spec,) = parse_spec(job.spec, catalog, path=project / "spec.toml")
-    options = Options(project / "spec.toml", project / "lock", False, [], False, False, 120, len)
+@contextmanager
+def prepared(job: Job, prefix: SurveyedPrefix) -> Iterator[tuple[Workbench, Options]]:
+    catalog, path = Catalog(), prefix.lock_folder.with_name("spec.toml")
+    (spec,) = parse_spec(job.spec, catalog, path=path)
+    options = Options(path, prefix.lock_folder, False, [], False, False, 600, len)
     sandbox = Sandbox(prefix.prefix.parent, time.monotonic() + SECONDS_FOR_A_JOB)
     with open_repository() as repository:
         repository.metadata_builder = GuardedBuilder(repository, sandbox, print)
         context = locking.context_for(repository, catalog, spec, options)
-        trials = users_trials([], spec.test)
-        mending = Mending(PackageWorkbench(context, read_host(), sandbox, prefix, trials, len))
+        yield PackageWorkbench(context, read_host(), sandbox, prefix, [], len), options
+
+
+def resolved(job: Job, bench: Workbench, options: Options) -> Environment:
+    repository, catalog = bench.context.repository, bench.catalog
+    specs = parse_spec(job.spec, catalog, path=options.spec_path)
+    try:
+        return locking.search(repository, catalog, specs, None, options).lock.environments[0]
+    finally:
+        repository.limit_time(None)
+
+
+def subject_of(job: Job, catalog: Catalog, environment: Environment) -> tuple[str, ...]:
+    subject = [f"{name} {version}" for name, version in environment.frameworks.items()]
+    if member := Members(catalog, environment).get(job.package):
+        subject.insert(0, f"{member.name} {member.version}")
+    return tuple(subject)
+
+
+def run_together(group: list[Job], prefix: SurveyedPrefix) -> Iterator[ProofRow]:
+    """Yield a row for each package that passes in a shared environment. The rest must run alone.
+
+    Only locks that agree on every pin share one, and the framework is then imported once for all.
+    """
+    with prepared(group[0], prefix) as (bench, options):
+        locks, shared = {}, None
+        for job in group:
+            with suppress(CudalockError):
+                environment = resolved(job, bench, options)
+                if joined := union(shared, environment):
+                    locks[job], shared = environment, joined
+        if shared is None:
+            return
+        contents = prefix.holding(shared, len)
+        trials = bench.trials(shared, contents)
+        failures = bench._runner(shared).failures(trials)
+        faults = [blame(trial, raised, contents) for trial, raised in failures]
+        counted = verdict.weighed(trials, faults, contents, set(), set())
+        suspects = {each.fault.trial.owner for each in counted}
+        for job, environment in locks.items():
+            if suspects.isdisjoint({job.package, job.framework}):
+                subject = subject_of(job, bench.catalog, environment)
+                yield ProofRow(job.name, subject, job.python, "works", is_shared=True)
+
+
+def union(shared: Environment | None, new: Environment) -> Environment | None:
+    if new.source_builds or any(not each.file.endswith(".whl") for each in new.pypi):
+        return None
+    if shared is None:
+        return new
+    packages = {each.name: each for each in shared.pypi}
+    for each in new.pypi:
+        earlier = packages.get(each.name, each)
+        if earlier.file != each.file:
+            return None
+        packages[each.name] = replace(each, needed_by=(*{*earlier.needed_by, *each.needed_by},))
+    is_alike = (shared.variables, shared.target) == (new.variables, new.target)
+    return replace(shared, pypi=tuple(packages.values())) if is_alike else None
+
+
+def run(job: Job, prefix: SurveyedPrefix) -> dict[str, object]:
+    """Return the job's row, or why it has none, with what was tried."""
+    with prepared(job, prefix) as (bench, options):
+        mending = Mending(bench)
         try:
-            resolution = locking.search(repository, catalog, [spec], None, options)
-            repository.limit_time(None)
-            (environment,) = resolution.lock.environments
+            environment = resolved(job, bench, options)
             outcome = mending.run(environment)
         except (CudalockError, OutOfTime) as failure:
             return {"why": str(failure) or "out of time", "tried": list(map(str, mending.tried))}
-    members = Members(catalog, environment)
-    subject = [f"{name} {version}" for name, version in environment.frameworks.items()]
-    if member := members.get(job.package):
-        subject.insert(0, f"{member.name} {member.version}")
+    subject = subject_of(job, bench.catalog, environment)
     if isinstance(outcome, DeadEnd):
-        verdict, learned, faults = "fails", [], [outcome.found]
+        word, learned, faults = "fails", [], [outcome.found]
     else:
-        verdict = "mended" if outcome.lessons else "works"
+        word = "mended" if outcome.lessons else "works"
         learned = [each.requirement for each in outcome.lessons if each.requirement.package]
         faults = [*outcome.examination.faults, *outcome.examination.excused]
-    row = ProofRow(job.name, tuple(subject), job.python, verdict, tuple(learned))
+    row = ProofRow(job.name, subject, job.python, word, tuple(learned))
     left = [f"{each.weight.name} {each.fault.trial}: {each.fault.raised.line}" for each in faults]
     return {"row": msgspec.to_builtins(row), "tried": list(map(str, mending.tried)), "left": left}
 
@@ -195,8 +258,32 @@ def main() -> None:
     with open_repository() as repository:
         planned = list(dict.fromkeys(jobs(repository)))
     due = [job for pattern in patterns for job in planned if re.search(pattern, job.name)]
+    (work / "project").mkdir(exist_ok=True)
     with scratch_folder() as scratch:
-        run_all(due, work, SurveyedPrefix(scratch, work))
+        prefix = SurveyedPrefix(scratch, work)
+        for _, alike in groupby(due, lambda job: (job.machine, job.framework)):
+            group = list(alike)
+            run_shared(group, work, prefix)
+            run_all(group, work, prefix)
+
+
+def run_shared(group: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
+    """Settle the packages that simply work, which is most of them."""
+    (work / "shared").mkdir(exist_ok=True)
+    done = {path.stem for folder in ("results", "shared") for path in work.glob(f"{folder}/*")}
+    # A job with a shipped lesson must find it again.
+    done |= {row.job for row in store.newest_scraped(None, "proofs", ProofRow).rows if row.learned}
+    due = [job for job in group if job.package and job.name not in done]
+    for start in range(0, len(due), SHARING) if len(due) >= FEWEST_SHARING else ():
+        batch, rows = due[start : start + SHARING], []
+        with suppress(CudalockError, OutOfTime):
+            rows += run_together(batch, prefix)
+        for row in rows:
+            result = {"row": msgspec.to_builtins(row), "tried": [], "left": []}
+            (work / "results" / f"{row.job}.json").write_text(json.dumps(result))
+        for job in batch:
+            (work / "shared" / f"{job.name}.tried").touch()
+        print(f"{len(rows)} of {len(batch)} passed together", flush=True)
 
 
 def run_all(due: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
@@ -206,7 +293,7 @@ def run_all(due: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
             # What the job found last time would hide the fault.
             save(work, without=job.name)
             with uv_cache_for(job, work):
-                result = run(job, work, prefix)
+                result = run(job, prefix)
             saved.write_text(json.dumps(result))
             save(work)
             print(f"{job.name} ({time.monotonic() - started:.0f} s): {result}", flush=True)

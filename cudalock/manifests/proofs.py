@@ -26,6 +26,8 @@ class ProofRow(Row, frozen=True):
     python: str
     verdict: Literal["works", "mended", "fails"]
     learned: tuple[ImpliedRequirement, ...] = ()
+    # It ran with its own pins beside other packages, which could hide an undeclared import.
+    is_shared: bool = False
     # Otherwise it is from one statement for the package, run before `prove` existed.
     is_by_prove: bool = True
 

@@ -186,6 +186,8 @@ class _Prover:
             if mending.first_fault and mending.first_fault != outcome.found:
                 result.findings.append(reporting.hiding(mending.first_fault))
             result.findings.append(reporting.failure(outcome.found, result.tried, was_mending=True))
+            for each in outcome.unknown_imports:
+                result.findings.append(reporting.failure(each, was_mending=True))
             return result, None
         examination = outcome.examination
         result.learned += outcome.lessons

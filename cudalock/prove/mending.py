@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from cudalock.errors import Unsatisfiable
-from cudalock.lockfile import Environment
+from cudalock.lockfile import THE_SPEC, Environment
 from cudalock.lockfile.proofs import Lesson
+from cudalock.manifests.modules import project_of
 from cudalock.prove.blame import Fault
 from cudalock.prove.members import Members
 from cudalock.prove.mends import Mend, Mender
@@ -40,6 +41,8 @@ class Settled:
 @dataclass(frozen=True)
 class DeadEnd:
     found: Weighed
+    # The user has to name packages for these too, and should not hear of one on each run.
+    unknown_imports: list[Weighed]
 
 
 class Mending:
@@ -94,7 +97,7 @@ class Mending:
         members = Members(bench.catalog, environment)
         tries = Tries(bench, members, fault, found.weight, self.tried)
         releases = Releases(bench.context, environment)
-        dead_end, best = DeadEnd(found), self._best
+        dead_end, best = DeadEnd(found, _unknown_imports(examination, found)), self._best
         may_mend = len(learned) < _MOST_MENDS and not found.needs
         mender = Mender(tries, members, examination.contents, releases)
         for mend in mender.mends() if may_mend else ():
@@ -124,6 +127,12 @@ class Mending:
             return self._bench.relock(replace(mend.environment, learned=known), ())
         except Unsatisfiable:
             return None
+
+
+def _unknown_imports(examination: Examination, reported: Weighed) -> list[Weighed]:
+    others = (each for each in examination.essential if each != reported)
+    missing = (each for each in others if each.fault.missing and each.fault.asker == THE_SPEC)
+    return [each for each in missing if not project_of(each.fault.missing)]
 
 
 def _is_a_gain(before: Examination, fault: Fault, after: Settled) -> bool:

@@ -158,3 +158,15 @@ def test_a_lesson_outlives_an_upgrade_and_ends_when_the_asker_moves(lab):
     environment = lab.project.lock(None, "--upgrade")
     assert (environment.proof, environment.learned) == (None, ())
     assert lab.pins == {"app": "2.0", "base": "6.0"}
+
+
+def test_a_package_from_conda_is_moved_too(lab):
+    lab.with_conda_python()
+    for version, code in (("1.0", "old = 1"), ("2.0", "old = 1"), ("3.0", "")):
+        files = {"lib/python3.11/site-packages/base/__init__.py": code}
+        lab.world.conda("py-base", version, provides="base", files=files)
+    files = {"lib/python3.11/site-packages/app/__init__.py": "from base import old"}
+    lab.world.conda("app", "1.0", depends=["py-base"], provides="app", files=files)
+    assert lab.proven('conda-packages = ["app"]')["py-base"] == "2.0"
+    lab.project.lock(None, "--upgrade")
+    assert lab.pins["py-base"] == "2.0"
