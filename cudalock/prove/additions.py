@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.modules import modules_of, project_of
-from cudalock.prove.blame import Fault
+from cudalock.prove.blame import Blamed
 from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.releases import Releases
 
@@ -21,7 +21,7 @@ _MOST_WHEELS_READ = 15
 
 
 def providers(
-    fault: Fault, contents: PrefixFiles, releases: Releases, project_extras: Iterable[Requirement]
+    fault: Blamed, contents: PrefixFiles, releases: Releases, project_extras: Iterable[Requirement]
 ) -> Iterator[Requirement]:
     """Yield the packages that may be added for the fault, the likeliest first."""
     lack, installed = fault.raised.lack, contents.distributions

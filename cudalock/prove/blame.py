@@ -22,7 +22,7 @@ _MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Fault:
+class Blamed:
     trial: Trial
     raised: Raised
     # This is the distribution whose code asked, or THE_SPEC.
@@ -53,7 +53,7 @@ class Fault:
         return {self.asker, self.lacker, *self.callers, *suspected} - {"", THE_SPEC}
 
 
-def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Fault:
+def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Blamed:
     owners = [contents.owner_of_file(frame.file) for frame in raised.frames]
     chain = [name for name in dict.fromkeys(owners) if name and name not in GO_BETWEENS]
     if trial.owner not in chain:
@@ -66,15 +66,15 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Fault:
     asks_itself = bool(missing) and chain[0] == lacker
     if lacker and others and not asks_itself:
         suspects = ((others[0], lacker),)
-        return Fault(trial, raised, others[0], tuple(others[1:]), lacker, "", suspects)
+        return Blamed(trial, raised, others[0], tuple(others[1:]), lacker, "", suspects)
     if missing and not lacker:
-        return Fault(trial, raised, chain[0], tuple(chain[1:]), missing=missing)
+        return Blamed(trial, raised, chain[0], tuple(chain[1:]), missing=missing)
 
     in_source = [owner for owner in map(contents.owner_of_module, named) if owner]
     if chain == [THE_SPEC] and in_source:
         # The user's own code has failed, on what one of these packages gave it.
         used = list(dict.fromkeys(in_source))[:_MOST_NAMED]
-        return Fault(trial, raised, used[0], (*used[1:], THE_SPEC))
+        return Blamed(trial, raised, used[0], (*used[1:], THE_SPEC))
     asker = chain[0]
     pairs = [(asker, name) for name in _named_in_message(raised.message, contents)]
     # The innermost package may be sound, and be used in a way that it no longer allows.
@@ -82,7 +82,7 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Fault:
         pairs.append((chain[1], asker))
     pairs += [(asker, name) for name in in_source[:_MOST_NAMED]]
     distinct = tuple(pair for pair in dict.fromkeys(pairs) if pair[0] != pair[1])
-    return Fault(trial, raised, asker, tuple(chain[1:]), suspects=distinct)
+    return Blamed(trial, raised, asker, tuple(chain[1:]), suspects=distinct)
 
 
 def _lacker(

@@ -9,22 +9,22 @@ from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.lockfile import THE_SPEC
 from cudalock.lockfile.proofs import Lesson
 from cudalock.model import Ecosystem
-from cudalock.prove.blame import Fault
+from cudalock.prove.blame import Blamed
 from cudalock.prove.members import Member
 from cudalock.prove.verdict import Weight
 
 
-def addition(fault: Fault, asker: Member | None, name: str, specifier: str) -> Lesson:
+def addition(fault: Blamed, asker: Member | None, name: str, specifier: str) -> Lesson:
     lesson = _lesson(fault, asker, "pypi", name, specifier)
     return replace(lesson, requirement=replace(lesson.requirement, installs=True))
 
 
-def bound(fault: Fault, asker: Member | None, dependency: Member, specifier: str) -> Lesson:
+def bound(fault: Blamed, asker: Member | None, dependency: Member, specifier: str) -> Lesson:
     return _lesson(fault, asker, dependency.ecosystem, dependency.name, specifier)
 
 
 def too_new_for(
-    fault: Fault, asker: Member, first_bad: Version, last_good: Version, beside: Member
+    fault: Blamed, asker: Member, first_bad: Version, last_good: Version, beside: Member
 ) -> Lesson:
     """Say that the asker's releases from `first_bad` to the locked one need a newer `beside`."""
     lesson = bound(fault, asker, beside, f">{beside.version}")
@@ -34,7 +34,7 @@ def too_new_for(
     return replace(lesson, requirement=replace(requirement, last_without=str(last_good)))
 
 
-def broken(fault: Fault, package: Member, versions: Sequence[Version]) -> Lesson:
+def broken(fault: Blamed, package: Member, versions: Sequence[Version]) -> Lesson:
     """Say that these releases fail, and that nothing beside them is to blame."""
     specifier = ",".join(f"!={version}" for version in versions)
     return bound(fault, None, package, specifier)
@@ -54,7 +54,7 @@ def still_asked(lessons: Iterable[Lesson], statements: Collection[str]) -> tuple
 
 
 def _lesson(
-    fault: Fault, asker: Member | None, ecosystem: Ecosystem, name: str, specifier: str
+    fault: Blamed, asker: Member | None, ecosystem: Ecosystem, name: str, specifier: str
 ) -> Lesson:
     requirement = ImpliedRequirement(
         package="",

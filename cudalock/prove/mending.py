@@ -9,7 +9,7 @@ from cudalock.errors import Unsatisfiable
 from cudalock.lockfile import THE_SPEC, Environment
 from cudalock.lockfile.proofs import Lesson
 from cudalock.manifests.modules import project_of
-from cudalock.prove.blame import Fault
+from cudalock.prove.blame import Blamed
 from cudalock.prove.members import Members
 from cudalock.prove.mends import Mend, Mender
 from cudalock.prove.releases import Releases
@@ -135,7 +135,7 @@ def _unknown_imports(examination: Examination, reported: Weighed) -> list[Weighe
     return [each for each in missing if not project_of(each.fault.missing)]
 
 
-def _is_a_gain(before: Examination, fault: Fault, after: Settled) -> bool:
+def _is_a_gain(before: Examination, fault: Blamed, after: Settled) -> bool:
     """A lesser fault is worth a change only if its trial then passes, and no other is lost."""
     excused = [each.fault.trial for each in after.examination.excused]
     passes = fault.trial not in after.examination.failed or fault.trial in excused

@@ -8,7 +8,7 @@ from cudalock.findings import phrase
 from cudalock.implied import ImpliedRequirement
 from cudalock.lockfile import Environment
 from cudalock.lockfile.proofs import Lesson
-from cudalock.prove.blame import Fault
+from cudalock.prove.blame import Blamed
 from cudalock.prove.members import Members, Pins
 from cudalock.prove.moves import Effect
 from cudalock.prove.verdict import Weight
@@ -41,7 +41,7 @@ class Tries:
     """These are the tries for one fault. Each starts from the pins that have it."""
 
     def __init__(
-        self, bench: Workbench, members: Members, fault: Fault, weight: Weight, log: list[Tried]
+        self, bench: Workbench, members: Members, fault: Blamed, weight: Weight, log: list[Tried]
     ) -> None:
         self._bench, self._members, self._log = bench, members, log
         self.fault, self.weight = fault, weight

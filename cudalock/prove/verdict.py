@@ -14,7 +14,7 @@ from cudalock.findings import Code
 from cudalock.lockfile import THE_SPEC, Environment
 from cudalock.manifests.modules import project_of
 from cudalock.manifests.trials import curated_trials
-from cudalock.prove.blame import Fault
+from cudalock.prove.blame import Blamed
 from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.trials import Kind, Trial
 
@@ -50,12 +50,12 @@ _WEIGHTS = {
 @dataclass(frozen=True)
 class Weighed:
     weight: Weight
-    fault: Fault
+    fault: Blamed
     # This host lacks it, so no other pin would help.
     needs: str = ""
 
 
-def need_of(fault: Fault, environment: Environment, *, has_driver: bool) -> str:
+def need_of(fault: Blamed, environment: Environment, *, has_driver: bool) -> str:
     """Return what this host lacks that the trial needs, such as "a GPU", or else ""."""
     message = fault.raised.message
     for row in curated_trials().excuse:
@@ -74,7 +74,7 @@ def is_excused(found: Weighed) -> bool:
     return bool(found.needs) and not (is_up_to_the_user and found.weight == Weight.ESSENTIAL)
 
 
-def code_of(fault: Fault) -> Code:
+def code_of(fault: Blamed) -> Code:
     if fault.trial.is_a_kernel:
         return Code.KERNEL_FAILED
     return Code.TEST_FAILED if fault.trial.kind == Kind.TEST_COMMAND else Code.IMPORT_FAILED
@@ -82,7 +82,7 @@ def code_of(fault: Fault) -> Code:
 
 def weighed(
     trials: Sequence[Trial],
-    faults: Sequence[Fault],
+    faults: Sequence[Blamed],
     contents: PrefixFiles,
     extras: Set[str],
     elsewhere: Set[str],
@@ -102,13 +102,13 @@ def weighed(
     return sorted(found, key=lambda each: (each.weight, each.fault.trial.kind))
 
 
-def reweighed(found: Weighed, fault: Fault) -> Weighed:
+def reweighed(found: Weighed, fault: Blamed) -> Weighed:
     """Packages that fail only together may never be imported together."""
     weight = max(found.weight, Weight.WANTED) if fault.passes_alone else found.weight
     return Weighed(weight, fault, found.needs)
 
 
-def _counts(fault: Fault, contents: PrefixFiles, extras: Set[str]) -> bool:
+def _counts(fault: Blamed, contents: PrefixFiles, extras: Set[str]) -> bool:
     kind = fault.trial.kind
     if _WEIGHTS[kind] == Weight.ESSENTIAL or fault.trial.is_a_kernel:
         return True
@@ -128,7 +128,7 @@ def _counts(fault: Fault, contents: PrefixFiles, extras: Set[str]) -> bool:
 
 
 def _of_parts(
-    trials: Sequence[Trial], faults: Sequence[Fault], contents: PrefixFiles
+    trials: Sequence[Trial], faults: Sequence[Blamed], contents: PrefixFiles
 ) -> Iterator[Weighed]:
     """Yield a fault for each cause that many of one package's parts share."""
     tried = Counter((trial.owner, trial.kind) for trial in trials)
@@ -152,7 +152,7 @@ def _of_parts(
             yield Weighed(Weight.MINOR, alike[0])
 
 
-def _is_no_such_part(fault: Fault) -> bool:
+def _is_no_such_part(fault: Blamed) -> bool:
     """Tell whether the trial is at fault: a README may be stale, and a module may be a script."""
     raised = fault.raised
     if raised.kind == "SystemExit":
@@ -162,7 +162,7 @@ def _is_no_such_part(fault: Fault) -> bool:
     return bool(lacks_its_own) or (is_in_the_trial and not fault.missing)
 
 
-def _needs_an_extra(fault: Fault, contents: PrefixFiles) -> bool:
+def _needs_an_extra(fault: Blamed, contents: PrefixFiles) -> bool:
     """Tell whether the failure is for want of a package that is declared as optional."""
     optional: set[str] = set()
     for name in (fault.asker, *fault.callers):
@@ -177,7 +177,7 @@ def _needs_an_extra(fault: Fault, contents: PrefixFiles) -> bool:
     return not absent.isdisjoint(_projects_meant(fault)) or bool(gives_advice and not fault.lacker)
 
 
-def _projects_meant(fault: Fault) -> set[str]:
+def _projects_meant(fault: Blamed) -> set[str]:
     """These are guesses, fit to excuse a failure and never to install anything."""
     if not fault.missing:
         return set()

@@ -23,7 +23,7 @@ from cudalock.model import numbers
 from cudalock.prefixes.activation import activated
 from cudalock.project.locking import relocked
 from cudalock.prove import verdict
-from cudalock.prove.blame import Fault, blame
+from cudalock.prove.blame import Blamed, blame
 from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.runner import Runner
 from cudalock.prove.sandbox import Sandbox
@@ -140,7 +140,7 @@ class Workbench:
         failed = [fault.trial for fault in faults]
         return Examination(environment, contents, len(due) - len(failed), failed, counted, excused)
 
-    def rerun(self, environment: Environment, fault: Fault) -> Fault | None:
+    def rerun(self, environment: Environment, fault: Blamed) -> Blamed | None:
         """Run the fault's trial in another environment, and return how it fails there."""
         contents = self._installed(environment)
         for trial, raised in self._runner(environment).failures([*fault.after, fault.trial]):
@@ -149,8 +149,8 @@ class Workbench:
         return None
 
     def _on_its_own(
-        self, environment: Environment, fault: Fault, trials: Sequence[Trial]
-    ) -> Fault | None:
+        self, environment: Environment, fault: Blamed, trials: Sequence[Trial]
+    ) -> Blamed | None:
         """Show the fault again in a new process, after as few other imports as it takes.
 
         Return None if it came only from what an earlier failure left behind.
@@ -166,7 +166,7 @@ class Workbench:
         earlier = [t for t in trials[: trials.index(trial)] if t.kind <= Kind.TOP_LEVEL]
         others = [each for each in earlier if each.owner != trial.owner]
 
-        def is_the_same(again: Fault | None) -> bool:
+        def is_the_same(again: Blamed | None) -> bool:
             return again is not None and (again.trial, again.identity) == (trial, fault.identity)
 
         def fails_after(before: Sequence[Trial]) -> bool:
@@ -193,7 +193,7 @@ class Workbench:
         with self.sandbox.within_time():
             return self.scratch.holding(environment, self.progress)
 
-    def _is_accepted(self, fault: Fault) -> bool:
+    def _is_accepted(self, fault: Blamed) -> bool:
         names = {"", fault.trial.owner, fault.asker, canonicalize_name(fault.missing)}
         accepted = self.context.spec.accept
         return any(

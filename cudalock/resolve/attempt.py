@@ -16,7 +16,7 @@ from cudalock.resolve.backends import Backend
 from cudalock.resolve.context import Context, NoSolution
 from cudalock.resolve.discovery import broken_links, downloads, escapes, parts_of_a_product
 from cudalock.resolve.solved import Solved
-from cudalock.resolve.source_builds.planning import Plan, plan
+from cudalock.resolve.source_builds.planning import PlannedBuilds, plan
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def attempt(context: Context, backend: Backend, release: ToolkitRelease | None) 
     solved = _solve(backend, release)
     inventory = solved.inventory
     findings = rules.audit(inventory, context.policy, complete=True)
-    builds = Plan() if context.policy.errors(findings) else plan(solved)
+    builds = PlannedBuilds() if context.policy.errors(findings) else plan(solved)
     findings += builds.findings
     if errors := context.policy.errors(findings):
         concessions = solved.prefix.concessions if solved.prefix else ()

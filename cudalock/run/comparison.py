@@ -59,7 +59,9 @@ def refuse_if_different(
 
 def _lock_and_spec(project: Project | None, state: State | None) -> tuple[Path, Path | None]:
     origin = state.origin if state else None
-    if origin and (project is None or origin.project == str(project.folder)):
+    # A project's lock may have moved to another folder since.
+    is_the_projects = origin and project and origin.project == str(project.folder)
+    if origin and (project is None or (is_the_projects and Path(origin.lock, LOCK_NAME).exists())):
         is_named = bool(origin.spec) and Path(origin.spec).is_file()
         return Path(origin.lock), Path(origin.spec) if is_named else None
     assert project is not None

@@ -108,3 +108,9 @@ def test_a_jupyter_kernel_has_the_locks_variables(world, project, venv):
     assert done.stdout.decode() == f"{venv.prefix} on -f {{connection_file}}\n"
     path.write_text("{}")
     assert (project.run("jupyter", "--name", "mine").status, path.read_text()) == (2, "{}")
+
+
+def test_a_project_whose_lock_has_gone(world, project, venv):
+    venv.install(TQDM)
+    shutil.rmtree("lock")
+    assert project.run("run", "--json").codes == {"stale-lock"}

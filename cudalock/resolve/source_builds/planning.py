@@ -28,13 +28,13 @@ _FRAMEWORK_HEADERS = ("cublas", "cusolver", "cusparse")
 
 
 @dataclass
-class Plan:
+class PlannedBuilds:
     builds: SourceBuilds | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
-def plan(solved: Solved) -> Plan:
-    context, release, result = solved.context, solved.release, Plan()
+def plan(solved: Solved) -> PlannedBuilds:
+    context, release, result = solved.context, solved.release, PlannedBuilds()
     spec = context.spec
     due = [
         each
