@@ -19,7 +19,7 @@ from benchmarks.tools import PYTHON, VARIABLES, WORK
 RUNS = 5
 # This resolves, and adds up the processor time of the outermost calls that load a manifest.
 TIMED_RESOLVE = """
-import threading, time
+import sys, threading, time
 from cudalock.manifests import store, toolkits
 spent, state = [], threading.local()
 def timed(function):
@@ -39,7 +39,7 @@ for owner in (store, toolkits, getattr(store, "RowStore", None)):
         if hasattr(owner, name):
             setattr(owner, name, timed(getattr(owner, name)))
 from cudalock.cli import main
-assert main(["resolve"]) == 0
+assert main(["resolve", *sys.argv[1:]]) == 0
 print(sum(spent), time.process_time())
 """
 
@@ -91,13 +91,16 @@ def main() -> None:
     larger = {"PYTHONPATH": str(copy_with(WORK / "loading" / "tenfold", tenfold))}
     programs = {"the shipped rows": (sys.executable, {}), "ten times": (sys.executable, larger)}
     if sys.argv[1:]:
-        programs["the other release"] = sys.argv[1], {}
+        programs["the other release"] = (
+            sys.argv[1],
+            {"CUDALOCK_CACHE_DIR": str(project.with_name("cache"))},
+        )
     runs = {name: [] for name in programs}
     # The first turn fills the cache.
-    for _ in range(RUNS + 1):
+    for turn in range(RUNS + 1):
         for name, (python, variables) in programs.items():
             shutil.rmtree(project / "lock", ignore_errors=True)
-            command = [python, "-c", TIMED_RESOLVE]
+            command = [python, "-c", TIMED_RESOLVE, *(["--offline"] if turn else [])]
             output = subprocess.check_output(command, cwd=project, env=VARIABLES | variables)
             runs[name].append(tuple(map(float, output.split()[-2:])))
     print("| Manifests | Loading | The whole lock |\n|---|--:|--:|")
