@@ -10,11 +10,12 @@ additions:
 """
 
 import string
-import tomllib
 from collections import defaultdict
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from cudalock.findings.codes import Code
 from cudalock.findings.finding import Finding, Severity
@@ -54,7 +55,7 @@ def messages() -> dict[str, dict[str, Any]]:
     """Return every entry of the wording files, by its code (or "phrases") and then its name."""
     tables: dict[str, dict[str, Any]] = defaultdict(dict)
     for path in sorted(WORDING.glob("*.toml")):
-        for code, entries in tomllib.loads(path.read_text("utf-8")).items():
+        for code, entries in tomli.loads(path.read_text("utf-8")).items():
             tables[code] |= entries
     return tables
 

@@ -5,10 +5,14 @@ same pieces whatever else is stored, and two releases of a library share most of
 """
 
 import hashlib
+import mmap
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
 
-from cudalock.manifests import store
+import msgspec
+
 from cudalock.manifests.folders import unreadable
 from cudalock.manifests.schema import Row
 from cudalock.manifests.store import RowStore, RowTable
@@ -50,7 +54,8 @@ class NewPieces:
 class SymbolLists:
     def __init__(self, rows: RowStore) -> None:
         self._store = rows
-        self._pieces: dict[str, dict[str, str]] = {}
+        self._files: dict[str, list[_PieceFile]] = {}
+        self._pieces: dict[tuple[str, str], str] = {}
         # Most releases import what the one before them did.
         self._lists: dict[tuple[str, str], str] = {}
 
@@ -65,11 +70,47 @@ class SymbolLists:
         return sorted({piece.library for piece in pieces if symbol in piece.names.split()})
 
     def _piece(self, library: str, key: str) -> str:
-        if library not in self._pieces:
-            paths = self._store.paths(SYMBOLS, library)
-            pieces = (piece for path in paths for piece in store.read_rows(path, Piece))
-            self._pieces[library] = {piece.id: piece.names for piece in pieces}
-        if key not in self._pieces[library]:
-            path = SYMBOLS.path(self._store.folders[-1], library)
-            raise unreadable(path, f"a row names the symbols {key}, and no folder has them")
-        return self._pieces[library][key]
+        if (library, key) not in self._pieces:
+            self._pieces[library, key] = self._read_piece(library, key)
+        return self._pieces[library, key]
+
+    def _read_piece(self, library: str, key: str) -> str:
+        if library not in self._files:
+            self._files[library] = list(map(_PieceFile, self._store.paths(SYMBOLS, library)))
+        for file in self._files[library]:
+            if piece := file.search(key):
+                return piece.names
+        # A merge by hand may have left the lines in another order.
+        for piece in self._store.rows(SYMBOLS, library, containing=key):
+            if piece.id == key:
+                return piece.names
+        path = SYMBOLS.path(self._store.folders[-1], library)
+        raise unreadable(path, f"a row names the symbols {key}, and no folder has them")
+
+
+class _PieceFile:
+    """This finds a piece by bisection, so that a lock reads only those that it needs."""
+
+    def __init__(self, path: Path) -> None:
+        self._content: bytes | mmap.mmap = b""
+        if path.stat().st_size:
+            with path.open("rb") as file:
+                self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def search(self, key: str) -> Piece | None:
+        content, wanted = self._content, f'{{"id":"{key}"'.encode()
+        low, high = 0, len(content)
+        while low < high:
+            middle = (low + high) // 2
+            start = content.rfind(b"\n", 0, middle) + 1
+            end = content.find(b"\n", middle) + 1 or len(content)
+            head = content[start : start + len(wanted)]
+            if head == wanted:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError):
+                    return msgspec.json.decode(content[start:end], type=Piece)
+                return None
+            if head < wanted:
+                low = end
+            else:
+                high = start
+        return None

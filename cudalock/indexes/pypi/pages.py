@@ -9,7 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -161,11 +164,14 @@ class Page(Struct, frozen=True, array_like=True):
         return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in releases if e))
 
 
+@cache
 def default_index() -> str:
-    # The import is slow, and a run that names its own index does without it.
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    return PYPI_SIMPLE_ENDPOINT
+    """Return pypi-simple's address. Importing it takes a third of a warm lock, so it is read."""
+    module = find_spec("pypi_simple")
+    source = Path(module.origin).read_text("utf-8") if module and module.origin else ""
+    if found := re.search(r'(?m)^PYPI_SIMPLE_ENDPOINT\b.*= "(.+)"$', source):
+        return found[1]
+    return str(import_module("pypi_simple").PYPI_SIMPLE_ENDPOINT)
 
 
 @cache
