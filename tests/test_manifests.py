@@ -17,6 +17,7 @@ from cudalock.manifests.compilers import COMPILERS
 from cudalock.manifests.conda_contents import CONDA_CONTENTS
 from cudalock.manifests.dependants import DEPENDANTS
 from cudalock.manifests.modules import MODULES
+from cudalock.manifests.proofs import PROOFS
 from cudalock.manifests.sdists import SDISTS
 from cudalock.manifests.symbol_lists import SYMBOLS
 from tests.support.project import versions
@@ -25,7 +26,7 @@ from tests.support.world import CATALOG, LINUX
 TABLES = [
     *(TOOLKITS, PROVIDERS, BUILDS, LINKS, EXPORTS, DRIVERS, SYMBOLS),
     *(EXTENSIONS, CONDA_EXTENSIONS, CONDA_CONTENTS, DEPENDANTS),
-    *(COMPILERS, SOURCE_BUILDS, MODULES, SDISTS),
+    *(COMPILERS, SOURCE_BUILDS, MODULES, SDISTS, PROOFS),
 ]
 
 

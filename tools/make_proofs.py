@@ -1,7 +1,8 @@
-"""Run the engine of `cudalock prove` over tools/proofs.toml, and write proofs.json.
+"""Run the engine of `cudalock prove` over tools/proofs.toml, and add to proofs.jsonl.
 
 Each result is saved in the work folder as it comes, so a run that is stopped goes on from there.
-A result steers the resolves that follow it. With a pattern, only the jobs whose names match run.
+A result steers the resolves that follow it. Only new releases are run, unless there are patterns:
+the jobs whose names match then run again, and their rows are replaced.
 
     python -m tools.make_proofs WORK_FOLDER [PATTERN...]
 """
@@ -31,10 +32,9 @@ from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
 from cudalock.indexes.pypi.versions import releases_on
 from cudalock.lockfile import Environment
-from cudalock.manifests import store
+from cudalock.manifests import saving, store
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.proofs import ProofRow
-from cudalock.manifests.schema import SCHEMA, Manifest
+from cudalock.manifests.proofs import PROOFS, ProofRow
 from cudalock.model import Target
 from cudalock.project import locking
 from cudalock.project.resolution import Options
@@ -52,7 +52,6 @@ from tools.measure_modules import survey
 from tools.read_sdists import GuardedBuilder, GuardedPrefix
 
 PLAN = tomllib.loads(Path(__file__).with_name("proofs.toml").read_text("utf-8"))
-SOURCE = "the trials of `cudalock prove` on linux-64 with no GPU, by tools/make_proofs.py"
 PYTHONS = ("3.11", "3.10", "3.9", "3.12")
 SECONDS_FOR_A_JOB = 1800
 SHARING, FEWEST_SHARING = 20, 8
@@ -241,19 +240,39 @@ def uv_cache_for(job: Job, work: Path) -> Iterator[None]:
     shutil.rmtree(cache, ignore_errors=True)
 
 
-def save(work: Path, without: str = "") -> None:
-    """Write the results so far over the shipped rows, less those of a job that is about to run."""
-    rows = {row.job: row for row in store.newest_scraped(None, "proofs", ProofRow).rows}
-    for path in work.glob("results/*.json"):
-        if row := json.loads(path.read_text()).get("row"):
-            rows[row["job"]] = msgspec.convert(row, ProofRow)
-    kept = tuple(rows[job] for job in sorted(rows) if job != without)
-    manifest = Manifest(SCHEMA, datetime.now(UTC).date().isoformat(), (SOURCE,), kept)
-    write_atomically({store.SHIPPED / "proofs.json": store.encode(manifest)})
+def shipped_rows() -> list[ProofRow]:
+    return store.RowStore([store.SHIPPED]).rows(PROOFS)
+
+
+def save(work: Path) -> None:
+    """Add the results so far to the shipped rows."""
+    results = (json.loads(path.read_text()) for path in work.glob("results/*.json"))
+    rows = [msgspec.convert(result["row"], ProofRow) for result in results if "row" in result]
+    saving.add_rows(store.SHIPPED, PROOFS, rows, replacing=True)
+
+
+def forget(job: Job) -> None:
+    """Drop the rows of a job that is to run again. What it found last time would hide the fault."""
+    kept = (row for row in shipped_rows() if row.job != job.name)
+    write_atomically({PROOFS.path(store.SHIPPED): saving.encode_rows(kept)})
+
+
+def with_new_releases(planned: list[Job], work: Path, prefix: SurveyedPrefix) -> Iterator[Job]:
+    """Yield the jobs that now resolve to releases which no row of theirs is about."""
+    save(work)
+    proven = {(row.job, row.subject) for row in shipped_rows()}
+    for job in planned:
+        with suppress(CudalockError), prepared(job, prefix) as (bench, options):
+            subject = subject_of(job, bench.catalog, resolved(job, bench, options))
+            if (job.name, subject) not in proven:
+                result = work / "results" / f"{job.name}.json"
+                if result.exists() and "row" in json.loads(result.read_text()):
+                    result.unlink()
+                yield job
 
 
 def main() -> None:
-    work, patterns = Path(sys.argv[1]).resolve(), sys.argv[2:] or [""]
+    work, patterns = Path(sys.argv[1]).resolve(), sys.argv[2:]
     (work / "results").mkdir(parents=True, exist_ok=True)
     with open_repository() as repository:
         planned = list(dict.fromkeys(jobs(repository)))
@@ -261,10 +280,12 @@ def main() -> None:
     (work / "project").mkdir(exist_ok=True)
     with scratch_folder() as scratch:
         prefix = SurveyedPrefix(scratch, work)
+        if not patterns:
+            due = list(with_new_releases(planned, work, prefix))
         for _, alike in groupby(due, lambda job: (job.machine, job.framework)):
             group = list(alike)
             run_shared(group, work, prefix)
-            run_all(group, work, prefix)
+            run_all(group, work, prefix, replaces=bool(patterns))
 
 
 def run_shared(group: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
@@ -272,7 +293,7 @@ def run_shared(group: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
     (work / "shared").mkdir(exist_ok=True)
     done = {path.stem for folder in ("results", "shared") for path in work.glob(f"{folder}/*")}
     # A job with a shipped lesson must find it again.
-    done |= {row.job for row in store.newest_scraped(None, "proofs", ProofRow).rows if row.learned}
+    done |= {row.job for row in shipped_rows() if row.learned}
     due = [job for job in group if job.package and job.name not in done]
     for start in range(0, len(due), SHARING) if len(due) >= FEWEST_SHARING else ():
         batch, rows = due[start : start + SHARING], []
@@ -286,12 +307,13 @@ def run_shared(group: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
         print(f"{len(rows)} of {len(batch)} passed together", flush=True)
 
 
-def run_all(due: list[Job], work: Path, prefix: SurveyedPrefix) -> None:
+def run_all(due: list[Job], work: Path, prefix: SurveyedPrefix, *, replaces: bool) -> None:
     for job in due:
         saved, started = work / "results" / f"{job.name}.json", time.monotonic()
         if not saved.exists():
-            # What the job found last time would hide the fault.
-            save(work, without=job.name)
+            save(work)
+            if replaces:
+                forget(job)
             with uv_cache_for(job, work):
                 result = run(job, prefix)
             saved.write_text(json.dumps(result))

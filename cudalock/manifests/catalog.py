@@ -97,7 +97,6 @@ class Catalog:
     """This reads the shipped manifests, a team's and the user's. A file loads on first use."""
 
     def __init__(self, own_folder: Path | None = None, *, with_team: bool = True) -> None:
-        self.own_folder = own_folder
         team = team_folder() if with_team else None
         if team:
             # This refuses a folder of another schema.

@@ -1,4 +1,4 @@
-"""proofs.json holds what `cudalock prove` found when it was run over much-used packages."""
+"""proofs.jsonl holds what `cudalock prove` found when it was run over much-used packages."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,9 +8,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from cudalock.implied import ImpliedRequirement, Strength
-from cudalock.manifests import store
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.schema import Row
+from cudalock.manifests.store import RowTable
 from cudalock.model import series_of
 
 _MEASURED_ON = "linux-64"
@@ -32,11 +32,14 @@ class ProofRow(Row, frozen=True):
     is_by_prove: bool = True
 
 
+PROOFS = RowTable("proofs", ProofRow, lambda row: (row.job, row.subject))
+
+
 @lru_cache(maxsize=2)
 def proven_requirements(catalog: Catalog) -> dict[str, list[ImpliedRequirement]]:
     """Return what was learned, as it was measured, by the package that has the requirement."""
     found: dict[str, list[ImpliedRequirement]] = defaultdict(list)
-    for row in store.newest_scraped(catalog.own_folder, "proofs", ProofRow).rows:
+    for row in catalog.store.rows(PROOFS, containing='"learned"'):
         for each in row.learned:
             if each not in found[each.package]:
                 found[each.package].append(each)

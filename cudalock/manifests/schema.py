@@ -1,31 +1,21 @@
 """These are the rows of the manifests. docs/manifests.md describes the files."""
 
 import re
-from typing import Generic, Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
 from cudalock.findings import Code
 from cudalock.model import numbers, series_of
 
-SCHEMA = 2
 HASH_DIGITS = 8
 # Values of Build.cuda besides a version and "cpu".
 ANY_CUDA = "any"
 UNKNOWN_CUDA = "unknown"
 
-T = TypeVar("T")
-
 
 class Row(Struct, frozen=True, omit_defaults=True, rename="kebab", forbid_unknown_fields=True):
     pass
-
-
-class Manifest(Row, Generic[T], frozen=True):
-    schema: int
-    date: str
-    sources: tuple[str, ...]
-    rows: tuple[T, ...]
 
 
 class Component(Row, frozen=True):

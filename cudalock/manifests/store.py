@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import tomli
 
 from cudalock.manifests.folders import read_index, unreadable
-from cudalock.manifests.schema import SCHEMA, CuratedBuilds, Manifest
+from cudalock.manifests.schema import CuratedBuilds
 from cudalock.manifests.team import team_folder
 
 T = TypeVar("T")
@@ -51,14 +52,14 @@ class RowStore:
 
     def __init__(self, folders: Iterable[Path]) -> None:
         self.folders = tuple(dict.fromkeys(folder.absolute() for folder in folders))
-        self._paths: dict[str, dict[str, list[Path]]] = {}
+        self._holders: dict[str, dict[str, list[Path]]] = {}
 
     def parts(self, table: RowTable[Any]) -> list[str]:
         """Name the packages that a split table has rows for."""
         return sorted(self._files(table))
 
     def paths(self, table: RowTable[Any], part: str = "") -> list[Path]:
-        return self._files(table).get(part, [])
+        return [table.path(folder, part) for folder in self._files(table).get(part, [])]
 
     def rows(self, table: RowTable[T], part: str = "", *, containing: str = "") -> list[T]:
         """Return a file's rows in order. Of several about one release, the first stands for it.
@@ -92,16 +93,18 @@ class RowStore:
         return hashlib.sha256(repr(sorted(stamps)).encode()).hexdigest()
 
     def _files(self, table: RowTable[Any]) -> dict[str, list[Path]]:
-        if table.name not in self._paths:
+        """Return the folders that have each of the table's files."""
+        if table.name not in self._holders:
             found: dict[str, list[Path]] = {}
             for folder in self.folders:
-                if table.is_split:
-                    for path in (folder / table.name).glob(f"[!.]*{SUFFIX}"):
-                        found.setdefault(path.stem, []).append(path)
-                elif table.path(folder).is_file():
-                    found.setdefault("", []).append(table.path(folder))
-            self._paths[table.name] = found
-        return self._paths[table.name]
+                if table.is_split and (folder / table.name).is_dir():
+                    for name in os.listdir(folder / table.name):  # noqa: PTH208 (it is quicker)
+                        if name.endswith(SUFFIX) and not name.startswith("."):
+                            found.setdefault(name.removesuffix(SUFFIX), []).append(folder)
+                elif not table.is_split and table.path(folder).is_file():
+                    found.setdefault("", []).append(folder)
+            self._holders[table.name] = found
+        return self._holders[table.name]
 
 
 def hashes_in(row: object) -> frozenset[str]:
@@ -148,7 +151,7 @@ def _lines_with(content: bytes, text: bytes) -> Iterator[bytes]:
 
 def read_curated(name: str, kind: type[T]) -> T:
     """Return a curated file, with whatever the team's file of that name adds to it."""
-    return _curated(f"{name}.toml", kind, msgspec.toml.decode)
+    return _curated(f"{name}.toml", kind, tomli.loads)
 
 
 def read_curated_builds() -> CuratedBuilds:
@@ -166,20 +169,26 @@ def _digest(paths: tuple[Path, ...]) -> str:
 
 
 def _curated_paths(file_name: str) -> list[Path]:
-    paths = (folder / "curated" / file_name for folder in (SHIPPED, team_folder()) if folder)
+    paths = (
+        folder.absolute() / "curated" / file_name for folder in (SHIPPED, team_folder()) if folder
+    )
     return [path for path in paths if path.is_file()]
 
 
-def _curated(file_name: str, kind: type[T], decode: Callable[..., Any]) -> T:
-    paths = _curated_paths(file_name)
+def _curated(file_name: str, kind: type[T], parse: Callable[[str], Any]) -> T:
+    shipped, *more = _curated_paths(file_name)
+    content = _shipped_content(shipped, parse)
     try:
-        if len(paths) == 1:
-            found: T = decode(paths[0].read_bytes(), type=kind)
-            return found
-        shipped, team = (decode(path.read_text("utf-8-sig")) for path in paths)
-        return msgspec.convert(_with_additions(shipped, team), kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise unreadable(paths[-1], error) from None
+        for path in more:
+            content = _with_additions(content, parse(path.read_text("utf-8-sig")))
+        return msgspec.convert(content, kind)
+    except (ValueError, msgspec.DecodeError) as error:
+        raise unreadable([shipped, *more][-1], error) from None
+
+
+@cache
+def _shipped_content(path: Path, parse: Callable[[str], Any]) -> Any:
+    return parse(path.read_text("utf-8"))
 
 
 def _with_additions(shipped: Any, more: Any) -> Any:
@@ -203,19 +212,3 @@ def _name_of(item: Any) -> Any:
     if isinstance(item, dict) and (key := next(iter(item), "")) in _NAMING_KEYS:
         return key, item[key]
     return item
-
-
-def newest_scraped(_: Path | None, name: str, row: type[T]) -> Manifest[T]:
-    kind: Any = Manifest
-    path = SHIPPED / f"{name}.json"
-    if not path.is_file():
-        return Manifest(SCHEMA, "", (), ())
-    manifest: Manifest[T] = msgspec.json.decode(path.read_bytes(), type=kind[row])
-    return manifest
-
-
-def encode(manifest: Manifest[Any]) -> bytes:
-    """Write one row a line, so that a refresh reads well as a diff."""
-    head = msgspec.json.encode(msgspec.structs.replace(manifest, rows=())).removesuffix(b"]}")
-    rows = b",\n".join(msgspec.json.encode(row, order="deterministic") for row in manifest.rows)
-    return head + b"\n" + rows + b"\n]}\n"

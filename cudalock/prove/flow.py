@@ -15,11 +15,10 @@ from cudalock.errors import BadInput, CudalockError
 from cudalock.findings import Code, Finding, error, note, warning
 from cudalock.findings.finding import in_environment
 from cudalock.host import Host, read_host
-from cudalock.indexes.cache import own_manifests
 from cudalock.indexes.pypi.repository import Repository, open_repository
 from cudalock.lockfile import Environment, Lock
 from cudalock.lockfile.proofs import Lesson, Proof
-from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.catalog import Catalog, open_catalog
 from cudalock.model import DEFAULT_BUDGET_SECONDS, PROVING_BUDGET_SECONDS, numbers
 from cudalock.project import changes, locking, preferences, staleness
 from cudalock.project.flow import current_resolution, earlier_lock, out_of_the_builds_way
@@ -72,7 +71,7 @@ def prove(
     A trial that fails is returned as an error among the findings, and nothing is then written.
     With `check`, the lock must be current, and is neither mended nor written.
     """
-    spec_path, catalog = find_spec(Path(spec_path)), Catalog(own_manifests())
+    spec_path, catalog = find_spec(Path(spec_path)), open_catalog()
     is_default = not folder
     folder = Path(folder) if folder else lock_folder(spec_path)
     specs = read_spec(spec_path, catalog)
