@@ -56,16 +56,17 @@ class Mender:
         yield from self._additions()
         if fault.missing and (fault.asker == THE_SPEC or not is_essential):
             return
-        long_shots = [pair for pair in fault.suspects if self._is_costly_long_shot(*pair)]
+        long_shots = [pair for pair in fault.suspects if self._is_long_shot(*pair)]
         for asker, dependency in fault.suspects:
             yield from self._newer_dependency(asker, dependency)
             if (asker, dependency) not in long_shots:
                 yield from self._older_dependency(asker, dependency)
         if self._weight == Weight.MINOR:
             return
-        if not fault.lacker:
-            yield from self._back_to_the_date(fault.asker)
         outermost = [name for name in fault.callers if name != THE_SPEC][-2:]
+        if not fault.lacker:
+            for asker in (fault.asker, *outermost):
+                yield from self._back_to_the_date(asker)
         for asker in (fault.asker, *outermost):
             yield from self._other_asker(asker)
         if not is_essential:
@@ -160,7 +161,9 @@ class Mender:
 
         # A framework is the most to download, and the most to lose.
         light = [each for each in then if not each.is_framework]
-        enough = next(filter(is_enough, (light, list(then))), None)
+        direct = self._members.direct_dependencies(member) if member else []
+        nearest = [each for each in light if each in direct]
+        enough = next(filter(is_enough, (nearest, light, list(then))), None)
         if enough is None:
             return
         needed = _fewest([], enough, is_enough)
@@ -235,13 +238,16 @@ class Mender:
         releases = self._releases.of(member) if member else []
         return next((r.uploaded for r in releases if member and r.version == member.version), None)
 
-    def _is_costly_long_shot(self, asker: str, dependency: str) -> bool:
-        """Tell whether this is a framework that the asker is more likely too new for."""
+    def _is_long_shot(self, asker: str, dependency: str) -> bool:
+        """Tell whether the dependency is older than the asker, and so seldom what has changed."""
         member = self._members.get(dependency)
         asked, published = self._date_of(asker), self._date_of(dependency)
-        if not (member and member.is_framework and asked and published):
+        if not (member and asked and published):
             return False
-        return asked - published > _YEAR / 2
+        # The package that raised the error may only have been checking what another gave it.
+        if dependency == self._fault.asker:
+            return asked > published
+        return member.is_framework and asked - published > _YEAR / 2
 
     def _what_it_does_not_suit(self, asker: Member) -> Member | None:
         """Return the package that lacks what was asked for, or else the framework that is near."""

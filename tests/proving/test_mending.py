@@ -52,6 +52,16 @@ def test_the_dependency_steps_back_to_its_newest_release_that_works(lab, app, ol
     assert lab.proven(APP) == {"app": "1.0", "base": "3.0", "other": "2.0"}
 
 
+def test_an_old_package_that_only_reports_the_fault_is_not_stepped_back(lab):
+    base_with(lab, "V = 1", "V = 2")
+    for number in range(1, 5):
+        lab.publish("checker", f"{number}.0", "def check(v): assert v == 1", year=2010 + number)
+    code = "import base, checker\nv = base.V\nchecker.check(v)"
+    lab.publish("app", "1.0", code, ["base", "checker"], year=2017)
+    assert lab.proven(APP) == {"app": "1.0", "base": "3.0", "checker": "4.0"}
+    assert not [change for change in lab.tries if "checker" in change]
+
+
 def test_a_hang_is_a_fault(lab, monkeypatch):
     monkeypatch.setattr("cudalock.prove.runner.IMPORT_PATIENCE", Patience(idle_seconds=3))
     base_with(lab, "", "import time; time.sleep(1000)", first_new=2, count=2)
