@@ -7,7 +7,6 @@ import click
 
 from cudalock.cli import news
 from cudalock.cli.output import causes_first, json_option, progress, report, say
-from cudalock.cli.summary import report_resolution
 from cudalock.model import DEFAULT_BUDGET_SECONDS
 
 if TYPE_CHECKING:
@@ -71,6 +70,7 @@ def command(
             raise click.UsageError("--check changes nothing, so it cannot upgrade")
         return _check(spec, folder, as_json=as_json)
     from cudalock.cli.memory import share_memory_between_threads
+    from cudalock.cli.summary import report_resolution
     from cudalock.project.flow import resolve
 
     share_memory_between_threads()

@@ -6,13 +6,14 @@ import logging
 import math
 import os
 import shutil
+import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import unquote, urljoin, urlsplit
 
 from cudalock.errors import BadInput, NetworkError, TooLarge
 from cudalock.indexes.addresses import Addresses, Login
@@ -107,9 +108,13 @@ class Http:
         private = self.addresses.reveal(url)[0] if url.startswith("$") else url
         if not private.startswith("file:"):
             return None
+        path = urlsplit(self.addresses.reveal(url)[0]).path
+        if sys.platform != "win32":
+            # urllib.request is slow to import, and does no more than this here.
+            return Path(unquote(path))
         from urllib.request import url2pathname
 
-        return Path(url2pathname(urlsplit(self.addresses.reveal(url)[0]).path))
+        return Path(url2pathname(path))
 
     def get(
         self, url: str, headers: Mapping[str, str] | None = None, limit: int = PAGE_LIMIT

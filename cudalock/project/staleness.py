@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from cudalock import lockfile
 from cudalock.findings import Code, Finding, error
-from cudalock.formats.write import expected_digests
+from cudalock.indexes.cache import Cache, cache_folder
 from cudalock.lockfile import LOCK_NAME, Environment, Lock
 from cudalock.lockfile.packages import PypiPackage
 from cudalock.manifests.catalog import Catalog, open_catalog
@@ -19,6 +19,8 @@ from cudalock.project.unmet_ranges import unmet_ranges
 from cudalock.spec import Spec, find_spec, read_spec
 from cudalock.spec.location import is_spec
 from cudalock.spec.lock_folder import breaks_the_build, lock_folder
+
+_UNEDITED = "unedited-locks"
 
 
 def check(spec_path: Path = Path(), folder: Path | None = None) -> list[Finding]:
@@ -76,13 +78,27 @@ def _spec_changes(specs: list[Spec], folder: Path, lock: Lock) -> Iterator[Findi
         yield error(Code.STALE_LOCK, "changed", name=", ".join(names), keys=described)
 
 
-def _file_changes(folder: Path, lock: Lock) -> Iterator[Finding]:
+def _file_changes(folder: Path, lock: Lock) -> list[Finding]:
+    """Rendering the files is slow, so the cache remembers those that were found to be right."""
+    paths = {name: folder / name for name in lock.rendered}
+    actual = {name: lockfile.digest(p.read_bytes()) for name, p in paths.items() if p.is_file()}
+    cache, key = (
+        Cache(cache_folder()),
+        msgspec.json.encode((lockfile.REVISION, lock, actual)).decode(),
+    )
+    if cache.path(_UNEDITED, key).exists():
+        return []
+    from cudalock.formats.write import expected_digests
+
+    findings = []
     for name, digest in expected_digests(lock).items():
-        path = folder / name
-        if not path.is_file():
-            yield error(Code.EDITED_OUTPUT, "missing", path=path)
-        elif lockfile.digest(path.read_bytes()) != digest:
-            yield error(Code.EDITED_OUTPUT, "differs", path=path)
+        if name not in actual:
+            findings.append(error(Code.EDITED_OUTPUT, "missing", path=paths[name]))
+        elif actual[name] != digest:
+            findings.append(error(Code.EDITED_OUTPUT, "differs", path=paths[name]))
+    if not findings:
+        cache.put(_UNEDITED, key, True)
+    return findings
 
 
 def _has_moved(folder: Path, spec: Spec, environment: Environment) -> bool:
