@@ -55,7 +55,7 @@ class Providers:
     is_open: bool = False
 
 
-class Fault(Enum):
+class LinkFault(Enum):
     # Nothing provides the library.
     ABSENT = auto()
     # The supplier has the library only under another soname.
@@ -75,7 +75,7 @@ class Fault(Enum):
 
 @dataclass(frozen=True)
 class LinkError:
-    fault: Fault
+    fault: LinkFault
     # This is the binary that has the need, where the facts name one.
     path: str
     soname: str
@@ -110,7 +110,7 @@ def unmet_of_part(
 
 def _distance_from_loading(errors: list[LinkError]) -> tuple[int, int]:
     """What is only absent or unknown may yet be supplied."""
-    mild = (Fault.ABSENT, Fault.UNKNOWN, Fault.UNVERSIONED)
+    mild = (LinkFault.ABSENT, LinkFault.UNKNOWN, LinkFault.UNVERSIONED)
     return sum(each.fault not in mild for each in errors), len(errors)
 
 
@@ -118,10 +118,10 @@ def unmet_by_machine(needs: Needs, machine: Machine) -> Iterator[LinkError]:
     """Yield the errors that no other package could mend."""
     for soname, symbol, driver in machine.drivers_for(needs):
         if machine.has_older_driver(driver):
-            yield LinkError(Fault.DRIVER, needs.path, soname, (symbol,), required=driver)
+            yield LinkError(LinkFault.DRIVER, needs.path, soname, (symbol,), required=driver)
     glibc, version = machine.glibc_for(needs)
     if numbers(glibc) > numbers(machine.target.glibc):
-        yield LinkError(Fault.GLIBC, needs.path, "", (version,), required=glibc)
+        yield LinkError(LinkFault.GLIBC, needs.path, "", (version,), required=glibc)
 
 
 def unmet_by_framework(
@@ -129,14 +129,16 @@ def unmet_by_framework(
 ) -> Iterator[LinkError]:
     sonames, provider = needs.sonames_of(framework), providers.frameworks.get(framework)
     if provider is None:
-        yield LinkError(Fault.ABSENT, needs.path, sonames[0])
+        yield LinkError(LinkFault.ABSENT, needs.path, sonames[0])
         return
     for_cuda = [soname for soname in sonames if "cuda" in soname]
     if provider.is_cpu_build and for_cuda:
-        yield LinkError(Fault.CPU_FRAMEWORK, needs.path, for_cuda[0], supplier=provider.supplier)
+        yield LinkError(
+            LinkFault.CPU_FRAMEWORK, needs.path, for_cuda[0], supplier=provider.supplier
+        )
         return
     if not provider.symbols:
-        yield LinkError(Fault.UNKNOWN, needs.path, sonames[0], supplier=provider.supplier)
+        yield LinkError(LinkFault.UNKNOWN, needs.path, sonames[0], supplier=provider.supplier)
         return
     # The names of a framework's libraries count among its symbols.
     imports = needs.imports.get(framework, "")
@@ -153,7 +155,7 @@ def unmet_by_framework(
     if missing:
         symbols = tuple(sorted(missing))
         wanted_abi = other_abi(symbols, imports, has_cxx11_abi=has_cxx11_abi)
-        fault = Fault.CXX_ABI if wanted_abi else Fault.SYMBOLS
+        fault = LinkFault.CXX_ABI if wanted_abi else LinkFault.SYMBOLS
         yield LinkError(fault, needs.path, sonames[0], symbols, provider.supplier, wanted_abi)
 
 
@@ -202,21 +204,23 @@ def unmet_by_cuda_library(
 ) -> Iterator[LinkError]:
     of_component = providers.components.get(link_names.component_of(soname) or "", ())
     if soname.endswith(".so") and of_component:
-        yield LinkError(Fault.UNVERSIONED, needs.path, soname, supplier=of_component[0])
+        yield LinkError(LinkFault.UNVERSIONED, needs.path, soname, supplier=of_component[0])
         return
     # A package's own copy is the first on its run path.
     for supplier in (own, *providers.libraries.get(link_names.stem(soname), ())):
         if supplier and supplier.facts and soname in supplier.facts.exports:
             exported = names_in(supplier.facts.exports[soname])
             if missing := names_in(needs.imports.get(soname, "")) - exported:
-                yield LinkError(Fault.SYMBOLS, needs.path, soname, tuple(sorted(missing)), supplier)
+                yield LinkError(
+                    LinkFault.SYMBOLS, needs.path, soname, tuple(sorted(missing)), supplier
+                )
             return
     if not of_component:
-        yield LinkError(Fault.ABSENT, needs.path, soname)
+        yield LinkError(LinkFault.ABSENT, needs.path, soname)
     elif unknown := [each for each in of_component if each.facts is None]:
-        yield LinkError(Fault.UNKNOWN, needs.path, soname, supplier=unknown[0])
+        yield LinkError(LinkFault.UNKNOWN, needs.path, soname, supplier=unknown[0])
     else:
-        yield LinkError(Fault.OTHER_SONAME, needs.path, soname, supplier=of_component[0])
+        yield LinkError(LinkFault.OTHER_SONAME, needs.path, soname, supplier=of_component[0])
 
 
 def _supplier_of(soname: str, providers: Providers) -> Supplier | None:
@@ -238,9 +242,9 @@ def _unmet_by_other_libraries(needs: Needs, providers: Providers) -> Iterator[Li
         if soname in providers.loaded:
             continue
         if rival := _with_other_number(soname, providers):
-            yield LinkError(Fault.OTHER_SONAME, needs.path, soname, supplier=rival)
+            yield LinkError(LinkFault.OTHER_SONAME, needs.path, soname, supplier=rival)
         else:
-            yield LinkError(Fault.ABSENT, needs.path, soname)
+            yield LinkError(LinkFault.ABSENT, needs.path, soname)
     if is_all_known:
         yield from _unmet_symbols_of_others(needs, linked)
 
@@ -269,7 +273,9 @@ def _unmet_symbols_of_others(needs: Needs, linked: Mapping[str, Supplier]) -> It
     missing = set.intersection(*(set(table.lacking(imports)) for table in tables.values()))
     for soname, table in tables.items():
         if own := {symbol for symbol in missing if table.has(link_names.namespace_of(symbol))}:
-            yield LinkError(Fault.SYMBOLS, needs.path, soname, tuple(sorted(own)), linked[soname])
+            yield LinkError(
+                LinkFault.SYMBOLS, needs.path, soname, tuple(sorted(own)), linked[soname]
+            )
             missing -= own
 
 
@@ -278,4 +284,4 @@ def _unmet_by_numpy(needs: Needs, numpy: Supplier | None) -> Iterator[LinkError]
         return
     major = str(numbers(numpy.version)[0])
     if major not in SpecifierSet(needs.numpy):
-        yield LinkError(Fault.NUMPY, needs.path, "", supplier=numpy, required=needs.numpy)
+        yield LinkError(LinkFault.NUMPY, needs.path, "", supplier=numpy, required=needs.numpy)

@@ -8,7 +8,7 @@ from packaging.version import Version
 from cudalock.linking import judge
 from cudalock.linking.export_rows import exports_of
 from cudalock.linking.facts import Needs, Part
-from cudalock.linking.judge import Fault, FrameworkSupplier, Providers, Supplier
+from cudalock.linking.judge import FrameworkSupplier, LinkFault, Providers, Supplier
 from cudalock.linking.library_rows import links_of
 from cudalock.linking.machine import Machine
 from cudalock.manifests import link_names
@@ -102,4 +102,4 @@ def _has_all(needs: Needs, sonames: Iterable[str], providers: Providers) -> bool
     errors = (
         e for soname in sonames for e in judge.unmet_by_cuda_library(needs, soname, providers)
     )
-    return all(error.fault == Fault.UNVERSIONED for error in errors)
+    return all(error.fault == LinkFault.UNVERSIONED for error in errors)

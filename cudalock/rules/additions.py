@@ -13,7 +13,7 @@ from cudalock.inventory.providers import LinkView
 from cudalock.linking import judge
 from cudalock.linking.extension_rows import extensions_of
 from cudalock.linking.facts import LinkFacts, Needs
-from cudalock.linking.judge import Fault, Providers
+from cudalock.linking.judge import LinkFault, Providers
 from cudalock.linking.machine import Machine
 from cudalock.linking.ranges import as_range
 from cudalock.manifests import link_names
@@ -120,7 +120,7 @@ class _Joining:
     def _links(self, needs: Needs) -> bool:
         for framework in needs.frameworks:
             for each in judge.unmet_by_framework(needs, framework, self._providers, self._machine):
-                if each.fault not in (Fault.ABSENT, Fault.UNKNOWN):
+                if each.fault not in (LinkFault.ABSENT, LinkFault.UNKNOWN):
                     return False
         return True
 

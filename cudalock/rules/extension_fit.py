@@ -91,7 +91,7 @@ def _against(
     if not is_for_the_cpu and (floor := _driver_floor(catalog, needs, target)):
         yield from hardware.below(target, floor, phrase("compiled-with", cuda=needs.cuda), package)
     for found in judge.unmet_by_machine(needs, machine):
-        if not (is_for_the_cpu and found.fault == judge.Fault.DRIVER):
+        if not (is_for_the_cpu and found.fault == judge.LinkFault.DRIVER):
             yield link_words.of_machine(package, found, target)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cudalock.findings import Code, Finding, Severity, error, phrase, worded
 from cudalock.inventory import Inventory, Package
 from cudalock.linking.facts import names_in
-from cudalock.linking.judge import Fault, LinkError
+from cudalock.linking.judge import LinkError, LinkFault
 from cudalock.linking.library_rows import links_of
 from cudalock.manifests import link_names
 from cudalock.model import Target, numbers
@@ -21,7 +21,7 @@ class BrokenLink:
     provider: Package | None
 
     @property
-    def fault(self) -> Fault:
+    def fault(self) -> LinkFault:
         return self.error.fault
 
     @property
@@ -54,7 +54,7 @@ class BrokenLink:
 def of_machine(package: Package, found: LinkError, target: Target) -> Finding:
     """Word an error that is about the driver or glibc."""
     (needed,), about = found.symbols, {"package": package, "required": found.required}
-    if found.fault == Fault.GLIBC:
+    if found.fault == LinkFault.GLIBC:
         about |= {"component": "glibc", "found": target.glibc}
         return error(Code.ABI_MISMATCH, "extension-glibc", version=needed, **about)
     what = phrase("driver-symbol", symbol=needed, soname=found.soname)
@@ -67,14 +67,14 @@ def finding_of(
 ) -> Finding:
     """`sonames` holds all the libraries with which the package has this same fault."""
     package, provider = link.package, link.provider
-    if link.fault in (Fault.GLIBC, Fault.DRIVER):
+    if link.fault in (LinkFault.GLIBC, LinkFault.DRIVER):
         return of_machine(package, link.error, inventory.target)
-    if link.fault == Fault.NUMPY:
+    if link.fault == LinkFault.NUMPY:
         about = {"required": link.error.required, "found": provider and provider.version}
         return worded(
             severity, Code.ABI_MISMATCH, "numpy", package=package, other=provider, **about
         )
-    if link.fault == Fault.UNVERSIONED:
+    if link.fault == LinkFault.UNVERSIONED:
         return worded(
             severity, Code.MISSING_LIBRARY, "unversioned", package=package, required=sonames
         )
@@ -100,14 +100,14 @@ def of_framework(link: BrokenLink, severity: Severity, fix: str) -> Finding:
     """Say why a binary does not fit its framework."""
     if link.provider is None:
         return worded("note", Code.MISSING_LIBRARY, "no-framework", **link.fields)
-    if link.fault == Fault.CPU_FRAMEWORK:
+    if link.fault == LinkFault.CPU_FRAMEWORK:
         sides = {"package": link.provider, "required_by": link.package}
         return worded(severity, Code.CPU_BUILD, "under-extension", **sides)
-    if link.fault == Fault.UNKNOWN:
+    if link.fault == LinkFault.UNKNOWN:
         about = {"package": link.package, "component": "binaries", "found": link.provider}
         return worded(severity, Code.UNCHECKED, "unknown-exports", **about)
     fields = link.fields | {"fix": fix}
-    if link.fault == Fault.CXX_ABI:
+    if link.fault == LinkFault.CXX_ABI:
         wants = int(link.error.required)
         return worded(severity, Code.ABI_MISMATCH, "cxx-abi", wants=wants, has=1 - wants, **fields)
     return worded(severity, Code.ABI_MISMATCH, "other-build", **fields)

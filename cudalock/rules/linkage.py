@@ -8,7 +8,7 @@ from cudalock.inventory import Inventory, Package
 from cudalock.inventory.providers import LinkView
 from cudalock.linking import judge
 from cudalock.linking.facts import LinkFacts, Part, names_in
-from cudalock.linking.judge import Fault
+from cudalock.linking.judge import LinkFault
 from cudalock.linking.machine import Machine
 from cudalock.manifests import link_names
 from cudalock.rules import extension_fit
@@ -54,7 +54,7 @@ def _of_part(
 def _is_loaded_by_a_framework(inventory: Inventory, link: BrokenLink, part: Part) -> bool:
     """Some frameworks load copies of CUDA's libraries that no row lists."""
     component = link_names.component_of(link.soname)
-    if not component or link.fault not in (Fault.ABSENT, Fault.OTHER_SONAME):
+    if not component or link.fault not in (LinkFault.ABSENT, LinkFault.OTHER_SONAME):
         return False
     if inventory.self_contained and any(needs.frameworks for needs in part.alternatives):
         return True
@@ -83,8 +83,8 @@ def unlinked(inventory: Inventory, policy: Policy, *, complete: bool) -> Iterato
 
 
 def _group_of(link: BrokenLink) -> object:
-    is_for_all_libraries = link.fault in (Fault.UNVERSIONED, Fault.GLIBC, Fault.UNKNOWN)
-    if link.fault == Fault.ABSENT and link.package.is_extension:
+    is_for_all_libraries = link.fault in (LinkFault.UNVERSIONED, LinkFault.GLIBC, LinkFault.UNKNOWN)
+    if link.fault == LinkFault.ABSENT and link.package.is_extension:
         is_for_all_libraries = link_names.component_of(link.soname) is not None
     if link_names.is_other_library(link.soname):
         return link.package, link.fault, link.provider
@@ -95,13 +95,13 @@ def _severity(
     inventory: Inventory, policy: Policy, link: BrokenLink, *, complete: bool
 ) -> Severity | None:
     """Return None for what is no finding of this rule."""
-    if link.fault == Fault.UNVERSIONED:
+    if link.fault == LinkFault.UNVERSIONED:
         # A lock of ours has the links made.
         return None if policy.is_exact else "warning"
-    if link.fault == Fault.UNKNOWN:
+    if link.fault == LinkFault.UNKNOWN:
         # For CUDA's libraries, the coverage names what was not compared.
         return "warning" if complete and link_names.host_of(link.soname) else None
-    if link.fault not in (Fault.ABSENT, Fault.OTHER_SONAME):
+    if link.fault not in (LinkFault.ABSENT, LinkFault.OTHER_SONAME):
         return "error"
     if link_names.host_of(link.soname):
         return "note" if complete else None
@@ -136,7 +136,7 @@ def _severity_without_cuda_library(
 def system_libraries(inventory: Inventory) -> Iterator[tuple[Package, str]]:
     """Yield the other libraries that extensions need, and that no package is known to have."""
     for link in broken_links(inventory, complete=True):
-        is_lacking = link.fault in (Fault.ABSENT, Fault.OTHER_SONAME)
+        is_lacking = link.fault in (LinkFault.ABSENT, LinkFault.OTHER_SONAME)
         if is_lacking and link_names.is_other_library(link.soname):
             yield link.package, link.soname
 

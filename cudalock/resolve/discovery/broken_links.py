@@ -12,7 +12,7 @@ from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.inventory import Package
 from cudalock.linking import ranges
 from cudalock.linking.export_rows import exports_of
-from cudalock.linking.judge import Fault
+from cudalock.linking.judge import LinkFault
 from cudalock.manifests import link_names
 from cudalock.manifests.extensions import conventions
 from cudalock.resolve.solved import Solved
@@ -25,7 +25,7 @@ def requirements(solved: Solved) -> Iterator[ImpliedRequirement]:
     required = list(linkage.broken_links(inventory, complete=True))
     for link in linkage.broken_links(inventory, complete=True, with_optional=True):
         # An extension gets the libraries of its optional GPU code too, as the lock is for a GPU.
-        if link.fault == Fault.ABSENT and (link in required or link.package.is_extension):
+        if link.fault == LinkFault.ABSENT and (link in required or link.package.is_extension):
             yield from _cuda_wheel(solved, link)
     for link in required:
         if link_names.is_other_library(link.soname) and not link.symbols:
@@ -101,17 +101,21 @@ def _other_release(
         return
     specifier = f"!={provider.version}"
     host = link_names.host_of(link.soname)
-    if host and package.facts and link.fault in (Fault.SYMBOLS, Fault.CXX_ABI, Fault.UNKNOWN):
+    if (
+        host
+        and package.facts
+        and link.fault in (LinkFault.SYMBOLS, LinkFault.CXX_ABI, LinkFault.UNKNOWN)
+    ):
         verdicts = ranges.framework_verdicts(
             package.facts.parts, host.framework, context.machine, any_abi=True, is_open=False
         )
         # A release that could not be read does not win over those that are known not to fit.
-        if link.fault == Fault.UNKNOWN and (not verdicts or any(verdicts.values())):
+        if link.fault == LinkFault.UNKNOWN and (not verdicts or any(verdicts.values())):
             return
         if not any(verdicts.values()):
             isolated = exports_of(context.catalog).learned
             specifier = str(ranges.as_range(verdicts, isolated) & specifier)
-    elif link.fault != Fault.SYMBOLS:
+    elif link.fault != LinkFault.SYMBOLS:
         return
     if link.symbols:
         evidence = phrase("lacks-symbols", symbols=link.symbols, provider=provider)

@@ -13,7 +13,7 @@ from cudalock.findings import Code, Finding, error, phrase, warning
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.prefix.contents import PrefixContents
 from cudalock.inventory.prefix.processes import Processes, Step
-from cudalock.linking.judge import Fault, LinkError, other_abi
+from cudalock.linking.judge import LinkError, LinkFault, other_abi
 from cudalock.linking.loader import Failure, Loaded
 from cudalock.linking.symbol_hashes import CXX11_ABI
 from cudalock.manifests import link_names
@@ -105,7 +105,7 @@ class LoadingRules:
         needer = failure.needer
         package, path = self._contents.owner(needer) or _NOBODY, str(needer.location)
         if failure.kind == "not-found":
-            absence = LinkError(Fault.ABSENT, path, failure.library)
+            absence = LinkError(LinkFault.ABSENT, path, failure.library)
             yield BrokenLink(package, absence, self._provider_of(failure.library))
         by_library = defaultdict(set)
         if failure.kind == "version":
@@ -180,7 +180,7 @@ def _lack(
         exports = supplier.file.exports.by_version.get("", ())
         imports = " ".join(needer.file.imports.get("", ()))
         wanted_abi = other_abi(symbols, imports, has_cxx11_abi=any(CXX11_ABI in n for n in exports))
-    fault = Fault.CXX_ABI if wanted_abi else Fault.SYMBOLS
+    fault = LinkFault.CXX_ABI if wanted_abi else LinkFault.SYMBOLS
     return LinkError(fault, str(needer.location), library, symbols, required=wanted_abi)
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from cudalock.findings import Code, Finding
 from cudalock.inventory import Inventory, Package
 from cudalock.inventory.prefix.installed import Installation
-from cudalock.linking.judge import Fault
+from cudalock.linking.judge import LinkFault
 from cudalock.manifests.link_names import host_of
 from cudalock.rules import additions, link_words, linkage
 
@@ -133,7 +133,7 @@ class Remedies:
                 continue
             if finding.required not in (", ".join(link.symbols), link.error.required):
                 continue
-            if link.fault == Fault.NUMPY and link.provider.ecosystem == "pypi":
+            if link.fault == LinkFault.NUMPY and link.provider.ecosystem == "pypi":
                 return self.pip("install", link.provider.name + link.error.required)
             if host_of(link.soname):
                 return self.rebuild(package)
