@@ -23,7 +23,7 @@ from cudalock.prove.contents import module_files, outermost, parents
 
 FROM_IMPORT = re.compile(rb"(?m)^from (\w[\w.]*) import (\([^)]*\)|.*)")
 DEFINITION = re.compile(rb"(?m)^(?:class|def) (\w+)")
-FEWEST_IMPORTERS = 3
+FEWEST_IMPORTERS = 2
 # Any project may have a module of its own with such a name.
 COMMON_WORDS = re.compile(
     r"_.*|tests?|testing|examples?|docs?|scripts?|tools?|utils?|src|lib|bin|benchmarks?|configs?"

@@ -45,7 +45,8 @@ class Blamed:
         if lack := self.raised.lack:
             return (str(lack),)
         words = re.sub(r"\b_Z\w+|[\d.]+|\S+\.so\S*", "", self.raised.line)
-        return self.raised.kind, self.asker, words[:60]
+        # Releases reword the rest of a message.
+        return self.raised.kind, self.asker, *words.split()[:3]
 
     @property
     def packages(self) -> set[str]:
