@@ -84,7 +84,9 @@ class RowStore:
         """Return a value that changes whenever a manifest does, for the key of what is derived."""
         stamps = []
         for folder in self.folders:
-            for parent, _, names in os.walk(folder):
+            for parent, children, names in os.walk(folder):
+                # A team's folder may be a checkout.
+                children[:] = [name for name in children if not name.startswith(".")]
                 for name in names:
                     # A refresh at work keeps its unfinished files under such names.
                     if not name.startswith("."):

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from datetime import UTC, datetime
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 from packaging.version import Version
@@ -13,7 +14,7 @@ from cudalock.indexes.conda.records import Record
 from cudalock.indexes.pypi.pages import File
 from cudalock.linking.facts import LinkFacts
 from cudalock.linking.library_rows import LINKS, FileRow, PackageRow
-from cudalock.manifests import link_names
+from cudalock.manifests import demands, link_names
 from cudalock.manifests.catalog import CONDA_MONOLITH, Catalog
 from cudalock.manifests.link_names import stem
 from cudalock.manifests.schema import Component
@@ -21,6 +22,9 @@ from cudalock.manifests.symbol_lists import NewPieces
 from cudalock.model import LINUX, numbers
 from cudalock.scrape.refresh import Reading, Refresh, hashes_of
 from cudalock.scrape.stack import binary_packages
+
+# NVIDIA's earlier wheels that nothing pins come to over 100 GB, and are read only when named.
+_ALL_SINCE = datetime(2026, 12, 1, tzinfo=UTC).timestamp()
 
 
 def link_readings(refresh: Refresh) -> Iterator[Reading]:
@@ -43,9 +47,30 @@ def _wheels(refresh: Refresh, name: str, oldest: Version) -> Iterator[Reading]:
         file = files[-1]
         if platform not in LINUX or file.name.endswith("-any.whl") or version < oldest:
             continue
+        if not refresh.only and _is_old_and_rare(refresh.catalog, name, str(version), file):
+            continue
         row = PackageRow("pypi", name, str(version), platform, "", hashes_of(files), {})
         if not _is_without_cuda(refresh.catalog, row) and refresh.is_due(LINKS, row):
             yield _reading(refresh, row, file)
+
+
+def _is_old_and_rare(catalog: Catalog, name: str, version: str, file: File) -> bool:
+    """Tell whether it is an old library that no toolkit release and no framework pins."""
+    component = catalog.wheel_component(name)
+    if component is None or (file.uploaded or _ALL_SINCE) >= _ALL_SINCE:
+        return False
+    return (component.name, version) not in _pinned_versions(catalog)
+
+
+@lru_cache(maxsize=1)
+def _pinned_versions(catalog: Catalog) -> set[tuple[str, str | None]]:
+    pins: set[tuple[str, str | None]] = set()
+    for release in catalog.releases:
+        pins.update(release.components.items())
+    for build in catalog.builds.values():
+        ranges = demands.declared_ranges(catalog, build)
+        pins.update((name, demands.exact_pin(specifier)) for name, specifier in ranges.items())
+    return pins
 
 
 def _is_without_cuda(catalog: Catalog, row: PackageRow) -> bool:

@@ -197,3 +197,12 @@ def test_what_a_much_used_package_requires(project, index):
     known = releases_of(Catalog(Path("out")), "vllm")
     assert (known["99.0"].requires, known["99.0"].python) == (("torch==9.0.0",), "3.12")
     assert known.keys() > releases_of(CATALOG, "vllm").keys()
+
+
+def test_an_old_library_that_nothing_pins_is_read_only_when_named(project, index):
+    index.pypi("nvidia-cudnn-cu12", "9.0.0.1", tags=(LINUX,))
+    index.pypi(
+        "nvidia-cudnn-cu12", "9.99", tags=(LINUX,), **{"upload-time": "2099-01-01T00:00:00Z"}
+    )
+    for names, due in (([], 1), (["nvidia-cudnn-cu12"], 2)):
+        assert project.run("manifests", "links", *names, "--dry-run", "--json").json["due"] == due
