@@ -1,7 +1,8 @@
 """Lock the census's specs with the manifests cut back by some months, and with the whole of them.
 
 A lock that differs is judged by `cudalock verify`, with the whole manifests. With `--install`, the
-real loader judges it instead, as in the census. It is wrong if it is broken and had no warning.
+real loader judges it instead, as in the census. A broken one is wrong unless it names its package
+as unchecked.
 
     python -m benchmarks.aged MONTHS [--only PATTERN] [--install]
 """
@@ -103,8 +104,10 @@ def verdict(name: str, project: Path, aged_copy: Path, *, installs: bool) -> tup
     fault = fault_of(project, name, installs=installs)
     if not fault:
         return "another lock, sound", moved
-    is_warned = any(each["severity"] == "warning" for each in aged["findings"])
-    return "broken, with a warning" if is_warned else "wrong", fault
+    package = name.partition(" on ")[0]
+    unchecked = (each["message"] for each in aged["findings"] if each["code"] == "unchecked")
+    is_named = any(package in message for message in unchecked)
+    return "broken, and named as unchecked" if is_named else "wrong", fault
 
 
 def main() -> int:

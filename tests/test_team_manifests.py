@@ -165,3 +165,10 @@ def test_old_manifests_are_named_only_beside_what_they_lack(project, monkeypatch
     for version, is_said in (("9.0.0", True), ("2.5.1", False)):
         Path("requirements.txt").write_text(f"torch=={version}\n")
         assert ("6 months old" in project.run("check", "requirements.txt").text) == is_said
+
+
+def test_a_package_newer_than_the_manifests_is_named_beside_an_old_framework(world, project):
+    world.pypi("fresh", "2.0", ["torch"], **{"upload-time": "2099-01-01T00:00:00Z"})
+    world.pypi("settled", "1.0", ["torch"])
+    result = project.resolve('framework = "torch==2.6.0"\npackages = ["fresh", "settled"]')
+    assert "before fresh 2.0 came out" in result.text

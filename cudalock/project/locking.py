@@ -22,6 +22,7 @@ from cudalock.project.staleness import with_paths_from
 from cudalock.resolve.context import Budget, Context, Preferences
 from cudalock.resolve.environment import LockedEnvironment, check_spec, lock_environment
 from cudalock.resolve.record.own_settings import fallen_through
+from cudalock.resolve.solved import Solved
 from cudalock.spec.model import Spec
 
 
@@ -81,7 +82,7 @@ def search(
     for spec, old, other, pins, result in zip(specs, before, foreign, kept, results, strict=True):
         own = [*result.environment.findings, *result.notes]
         own += result.solved.context.policy.applied(spec.reading_notes)
-        own += age.beyond_them(catalog, ((p.name, p.version) for p in result.environment.pypi))
+        own += _newer_than_manifests(result.solved)
         moved += changes.from_foreign(other, result) if other else ()
         if old:
             own += changes.other_bytes(old, result.environment, pins, upgraded)
@@ -99,6 +100,13 @@ def search(
     assumed = assumed_glibc(specs)
     about = tuple(moved), assumed, earlier, options.upgrade or bool(upgraded)
     return Resolution(lock, options.folder, tuple(findings), checks, *about)
+
+
+def _newer_than_manifests(solved: Solved) -> Iterator[Finding]:
+    versions = {each.name: str(each.version) for each in solved.wheels}
+    requested = (each for each in solved.wheels if each.name in solved.context.named)
+    uploads = {each.name: each.file.uploaded for each in requested if each.file}
+    return age.beyond_them(solved.context.catalog, versions, uploads)
 
 
 def context_for(repository: Repository, catalog: Catalog, spec: Spec, options: Options) -> Context:

@@ -51,7 +51,7 @@ def carry_out(refresh: Refresh, plan: Plan) -> dict[str, int]:
             refresh.fail(reading.label, error)
             return 0
 
-    changed, date = {}, None
+    changed, date, releases_before = {}, None, refresh.catalog.releases
     try:
         for name, readings in plan.items():
             changed[name] = sum(refresh.repository.map(read, readings, workers=_WORKERS))
@@ -63,6 +63,6 @@ def carry_out(refresh: Refresh, plan: Plan) -> dict[str, int]:
             date = datetime.fromtimestamp(refresh.newest_upload, UTC).date()
     finally:
         saving.write_index(refresh.folder, date)
-    if "toolkits" in plan:
-        refresh.findings += refresh.catalog.disagreements(reversed(refresh.catalog.releases))
+    new = [release for release in refresh.catalog.releases if release not in releases_before]
+    refresh.findings += refresh.catalog.disagreements(reversed(new))
     return changed
