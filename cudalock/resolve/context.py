@@ -207,6 +207,10 @@ class Context:
 
         spec, repository = self.spec, self.repository
         named = filter(None, (parse_match_spec(text).channel for text in spec.conda_packages))
-        key = tuple(dict.fromkeys((*spec.channels, *named))), spec.target, spec.exclude_newer
+        names, cutoff = tuple(dict.fromkeys((*spec.channels, *named))), spec.exclude_newer
         http, cache, locked = repository.http, repository.cache, self.preferences.hashes
-        return repository.once(key, lambda: Channels(*key, http, cache, locked=locked))
+        shared = repository.once(
+            (Channels, names, spec.target.platform, cutoff),
+            lambda: Channels(names, spec.target, cutoff, http, cache, locked=locked),
+        )
+        return shared.on_machine(spec.target)

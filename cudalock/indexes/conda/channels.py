@@ -1,5 +1,6 @@
 """This module queries conda channels and solves over them, with py-rattler."""
 
+import copy
 import logging
 import os
 import re
@@ -85,11 +86,19 @@ class Channels:
         self._records: dict[str, list[Record]] = {}
         self._solutions: dict[object, list[Record] | str] = {}
 
+    def on_machine(self, target: Target) -> "Channels":
+        """Return these channels for another machine of the platform, without loading them again."""
+        other = copy.copy(self)
+        other._target = target
+        return other
+
     def ask_again(self) -> bool:
         """Fetch the channels anew if they may have come from the cache, and say if they will be."""
         if not self._gateway.ask_again():
             return False
-        self._records, self._solutions = {}, {}
+        # The channels of other machines share these.
+        self._records.clear()
+        self._solutions.clear()
         return True
 
     def records(self, name: str) -> list[Record]:
@@ -129,11 +138,12 @@ class Channels:
             raise NoCondaSolution(solution)
         return solution
 
-    def _answer(self, *key: Any) -> list[Record] | str:
+    def _answer(self, *question: Any) -> list[Record] | str:
         """Return the solution of `_solve`, or the solver's account of why there is none."""
+        key = self._target, question
         if key not in self._solutions:
             try:
-                self._solutions[key] = self._solve(*key)
+                self._solutions[key] = self._solve(*question)
             except SolverError as error:
                 if "has been cancelled" in str(error):
                     message = f"the conda solver ran out of time on {', '.join(self._names)}"
