@@ -114,7 +114,7 @@ def test_the_date_is_that_of_the_index_and_only_a_whole_refresh_moves_it(
 def test_a_refresh_says_first_how_much_it_will_read(project, server, publish_torch):
     publish_torch("9.0.0", size=400_000_000)
     said = project.run("manifests", "update", "-o", "out", "--dry-run").out
-    assert said == "Files to read: 3; at most 1.20 GB.\n"
+    assert said == "Files to read: 4; at most 1.20 GB.\n"
     assert (packages_read(server), Path("out").exists()) == (set(), False)
     assert project.run("manifests", "update", "-o", "out").err.startswith(said)
 
