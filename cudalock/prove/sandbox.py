@@ -171,7 +171,7 @@ class Sandbox:
             if written != before:
                 own_at_sign, last_work = own, now
             # A thread that only wakes to poll is no sign of work.
-            if abs(total - total_at_work) >= 0.1:
+            if abs(total - total_at_work) >= 0.1 or _waits_its_turn(process.pid):
                 total_at_work, last_work = total, now
             limit = patience[min(step, len(patience) - 1)]
             is_idle = now - last_work > min(limit.idle_seconds, self._longest_stall)
@@ -200,6 +200,13 @@ def _processor_seconds(leader: int) -> tuple[float, float]:
     total = sum(ticks(stat, with_children=True) for stat in Path("/proc").glob("[0-9]*/stat"))
     per_second = os.sysconf("SC_CLK_TCK")
     return own / per_second, total / per_second
+
+
+def _waits_its_turn(process: int) -> bool:
+    """Tell whether it only lacks a processor or a slow disk's answer, as on a busy cluster."""
+    with suppress(OSError, IndexError):
+        return Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[0] in b"RD"
+    return False
 
 
 def _signal_all(process: subprocess.Popen[bytes], number: int) -> None:
