@@ -90,7 +90,8 @@ def rows_of(folder: Path, ranks: list[str]) -> list[ProjectModules]:
 
 def shortened(project: str, modules: list[str]) -> set[str]:
     """A folder with no __init__.py that is named after its project is no shared namespace."""
-    kept = set()
+    # setuptools supplies distutils through an import hook.
+    kept = {"distutils"} if "_distutils_hack" in modules else set()
     for module in modules:
         top_level = module.partition(".")[0]
         if canonicalize_name(top_level) == project:

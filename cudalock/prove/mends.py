@@ -163,7 +163,9 @@ class Mender:
         light = [each for each in then if not each.is_framework]
         direct = self._members.direct_dependencies(member) if member else []
         nearest = [each for each in light if each in direct]
-        enough = next(filter(is_enough, (nearest, light, list(then))), None)
+        # An older framework would not bring a module that no table knows.
+        groups = (nearest, light) if self._fault.missing else (nearest, light, list(then))
+        enough = next(filter(is_enough, groups), None)
         if enough is None:
             return
         needed = _fewest([], enough, is_enough)
