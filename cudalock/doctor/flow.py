@@ -20,6 +20,7 @@ from cudalock.inventory.prefix.system import on_this_host
 from cudalock.linking.elf import Unreadable
 from cudalock.linking.search_paths import host_settings
 from cudalock.manifests.catalog import open_catalog
+from cudalock.manifests.compilers import TRITON
 from cudalock.prefixes.activation import activated_without_a_shell
 from cudalock.prefixes.location import chosen_prefix
 from cudalock.rules.policy import Policy
@@ -108,6 +109,10 @@ def doctor(
     shown = {(f.code, name) for f in errors for name in (f.package, *f.required_by) if name}
     ruled = [f for f in rules.audit(inventory, policy) if (f.code, f.package) not in shown]
     ruled = [finding for finding in ruled if not _is_linked_already(finding, processes)]
+    if any(name.startswith("TRITON_PTXAS") for name in variables):
+        # triton then runs another ptxas than its own, which is the one that the rules judge.
+        of_its_ptxas = {(Code.COMPILER_MISMATCH, TRITON), (Code.GPU_UNSUPPORTED, TRITON)}
+        ruled = [each for each in ruled if (each.code, each.package) not in of_its_ptxas]
     if "glibc.rtld.execstack=2" in variables.get("GLIBC_TUNABLES", ""):
         ruled = [finding for finding in ruled if finding.code != Code.EXECUTABLE_STACK]
     findings = [

@@ -51,7 +51,3 @@ def build_rows(catalog: Catalog, package: str) -> list[BuildRow]:
         catalog.derived[key] = catalog.store.rows(SOURCE_BUILDS, package)
     found: list[BuildRow] = catalog.derived[key]
     return found
-
-
-def row_of_sdist(catalog: Catalog, package: str, sha256: str) -> BuildRow | None:
-    return next((row for row in build_rows(catalog, package) if row.sha256 == sha256), None)

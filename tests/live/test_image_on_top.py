@@ -28,7 +28,7 @@ print("linked as user", os.getuid())
 
 
 def test_the_users_code_runs_on_top(project, installers):
-    project.lock(f'{installers.python}cuda = "13.0"\ncompiler = true')
+    project.lock(f'{installers.python}cuda = "13.0"\ncompiler = true\npackages = ["ninja"]')
     (dockerfile,) = re.findall(r"(?ms)^```dockerfile\n(.*?)^```", MANUAL.read_text("utf-8"))
     Path("code").mkdir()
     Path("code/train.py").write_text(TRAIN)

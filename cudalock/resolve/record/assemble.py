@@ -44,6 +44,7 @@ def assemble(attempt: Attempt) -> Environment:
         {name for names in warnings.system_libraries(solved).values() for name in names}
     )
     nvcc = nvcc_folder(inventory, builds, compiler=spec.compiler)
+    has_nvcc = bool(nvcc) or builds.keeps_toolchain
     return Environment(
         target=spec.target,
         inputs=spec.inputs(),
@@ -65,7 +66,7 @@ def assemble(attempt: Attempt) -> Environment:
         extensions=(*(p.name for p, found in inventory.extensions if found.uses_cuda), *compiled),
         variables=_with_own(variables(inventory, builds, compiler=spec.compiler), spec),
         library_links=tuple(library_links(inventory)),
-        unversioned_links=tuple(unversioned_links(inventory, for_nvcc=bool(nvcc))),
+        unversioned_links=tuple(unversioned_links(inventory, for_nvcc=has_nvcc)),
         nvcc_folder=nvcc,
         driver_capabilities=_driver_capabilities(inventory),
         findings=tuple(warnings.lock_findings(attempt)),

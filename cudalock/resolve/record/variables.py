@@ -102,7 +102,9 @@ def _toolchain_variables(platform: str, includes: list[str]) -> Iterator[Variabl
     yield Variable("CUDA_HOME", (home,))
     yield Variable("PATH", (f"{home}/bin",), ":")
     yield Variable("CPATH", (f"{own}/include", *includes), ":")
-    yield Variable("LIBRARY_PATH", (f"{own}/lib", f"{own}/lib/stubs"), ":")
+    # The toolchain has only the runtime. The environment's other libraries are linked by name.
+    links = f"{PREFIX}/{LINKS_FOLDER}"
+    yield Variable("LIBRARY_PATH", (f"{own}/lib", links, f"{own}/lib/stubs"), ":")
 
 
 def _wheel_nvcc_variables(tools: str, includes: set[str]) -> Iterator[Variable]:
