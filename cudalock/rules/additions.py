@@ -17,6 +17,7 @@ from cudalock.linking.judge import LinkFault, Providers
 from cudalock.linking.machine import Machine
 from cudalock.linking.ranges import as_range
 from cudalock.manifests import link_names
+from cudalock.manifests.compilers import TRITON
 from cudalock.manifests.proofs import proven_requirements
 from cudalock.manifests.schema import Build
 from cudalock.model import numbers
@@ -143,6 +144,9 @@ def with_working_version(inventory: Inventory, finding: Finding) -> Finding:
         return finding
     if "+" in package.version and inventory.catalog.framework_of(package.name):
         # PyPI's releases of this part of a framework are not for any CUDA.
+        return finding
+    if package.name == TRITON and finding.component == "gpu":
+        # What loads says nothing of which release compiles for the GPU.
         return finding
     version = newest_fitting(inventory, package.name)
     if version in ("", package.version):
