@@ -55,7 +55,9 @@ def framework_bounds(
     rows = build_rows(catalog, name)
     from_here = [row for row in rows if Version(row.version) >= version]
     compiled = [row for row in from_here or rows[-1:] if row.compiles_with]
-    for row in compiled:
+    # The newest release's bound holds too, so that the search does not step back to escape it.
+    nearest_and_newest = compiled[:1] + compiled[1:][-1:]
+    for row in nearest_and_newest:
         if not row.fails_from:
             continue
         is_certain = bool(from_here) and row is compiled[0] and not is_direct
