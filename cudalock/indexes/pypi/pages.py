@@ -9,10 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache, lru_cache, partial
-from importlib import import_module
-from importlib.util import find_spec
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin
 
@@ -164,14 +161,12 @@ class Page(Struct, frozen=True, array_like=True):
         return Page.of(self.url, ((v, msgspec.msgpack.encode(e)) for v, e in releases if e))
 
 
-@cache
 def default_index() -> str:
-    """Return pypi-simple's address. Importing it takes a third of a warm lock, so it is read."""
-    module = find_spec("pypi_simple")
-    source = Path(module.origin).read_text("utf-8") if module and module.origin else ""
-    if found := re.search(r'(?m)^PYPI_SIMPLE_ENDPOINT\b.*= "(.+)"$', source):
-        return found[1]
-    return str(import_module("pypi_simple").PYPI_SIMPLE_ENDPOINT)
+    """Return the address of the index that pip uses when nothing names another."""
+    # The import is slow, and many commands need no index.
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
 
 
 @cache
