@@ -35,7 +35,7 @@ from cudalock.lockfile import Environment, PypiPackage
 from cudalock.model import Target
 from cudalock.prefixes.activation import activated
 from cudalock.prove.sandbox import Sandbox, network_guard
-from tools.read_sdists import GuardedBuilder, GuardedPrefix
+from tools.read_sdists import GuardedBuilder, GuardedPrefix, is_read
 
 PACKAGES = tomllib.loads(Path(__file__).with_name("held_out.toml").read_text("utf-8"))
 PYTHON = "3.11"
@@ -63,10 +63,20 @@ class Judge:
         self.work, self._verdicts = work, {}
         (work / "scratch").mkdir(parents=True, exist_ok=True)
 
-    def uv_lock(self, folder: Path, python: str, *sources: str) -> Environment | None:
-        """Return uv's own pins as an environment that holds nothing else."""
-        options = f"--default-index={user_index(self.work)}", "--no-config", f"--python={python}"
-        done = run(folder, BIN / "uv", "pip", "compile", *options, "--no-build", *sources)
+    def uv_lock(
+        self, folder: Path, python: str, source: str, ours: Environment | None
+    ) -> Environment | None:
+        """Return uv's own pins as an environment that holds nothing else.
+
+        uv may build only the sdists that our lock has too, since those have been read.
+        """
+        sdists = [each for each in ours.pypi if is_read(each.file)] if ours else []
+        constraints = self.work / "sdists.txt"
+        constraints.write_text("".join(f"{each.name}=={each.version}\n" for each in sdists))
+        options = [f"--default-index={user_index(self.work)}", "--no-config", f"--python={python}"]
+        options += ["--only-binary=:all:", f"--constraints={constraints}"]
+        options += [f"--no-binary={each.name}" for each in sdists]
+        done = run(folder, BIN / "uv", "pip", "compile", *options, source)
         if done.returncode:
             return None
         target, packages = Target(python, "linux-64", read_host().glibc), []
@@ -141,11 +151,11 @@ def of_package(judge: Judge, name: str) -> dict[str, object]:
     before = None
     with suppress(api.CudalockError):
         before = api.resolve(folder).lock.environments[0]
-    result = {"uv": judge.verdict(judge.uv_lock(folder, PYTHON, "requirements.in"), line)}
-    result["resolve"] = judge.verdict(before, line)
+    result = {"resolve": judge.verdict(before, line)}
     result |= proved(judge.work, folder)
     after = locked(folder) if result["proven"] else before
     result["prove"] = judge.verdict(after, line)
+    result["uv"] = judge.verdict(judge.uv_lock(folder, PYTHON, "requirements.in", after), line)
     ran_before = before and not result["resolve"]
     result["held back"] = bool(ran_before and before.frameworks != after.frameworks)
     return result
@@ -157,18 +167,23 @@ def of_repository(judge: Judge, clone: Path) -> dict[str, object]:
     run(clone, "git", "clean", "-fdx")
     imports = [each for each in project_imports(clone) if each.reach >= Reach.WITH_ITS_FILE]
     code = IMPORTS.format(statements=[each.statement for each in imports])
-    sources = [n for n in ("requirements.txt", "pyproject.toml") if (clone / n).exists()][:1]
+    sources = [n for n in ("requirements.txt", "pyproject.toml") if (clone / n).exists()]
     done = run(clone, sys.executable, "-m", "cudalock", "init", "--json")
     result: dict[str, object] = {"proven": False, "tries": 0, "mends": 0, "prove": "no lock"}
-    python = PYTHON
+    python, ours = PYTHON, None
     if done.returncode:
         result["said"] = [each["message"] for each in errors_of(done)]
     else:
         result |= proved(judge.work, clone)
     if result["proven"]:
-        python = locked(clone).target.python
-        result["prove"] = judge.verdict(locked(clone), code)
-    theirs = judge.uv_lock(clone, python, *sources) if sources else None
+        ours = locked(clone)
+        result["prove"] = judge.verdict(ours, code)
+    elif not done.returncode:
+        with suppress(api.CudalockError):
+            ours = api.resolve(clone).lock.environments[0]
+    if ours:
+        python = ours.target.python
+    theirs = judge.uv_lock(clone, python, sources[0], ours) if sources else None
     return result | {"uv": judge.verdict(theirs, code)}
 
 

@@ -117,8 +117,9 @@ def test_an_edited_output_is_rewritten(world, project):
     project.lock(SPEC)
     before = project.contents()
     edit("lock/constraints.txt", "4.66.0", "5.0")
+    edited = Path("lock/constraints.txt").read_bytes()
     project.lock()
-    assert project.contents() == before
+    assert project.contents() == before | {Path("lock/constraints.txt.edited"): edited}
 
 
 def test_an_edited_lock_cannot_bring_in_a_misfit(world, project):
