@@ -36,7 +36,8 @@ def resolved(uv: Uv, environment: FileEnvironment, python: str) -> FileEnvironme
         return place.mark(note(Code.UNCHECKED, "conda-not-resolved"))
     python = python if python in environment.pythons else environment.pythons[-1]
     options = [f"--index={url}" for url in sources.extra_indexes if "://" in url]
-    options += [f"--default-index={sources.index}"] if "://" in sources.index else []
+    if "://" in sources.index:
+        options.append(f"--default-index={sources.index}")
     options += [f"--find-links={url}" for url in sources.links if "://" in url]
     options += [f"--python-version={python}", f"--python={sys.executable}"]
     options += [f"--python-platform={_UV_PLATFORMS[environment.target.platform]}"]

@@ -44,7 +44,12 @@ def conda_build(
         return None
     major = next(iter(numbers(tag.cuda)), major)
     major = major if major and catalog.releases_within(str(major)) else None
-    cuda = CPU if not is_cuda else str(major) if major and not framework.any_cuda else ANY_CUDA
+    if not is_cuda:
+        cuda = CPU
+    elif major and not framework.any_cuda:
+        cuda = str(major)
+    else:
+        cuda = ANY_CUDA
     logger.debug("conda's %s %s %s has CUDA %s", name, version, build, cuda)
     package = framework.binary_name(major or catalog.releases[0].major)
     bundles = bundled_components(catalog, paths)

@@ -38,8 +38,10 @@ def image_system(
         return System(image=image if re.search(patterns.may_have_cuda, image.lower()) else "")
     release, flavour = releases[0], tag["flavour"]
     names = ["cudart"] if flavour == "base" else [*catalog.naming.runtime_libraries, "nccl"]
-    names += ["nvjitlink"] * (flavour != "base" and "nvjitlink" in release.components)
-    names += ["nvcc", "cupti"] * (flavour == "devel")
+    if flavour != "base" and "nvjitlink" in release.components:
+        names.append("nvjitlink")
+    if flavour == "devel":
+        names += ["nvcc", "cupti"]
     components = {name: release.components.get(name, "") for name in names}
     if tag["cudnn"] is not None:
         components["cudnn"] = tag["cudnn"] or patterns.unnamed_cudnn

@@ -204,7 +204,8 @@ def _infer_cuda(
         if requirement.name == TOOLKIT_WHEEL and (pin := demands.exact_pin(requirement.specifier)):
             return series_of(pin)
     majors = [major_in_name(package), *(catalog.wheel_major(r.name) for r in parsed)]
-    majors += [int(re.findall(r"\d+", sonames["cublas"])[-1])] if "cublas" in sonames else []
+    if "cublas" in sonames:
+        majors.append(int(re.findall(r"\d+", sonames["cublas"])[-1]))
     return next((str(major) for major in majors if major), None)
 
 

@@ -31,7 +31,8 @@ def command(name: str, lock: Path, as_json: bool) -> None:
         chains = queries.chains(environment, package)
         notes = [c.note for c in environment.components if c.provider == package.name and c.note]
         limits = list(queries.spec_limits(environment, package))
-        notes += [f"the spec limits it to {', '.join(limits)}"] if limits else []
+        if limits:
+            notes.append(f"the spec limits it to {', '.join(limits)}")
         if cause := environment.held_back.get(queries.label_of(package)):
             notes.append(f"it is not newer, since {cause}")
         notes += queries.lessons_about(environment, package)

@@ -188,7 +188,8 @@ def _pip_files() -> Iterator[Path]:
     if chosen == os.devnull:
         return
     folders = [*map(Path, platformdirs.site_config_dir("pip", False, None, True).split(os.pathsep))]
-    folders += [SYSTEM_FOLDER] if sys.platform == "linux" else []
+    if sys.platform == "linux":
+        folders.append(SYSTEM_FOLDER)
     if not (chosen and Path(chosen).exists()):
         user = platformdirs.user_config_path("pip", False, roaming=True)
         is_absent_on_mac = sys.platform == "darwin" and not user.is_dir()
@@ -197,7 +198,8 @@ def _pip_files() -> Iterator[Path]:
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     folders += [Path(active or sys.prefix)]
     yield from (folder / ("pip.ini" if os.name == "nt" else "pip.conf") for folder in folders)
-    yield from [Path(chosen)] if chosen else []
+    if chosen:
+        yield Path(chosen)
 
 
 def _pip_option(name: str) -> str | None:
@@ -282,9 +284,11 @@ def _toml(path: Path) -> dict[str, Any]:
 def _uv_indexes(project: Path) -> Iterator[str]:
     for path, options in _uv_options(project):
         folder = path.parent
-        yield from [NO_INDEX] if options.no_index else []
+        if options.no_index:
+            yield NO_INDEX
         yield from (_uv_address(i.url, i.name, folder) for i in options.index if i.default)
-        yield from [_address(options.index_url, folder)] if options.index_url else []
+        if options.index_url:
+            yield _address(options.index_url, folder)
 
 
 def _uv_address(url: str, name: str, folder: Path) -> str:

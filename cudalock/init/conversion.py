@@ -8,7 +8,7 @@ from pathlib import Path
 from cudalock.errors import BadInput
 from cudalock.findings import Code, Place, note, phrase, warning
 from cudalock.formats.read.listing import Entry, Listing, holds
-from cudalock.init import history, requested, sources, stack
+from cudalock.init import history, index_options, requested, stack
 from cudalock.init.draft import Draft
 from cudalock.init.python_choice import choose_python
 from cudalock.inventory.files import files_inventory
@@ -161,8 +161,8 @@ class _Conversion:
         self._carry_locked_pins()
         self._carry_activation()
         self._carry_inapplicable()
-        sources.IndexCarrier(draft, builder, self._folder).carry(chosen, asked.values())
-        sources.carry_channels(draft, builder, chosen)
+        index_options.IndexCarrier(draft, builder, self._folder).carry(chosen, asked.values())
+        index_options.carry_channels(draft, builder, chosen)
         self._report_the_rest()
         if not (draft.framework or draft.packages or draft.conda_packages):
             message = f"{self._listing.file} names no package that a spec can hold"
@@ -250,7 +250,9 @@ class _Conversion:
             pattern = entry.build if "*" in entry.build else stack.cuda_pattern(entry.build)
             build = f"[build='{pattern}']" if pattern else ""
             is_own = entry.channel and entry.completeness == "open" and entry.channel != "defaults"
-            channel = f"{sources.address(draft, entry.channel, entry.place)}::" if is_own else ""
+            channel = ""
+            if is_own:
+                channel = f"{index_options.address(draft, entry.channel, entry.place)}::"
             draft.conda_packages.append(f"{channel}{entry.name} {entry.specifier}".strip() + build)
         else:
             self._carry_wheel(entry, draft.packages)
@@ -321,7 +323,7 @@ class _Conversion:
         return phrase("lock-supplies-it") if supplied.intersection(components) else ""
 
     def _carry_wheel(self, entry: Entry, into: list[str]) -> None:
-        if text := sources.requirement(self.draft, entry, self._folder):
+        if text := index_options.requirement(self.draft, entry, self._folder):
             into.append(text)
 
     def _report_the_rest(self) -> None:

@@ -251,11 +251,15 @@ class Executor:
         self._protect(moves.values())
         with journal.touching(prefix, moves.values()):
             staging.move_into(prefix, moves)
-            for package in read_own_packages(prefix) if names else ():
-                if package.ecosystem == "pypi" and package.name in names:
-                    identity = self.builder.identities[package.name]
-                    self.state.wheels[package.name] = identity, damage.written_at(package)
+            if names:
+                self._record_wheels(names)
             write_state(prefix, self.state)
+
+    def _record_wheels(self, names: Sequence[str]) -> None:
+        for package in read_own_packages(self._layout.prefix):
+            if package.ecosystem == "pypi" and package.name in names:
+                identity = self.builder.identities[package.name]
+                self.state.wheels[package.name] = identity, damage.written_at(package)
 
     def _remove_unused(self) -> None:
         """Remove what earlier plans had, and this one has no step for."""

@@ -27,6 +27,7 @@ _CHUNK = 1 << 20
 # TensorFlow exports 700,000 names. Of so many, only C's and the frameworks' own are kept.
 _MOST_EXPORTS = 200_000
 _LIBRARY_NAME = re.compile(rb"lib\w{2,40}\.so[.\d]{0,12}(?=\0)")
+_DRIVER_NAME = re.compile(rb"libcuda\.so(?:\.1)?(?=\0)")
 _NUMPY_NAME = re.compile(rb"(?:numpy\._?core[\w.]{0,40}|_ARRAY_API[\w ]{0,40})(?=\0)")
 
 
@@ -40,6 +41,7 @@ class Binary:
     device_code: DeviceCode
     # These are the CUDA libraries that its constants name beside its kernels, and so may open.
     opens: tuple[str, ...]
+    opens_driver: bool
     is_for_numpy_1: bool
     # NumPy's own headers fetch its functions as the module loads. pybind11 waits for an array.
     loads_numpy_at_once: bool
@@ -145,6 +147,7 @@ def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
     named = elf.constants(_LIBRARY_NAME) if device_code.cubins or device_code.ptx else set()
     calls_python = any(name.startswith("PyImport_Import") for name in imports.get("", ()))
     about_numpy = elf.constants(_NUMPY_NAME) if calls_python else set()
+    may_open = calls_python and any("dlopen" in names for names in imports.values())
     return Binary(
         path,
         elf.dynamic(),
@@ -153,6 +156,7 @@ def _binary(path: str, size: int, file: IO[bytes]) -> Binary:
         elf.has_executable_stack,
         device_code,
         opens=tuple(sorted(filter(link_names.component_of, named))),
+        opens_driver=may_open and bool(elf.constants(_DRIVER_NAME)),
         is_for_numpy_1=_is_for_numpy_1(about_numpy),
         loads_numpy_at_once=any(text.startswith("_ARRAY_API ") for text in about_numpy),
     )

@@ -70,7 +70,8 @@ def of_extension(
         n.startswith(("nvidia-", "cuda-", "torch")) for n in requires
     )
     kernels = [binaries[path] for path in with_code if path in loaded]
-    if opened := _opened(name, version, [] if is_supplied else kernels, binaries):
+    unsupplied = [] if is_supplied else kernels
+    if opened := _opened(name, version, unsupplied, binaries):
         cuda = max((binary.device_code.cuda for binary in kernels), key=numbers, default="")
         found.append(Part((Needs(sonames=opened, cuda=cuda),), not shows_signs(name)))
     own = [binary for binary in binaries.values() if not binary.is_stub]
@@ -81,6 +82,7 @@ def of_extension(
         symbols=_library_symbols(own, version, platform),
         has_executable_stack=any(binaries[path].has_executable_stack for path in loaded),
         finds_wheels=_finds_wheels(own, requires),
+        opens_driver=any(binary.opens_driver for binary in own),
         unread=_damage(contents),
         foreign_files=_foreign(contents, platform),
         has_only_foreign_files=bool(_foreign(contents, platform)) and not binaries,

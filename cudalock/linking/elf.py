@@ -188,19 +188,22 @@ class Elf:
         """Return the short texts among its constants that match, such as names for dlopen."""
         found: set[bytes] = set()
         with _damage_as_unreadable():
-            section = self._named(b".rodata")
-            for at in range(0, section.size if section else 0, _CHUNK):
-                assert section is not None
-                chunk = self._read(section.offset + at, min(_CHUNK + 256, section.size - at))
-                found.update(pattern.findall(chunk))
+            # The mold linker leaves texts in sections such as .rodata.str1.1.
+            for section in self._starting_with(b".rodata"):
+                for at in range(0, section.size, _CHUNK):
+                    chunk = self._read(section.offset + at, min(_CHUNK + 256, section.size - at))
+                    found.update(pattern.findall(chunk))
         return {name.decode() for name in found}
 
     def debug_spans(self) -> list[slice]:
         """Return where in the file the data for debuggers is."""
         with _damage_as_unreadable():
-            names = self._content_of(self._sections[self._names_index])
-            sections = [each for each in self._sections if names.startswith(b".debug", each.name)]
+            sections = self._starting_with(b".debug")
         return [slice(each.offset, each.offset + each.size) for each in sections]
+
+    def _starting_with(self, prefix: bytes) -> list[_Section]:
+        names = self._content_of(self._sections[self._names_index])
+        return [each for each in self._sections if names.startswith(prefix, each.name)]
 
     def _named(self, name: bytes) -> _Section | None:
         names = self._content_of(self._sections[self._names_index])

@@ -95,6 +95,8 @@ class LinkFacts(Row, frozen=True):
     has_executable_stack: bool = False
     # It looks in NVIDIA's wheels by itself, and so needs no library path.
     finds_wheels: bool = False
+    # One of its modules opens the driver by name, as a compiler of kernels does.
+    opens_driver: bool = False
     # Its Python code always imports these packages, whether it declares them or not.
     imports: tuple[str, ...] = ()
     # If this says why binaries were not read, the rest is only a part of the truth.

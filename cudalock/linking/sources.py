@@ -20,7 +20,7 @@ from cudalock.manifests.catalog import Catalog
 from cudalock.model import Ecosystem
 
 # Raise this when the same binaries would give other facts.
-_EDITION = 7
+_EDITION = 8
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,8 @@ def search(
         own = [*result.environment.findings, *result.notes]
         own += result.solved.context.policy.applied(spec.reading_notes)
         own += _newer_than_manifests(result.solved)
-        moved += changes.from_foreign(other, result) if other else ()
+        if other:
+            moved += changes.from_foreign(other, result)
         if old:
             own += changes.other_bytes(old, result.environment, pins, upgraded)
             own += fallen_through(old, result.environment, result.solved)

@@ -71,7 +71,10 @@ class Mending:
         learned: tuple[Lesson, ...],
     ) -> Settled | DeadEnd:
         """`failing` are the trials that failed before the last mend, which are run first."""
-        for only in (failing, None) if failing else (None,):
+        rounds: list[Sequence[Trial] | None] = [None]
+        if failing:
+            rounds.insert(0, failing)
+        for only in rounds:
             examination = self._bench.examine(environment, only)
             settled = Settled(examination, locked, learned)
             if only is None and self._best is None and not examination.essential:
@@ -98,9 +101,9 @@ class Mending:
         tries = Tries(bench, members, fault, found.weight, self.tried)
         releases = Releases(bench.context, environment)
         dead_end, best = DeadEnd(found, _unknown_imports(examination, found)), self._best
-        may_mend = len(learned) < _MOST_MENDS and not found.needs
-        mender = Mender(tries, members, examination.contents, releases)
-        for mend in mender.mends() if may_mend else ():
+        if len(learned) >= _MOST_MENDS or found.needs:
+            return dead_end if is_essential else None
+        for mend in Mender(tries, members, examination.contents, releases).mends():
             locked = self._learn(environment, mend)
             if locked is None:
                 continue

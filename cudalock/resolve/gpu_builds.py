@@ -119,6 +119,9 @@ def _no_gpu_code(attempt: Attempt) -> Iterator[Finding]:
     if solved.prefix and any(solved.prefix.cpu_variants()):
         return
     # A compiler such as Taichi makes its kernels at run time, and reaches the driver by name.
+    for package, facts in solved.inventory.extensions:
+        if facts.opens_driver and package.name in context.named:
+            return
     for candidate in solved.wheels:
         is_compiled = candidate.file and not candidate.file.name.endswith("-any.whl")
         topics = solved.provider.metadata(candidate).topics

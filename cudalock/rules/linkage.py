@@ -34,7 +34,10 @@ def broken_links(
     view, fits = LinkView(inventory, complete=complete), extension_fit.fits(inventory)
     machine = extension_fit.machine_of(inventory)
     for package, facts in view.facts.items():
-        for part in fits[package].parts if package in fits else facts.parts:
+        parts = facts.parts
+        if package in fits:
+            parts = fits[package].parts
+        for part in parts:
             if with_optional or not part.is_optional:
                 yield from _of_part(inventory, view, machine, package, part)
 

@@ -41,7 +41,8 @@ def install_command(prefix: Path, project: Project | None, state: State | None) 
     origin = state.origin if state else None
     words = ["cudalock", "install"]
     if project is None:
-        words += [origin.lock] if origin else []
+        if origin:
+            words.append(origin.lock)
         words += ["--prefix", str(prefix)]
     if origin:
         option = "--only-group" if origin.has_only_groups else "--group"

@@ -227,5 +227,6 @@ def _address(name: str, source: Source) -> str:
     if source.git:
         revision = source.rev or source.tag or source.branch
         url = f"git+{source.git.removeprefix('git+')}" + (f"@{revision}" if revision else "")
-    url += f"#subdirectory={source.subdirectory}" if source.subdirectory else ""
+    if source.subdirectory:
+        url += f"#subdirectory={source.subdirectory}"
     return str(Requirement(values.requirement(f"{name} @ {url}")).url)

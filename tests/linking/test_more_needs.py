@@ -47,6 +47,15 @@ def test_every_command_sees_the_wrong_numpy(project, publish, prefix, gcc):
     assert problems(prefix.doctor()) == [("error", "abi-mismatch")]
 
 
+@pytest.mark.parametrize(("opened", "warns"), [("libcuda.so", False), ("libvulkan.so.1", True)])
+def test_a_module_that_opens_the_driver_counts_as_gpu_code(project, publish, gcc, opened, warns):
+    source = f'const char *name = "{opened}";'
+    module = gcc.library("", ["PyInit__c"], ["PyImport_ImportModule", "dlopen"], source=source)
+    publish("sim", "1.0", {"sim/_c.so": module})
+    result = project.resolve('packages = ["sim"]\nmachine.driver = "550"')
+    assert (result.status, "warning[cpu-build]" in result.err) == (0, warns)
+
+
 def test_a_library_of_condas_bounds_its_package(world, project, publish, gcc):
     for version, number in (("7.1.0", 61), ("8.0.0", 62), ("9.0.0", 63)):
         world.conda("ffmpeg", version, files={f"lib/libavcodec.so.{number}": "library"})

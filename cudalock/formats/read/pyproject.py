@@ -137,7 +137,8 @@ class _Reader:
                 entry = origins.with_source(entry, origin, self._document.path.parent)
                 pythons = re.findall(r"([<>=!~]+)([^,]+)", to_specifier(origin.python))
                 markers = [f"python_version {sign} '{version}'" for sign, version in pythons]
-                markers += [f"sys_platform == '{origin.platform}'"] if origin.platform else []
+                if origin.platform:
+                    markers.append(f"sys_platform == '{origin.platform}'")
                 marker = all_of([origin.markers, *markers])
                 yield replace(entry, marker=marker, sources=self._named(origin.source))
 

@@ -189,7 +189,8 @@ def _options(words: Iterable[str]) -> Iterator[tuple[str, str]]:
             name, _, value = word.partition("=")
         elif word[:2] in ("-U", "-q"):
             # Flags run together, as in -qr FILE.
-            yield from [("-U", "")] if "U" in word else []
+            if "U" in word:
+                yield ("-U", "")
             name, value = f"-{word[-1]}", ""
         else:
             name, value = word[:2], word[2:]

@@ -36,8 +36,10 @@ def _run(step: ImageStep, *mounts: str) -> str:
     options = *mounts, *_LOGINS[step.fetches], *secrets, *sources
     lines = [f"# {step.comment}"] if step.comment else []
     # Debian drops superseded versions, so a pin would soon fail to build.
-    lines += ["# hadolint ignore=DL3008"] if "apt-get" in step.commands[-1] else []
-    lines += ["# hadolint ignore=SC2016"] if step.quotes_a_script else []
+    if "apt-get" in step.commands[-1]:
+        lines.append("# hadolint ignore=DL3008")
+    if step.quotes_a_script:
+        lines.append("# hadolint ignore=SC2016")
     lines += [f"COPY {name} /lock/" for name in step.files]
     run = "RUN " + " \\\n    ".join((*options, " \\\n && ".join((*reads, *step.commands))))
     return "\n".join((*lines, run))

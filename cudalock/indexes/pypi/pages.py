@@ -153,8 +153,9 @@ class Page(Struct, frozen=True, array_like=True):
 
         def links(packed: bytes) -> list[Link]:
             kept = [link for link in _unpack(packed) if keep(_file(self.url, link))]
-            for link in () if dated else kept:
-                link.upload_time = None
+            if not dated:
+                for link in kept:
+                    link.upload_time = None
             return kept
 
         releases = ((version, links(packed)) for version, packed in self.releases)

@@ -78,9 +78,11 @@ def fetch_page(
     if cached and (http.offline or (time.time() < cached.fresh_until and not refresh)):
         return Fetched(cached.page, True)
     headers = {"Accept": _ACCEPT}
-    headers |= {"If-None-Match": cached.etag} if cached and cached.etag else {}
+    if cached and cached.etag:
+        headers |= {"If-None-Match": cached.etag}
     # This also makes a caching proxy ask again.
-    headers |= {"Cache-Control": "max-age=0"} if refresh else {}
+    if refresh:
+        headers |= {"Cache-Control": "max-age=0"}
     try:
         reply = http.get(url, headers)
     except NetworkError as error:

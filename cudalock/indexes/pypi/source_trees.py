@@ -234,7 +234,8 @@ def _egg_requires(text: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:
     for line in map(str.strip, text.decode(errors="replace").splitlines()):
         if line.startswith("["):
             extra, _, marker = line.strip("[]").partition(":")
-            extras += [canonicalize_name(extra)] if extra else []
+            if extra:
+                extras.append(canonicalize_name(extra))
         elif line and not line.startswith("#"):
             requires.append(_under(line, extra, marker))
     return tuple(requires), tuple(extras)
@@ -244,7 +245,8 @@ def _under(requirement: str, extra: str, marker: str) -> str:
     """Make the requirement conditional on an extra and a marker, besides its own marker."""
     base, _, own = requirement.partition(";")
     conditions = [f"({part})" for part in (own, marker) if part.strip()]
-    conditions += [f'extra == "{extra}"'] if extra else []
+    if extra:
+        conditions.append(f'extra == "{extra}"')
     return f"{base} ; {' and '.join(conditions)}" if conditions else base
 
 

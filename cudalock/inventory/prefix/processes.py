@@ -118,7 +118,8 @@ class Processes:
         """Return only the imports from CUDA and frameworks, as plugins find others anywhere."""
         dynamic, owner = loaded.file.dynamic, self.contents.owner(loaded)
         hosts = {host for name in dynamic.needed if (host := host_of(name))}
-        hosts -= {self.hosts.get(owner)} if owner else set()
+        if owner:
+            hosts -= {self.hosts.get(owner)}
         libraries = [name for name in dynamic.needed if component_of(name) or host_of(name)]
         if not (hosts or any(map(component_of, libraries))):
             return {}

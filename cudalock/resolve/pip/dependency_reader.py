@@ -82,8 +82,9 @@ class DependencyReader:
                     roots += [as_requirement(parse_requirement(text)) for text in added]
             elif framework.xla:
                 roots += self._tool("nvcc", framework.conda, phrase("runs-ptxas"))
-        if spec.compiler and release and release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL:
-            for name in NVCC_COMPONENTS if "nvcc" not in self._from_conda else ():
+        has_nvcc_wheel = release and release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL
+        if spec.compiler and has_nvcc_wheel and "nvcc" not in self._from_conda:
+            for name in NVCC_COMPONENTS:
                 roots += self._tool(name, "", "compiler = true")
         limits = (parse_requirement(text) for text in spec.constraints)
         roots += [

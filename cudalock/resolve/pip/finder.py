@@ -23,7 +23,7 @@ from cudalock.manifests.sdists import measured_sdists
 from cudalock.model import CPU, Target, numbers
 from cudalock.resolve.context import Context
 from cudalock.resolve.pip import prebuilt
-from cudalock.resolve.pip.sources import SourceChooser
+from cudalock.resolve.pip.index_choice import SourceChooser
 from cudalock.rules.build_tags import is_tagged
 
 # A partial mirror of a variant index is looked for under this many of the newest variants.
@@ -93,7 +93,9 @@ class PackageFinder:
         """List them newest first, with the toolkit's variant if the spec enables its index."""
         sources = self._sources.of(name)
         row, edition = self._variant_index(name), self._repository.edition(name)
-        variant = tags.variant_of(toolkit.series if toolkit else CPU) if row else ""
+        variant = ""
+        if row:
+            variant = tags.variant_of(toolkit.series if toolkit else CPU)
         has_builds = sources != (self._sources.main,)
         series = toolkit.series if toolkit and has_builds else ""
         key = name, variant, edition, series

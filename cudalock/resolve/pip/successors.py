@@ -65,7 +65,10 @@ class Successors:
                 self.use_of_cuda = self.use_of_cuda or described(requirement)
         capping = {each.name: each for each in requirements if self._is_cap(each)}
         for name, requirement in capping.items():
-            self._counts[name] += CAPPING_RELEASES if self._binds_at_once(requirement) else 1
+            if self._binds_at_once(requirement):
+                self._counts[name] += CAPPING_RELEASES
+            else:
+                self._counts[name] += 1
             self._first_seen.setdefault(name, candidate.file.uploaded if candidate.file else None)
             self._caps[name] = requirement
 

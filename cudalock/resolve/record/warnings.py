@@ -25,11 +25,12 @@ def unmet_declarations(solved: Solved) -> dict[str, bool]:
     Each comes with whether conda supplies that library instead.
     """
     solution, applies, spec = solved.solution, solved.finder.applies, solved.context.spec
-    unmet = {}
     # Only these can make a solution depart from what its packages declare.
     is_scoped = spec.scoped_overrides or spec.scoped_exclusions
-    may_depart = spec.overrides or spec.exclude or is_scoped or solved.prefix
-    for name, candidate in solution.candidates.items() if may_depart else ():
+    if not (spec.overrides or spec.exclude or is_scoped or solved.prefix):
+        return {}
+    unmet = {}
+    for name, candidate in solution.candidates.items():
         extras = solved.extras(name)
         for parsed in solved.provider.metadata(candidate).requirements(extras):
             if not any(applies(parsed, extra) for extra in ("", *extras)):
@@ -47,17 +48,19 @@ def unmet_declarations(solved: Solved) -> dict[str, bool]:
 
 def lock_findings(attempt: Attempt) -> list[Finding]:
     solved = attempt.solved
-    found = [
-        *attempt.findings,
-        *(solved.prefix.unchecked() if solved.prefix else ()),
+    found = list(attempt.findings)
+    if solved.prefix:
+        found += solved.prefix.unchecked()
+    found += [
         *variables.unset_on_windows(solved.inventory),
         *about_files(solved),
         *_escapes(solved),
         *_unlisted_frameworks(solved),
         *_stub_sources(solved),
         *_from_the_system(solved),
-        *(solved.prefix.cpu_variants() if solved.prefix else ()),
     ]
+    if solved.prefix:
+        found += solved.prefix.cpu_variants()
     declarations = unmet_declarations(solved)
     if unmet := [text for text, is_served in declarations.items() if not is_served]:
         found.append(warning(Code.UNMET_DEPENDENCY, "declared", required=unmet))
@@ -70,7 +73,8 @@ def about_files(solved: Solved) -> Iterator[Finding]:
     files = {each.name: each.file for each in solved.wheels if each.file}
     direct = {each.name for each in solved.wheels if each.url}
     undated = [name for name, file in files.items() if file.uploaded is None and name not in direct]
-    undated += [r.name for r in (solved.prefix.records if solved.prefix else ()) if not r.is_dated]
+    if solved.prefix:
+        undated += [record.name for record in solved.prefix.records if not record.is_dated]
     if undated and solved.context.spec.exclude_newer:
         yield warning(Code.UNCHECKED, "undated", names=undated)
     for name in [n for n, file in files.items() if not file.is_wheel and n not in direct]:
@@ -126,7 +130,9 @@ def _escapes(solved: Solved) -> Iterator[Finding]:
 
 def _unlisted_frameworks(solved: Solved) -> Iterator[Finding]:
     provider, context = solved.provider, solved.context
-    for each in provider.dependency_reader.listed_packages() if context.spec.cuda != CPU else ():
+    if context.spec.cuda == CPU:
+        return
+    for each in provider.dependency_reader.listed_packages():
         is_framework = context.catalog.framework_of(each.name)
         if is_framework and provider.filter.gpu_framework(each.name, each.extras) is None:
             yield note(Code.CPU_BUILD, "under-packages", package=each.name)

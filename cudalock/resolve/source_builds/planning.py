@@ -53,7 +53,8 @@ def plan(solved: Solved) -> PlannedBuilds:
         from cudalock.resolve.source_builds.toolchain import toolchain
 
         libraries = [name for recipe in recipes for name in recipe.libraries]
-        libraries += _FRAMEWORK_HEADERS if spec.source == "conda" else ()
+        if spec.source == "conda":
+            libraries += _FRAMEWORK_HEADERS
         context.progress("Locking a toolchain")
         try:
             records = toolchain(context, release, libraries, _conda_libraries(solved))
@@ -110,14 +111,16 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
     declared = {canonicalize_name(re.split(r"[^\w.-]", t)[0]) for t in metadata.build_requires}
     frameworks = {*metadata.builds_against, *declared} & context.catalog.frameworks.keys()
     has_kernels = solved.release is not None and bool(recipe or "cuda" in metadata.builds_against)
-    frameworks |= {recipe.framework} - {""} if recipe else set()
+    if recipe and recipe.framework:
+        frameworks.add(recipe.framework)
     in_environment = bool(has_kernels or settings or frameworks & solved.solution.candidates.keys())
     recipe, settings = recipe or Recipe(), settings or BuildSettings()
     texts = [*metadata.build_requires, *recipe.requires, *settings.requires]
     local = context.spec.local.get(name)
     texts += _asked_for_later(texts, is_editable=bool(local and local.is_editable))
     # torch compiles one file at a time without it.
-    texts += ["ninja"] if "torch" in metadata.builds_against and has_kernels else []
+    if has_kernels and "torch" in metadata.builds_against:
+        texts.append("ninja")
     if metadata.has_native_source and not (in_environment or _is_announced(solved, candidate)):
         about = {"package": name, "version": candidate.version}
         findings.append(warning(Code.SOURCE_BUILD, "native-source", **about))

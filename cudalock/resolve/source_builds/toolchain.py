@@ -40,7 +40,8 @@ def toolchain(
         return []
     headers = [f"{catalog.components[name].conda[-1]}-dev" for name in ("cudart", *libraries)]
     specs = [nvcc, f"cuda-version {nearest.series}.*", *sorted(set(headers))]
-    specs += ["cuda-driver-dev"] if channels.records("cuda-driver-dev") else []
+    if channels.records("cuda-driver-dev"):
+        specs.append("cuda-driver-dev")
     sysroot = f"sysroot_{target.platform} <={target.glibc}"
     more = [f"{p.name}-dev =={p.version}" for p in from_conda if _has_headers(context, p)]
     for wanted in dict.fromkeys([(*specs, *more), tuple(specs)]):

@@ -10,7 +10,7 @@ from cudalock.inventory.files import files_inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.environments import FileEnvironment
 from cudalock.manifests.catalog import Catalog
-from cudalock.rules.files import advice, image_gaps, installing, sources, unpinned
+from cudalock.rules.files import advice, extra_indexes, image_gaps, installing, unpinned
 from cudalock.rules.files.harmless import is_harmless, is_idle
 from cudalock.rules.policy import Policy
 from cudalock.rules.release import with_likeliest_release
@@ -38,7 +38,7 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
     deciding += [providers[0].package for providers in inventory.providers.values()]
     main = (deciding[0].place if deciding else None) or Place(builder.environment.listings[0].file)
     for finding in (
-        *sources.misdirected(builder),
+        *extra_indexes.misdirected(builder),
         *builder.findings,
         *unpinned.libraries(builder),
         *rules.audit(inventory, policy),
