@@ -34,7 +34,7 @@ def broken_links(
     view, fits = LinkView(inventory, complete=complete), extension_fit.fits(inventory)
     machine = extension_fit.machine_of(inventory)
     for package, facts in view.facts.items():
-        parts = facts.parts
+        parts = list(facts.parts)
         if package in fits:
             parts = fits[package].parts
         for part in parts:
