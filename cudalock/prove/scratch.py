@@ -1,12 +1,11 @@
 """This module keeps the one prefix that every try of an environment is installed in."""
 
-import json
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from cudalock.install.layout import Layout
 from cudalock.inventory.prefix.installed import Installed, read_own_packages
 from cudalock.lockfile import Environment
 from cudalock.lockfile.plan import Selection
+from cudalock.prove.bytecode import match_bytecode
 from cudalock.prove.contents import InstalledFiles, PrefixFiles
 from cudalock.prove.sandbox import BYTECODE, build_variables
 
@@ -103,37 +103,17 @@ class ScratchPrefix:
         )
         install_environment(environment, self.lock_folder, self.prefix, selection, settings)
         site = Layout(self.prefix, environment.target).site
-        installed = [(each, list(_files_of(each, site))) for each in read_own_packages(self.prefix)]
-        self._drop_stale_bytecode(environment, site, installed)
-        contents = PrefixFiles(site, (files for _, found in installed for files in found))
+        hashes = {package.name: package.sha256 for package in environment.packages}
+        installed, sources = [], {}
+        for package in read_own_packages(self.prefix):
+            found = list(_files_of(package, site))
+            installed += found
+            release = f"{package.name} {package.version} {hashes.get(package.name)}"
+            sources[release] = [path for files in found for path in files.modules.values()]
+        match_bytecode(self._bytecode, site, sources)
+        contents = PrefixFiles(site, installed)
         self._installed = environment, contents
         return contents
-
-    def _drop_stale_bytecode(
-        self,
-        environment: Environment,
-        site: Path,
-        installed: list[tuple[Installed, list[InstalledFiles]]],
-    ) -> None:
-        """Python tells a changed source by its size and second, which two releases can share."""
-        compiled = self._bytecode / site.relative_to(site.anchor)
-        ledger = compiled / "releases.json"
-        known: dict[str, str] = {}
-        with suppress(OSError, ValueError):
-            known = json.loads(ledger.read_bytes())
-        hashes = {package.name: package.sha256 for package in environment.packages}
-        for package, found in installed:
-            release = f"{package.name} {package.version} {hashes.get(package.name)}"
-            paths = (path for files in found for path in files.modules.values())
-            for folder in {path.rpartition("/")[0] for path in paths}:
-                # Several packages can put modules into one folder.
-                key = f"{package.name} {folder}"
-                if known.get(key) != release:
-                    known[key] = release
-                    for stale in (compiled / folder).glob("*.pyc"):
-                        stale.unlink()
-        compiled.mkdir(parents=True, exist_ok=True)
-        ledger.write_text(json.dumps(known))
 
 
 def _files_of(package: Installed, site: Path) -> Iterator[InstalledFiles]:
