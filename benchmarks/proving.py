@@ -86,7 +86,8 @@ class Judge:
                 releases = releases_on(repository.page(index, name), Interpreter(target), None)
                 file = next(each.file for each in releases if each.version == Version(version))
                 packages.append(PypiPackage(name, version, file.name, file.url, (), file.sha256))
-        return Environment(target, {}, pypi=tuple(packages))
+        builds = ours.source_builds if ours else None
+        return Environment(target, {}, pypi=tuple(packages), source_builds=builds)
 
     def verdict(self, environment: Environment | None, code: str) -> str:
         """Return "" if the code runs, and otherwise why not."""

@@ -1,8 +1,9 @@
-"""Fill modules.jsonl from the file lists of wheels that are already on this machine.
+"""Fill modules.jsonl from the file lists of wheels.
 
-`make proofs` leaves a survey of each wheel that it installs. Other folders of installed wheels can
-be added. RANKS is a text file of the most downloaded projects, one a line and in order: no other
-project gets a row. No index is asked.
+`make proofs` leaves a survey of each wheel that it installs, and other folders of installed wheels
+can be added. modules.txt names more projects that research code often imports, whose newest wheels
+are listed on the index. RANKS is a text file of the most downloaded projects, one a line and in
+order: no other project gets a row.
 
     python -m tools.measure_modules WORK_FOLDER RANKS [SITE_PACKAGES...]
 """
@@ -17,10 +18,16 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.repository import open_repository, user_index
+from cudalock.indexes.pypi.versions import releases_on
+from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests import saving, store
 from cudalock.manifests.modules import MODULES, ProjectModules
+from cudalock.model import Target
 from cudalock.prove.contents import module_files, outermost, parents
 
+MORE_PROJECTS = Path(__file__).with_name("modules.txt")
 FROM_IMPORT = re.compile(rb"(?m)^from (\w[\w.]*) import (\([^)]*\)|.*)")
 DEFINITION = re.compile(rb"(?m)^(?:class|def) (\w+)")
 FEWEST_IMPORTERS = 2
@@ -28,6 +35,7 @@ FEWEST_IMPORTERS = 2
 COMMON_WORDS = re.compile(
     r"_.*|tests?|testing|examples?|docs?|scripts?|tools?|utils?|src|lib|bin|benchmarks?|configs?"
     r"|data|models?|train|main|setup|common|core|app|demos?|samples?|third_party|.*__mypyc"
+    r"|build(_utils)?|recipes|simulation|\w+_(src|templates)"
 )
 
 
@@ -52,6 +60,26 @@ def survey(site: Path, folder: Path) -> None:
             "defined": sorted(name.decode() for name in defined),
         }
         saved.write_text(json.dumps(record))
+
+
+def survey_on_index(names: Iterable[str], folder: Path) -> None:
+    """Save the modules of each project's newest wheel, of which only the list of files is read."""
+    folder.mkdir(parents=True, exist_ok=True)
+    interpreter = Interpreter(Target("3.11", "linux-64", "2.35"))
+    with open_repository() as repository:
+        index = repository.http.register(user_index(Path.cwd())).rstrip("/")
+        for name in names:
+            saved = folder / f"{name.replace('-', '_')}-listed.json"
+            if saved.exists() or (page := repository.page(index, name)) is None:
+                continue
+            releases = releases_on(page, interpreter, None)
+            files = (each.file for each in releases if not each.version.is_prerelease)
+            wheel = next((file for file in files if file and file.is_wheel), None)
+            if wheel is None:
+                continue
+            with remote_zip(repository.http, wheel.url) as archive:
+                modules = outermost(module_files(archive.namelist()))
+            saved.write_text(json.dumps({"modules": modules, "imports": {}, "defined": []}))
 
 
 def rows_of(folder: Path, ranks: list[str]) -> list[ProjectModules]:
@@ -121,6 +149,7 @@ def main() -> None:
     work, ranks, *sites = map(Path, sys.argv[1:])
     for site in sites:
         survey(site, work / "surveys")
+    survey_on_index(MORE_PROJECTS.read_text("utf-8").split(), work / "surveys")
     names = list(map(canonicalize_name, ranks.read_text("utf-8").split()))
     rows = tuple(rows_of(work / "surveys", names))
     saving.add_rows(store.SHIPPED, MODULES, joined_to_shipped(rows), replacing=True)
