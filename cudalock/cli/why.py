@@ -33,9 +33,9 @@ def command(name: str, lock: Path, as_json: bool) -> None:
         limits = list(queries.spec_limits(environment, package))
         if limits:
             notes.append(f"the spec limits it to {', '.join(limits)}")
-        if cause := environment.held_back.get(queries.label_of(package)):
+        if cause := environment.held_back.get(queries.label_of(package), ""):
             notes.append(f"it is not newer, since {cause}")
-        notes += queries.lessons_about(environment, package)
+        notes += [each for each in queries.lessons_about(environment, package) if each not in cause]
         about = {"environment": environment.name, "name": package.name, "version": package.version}
         answers.append(about | {"chains": chains, "notes": notes})
         if not as_json:

@@ -133,7 +133,6 @@ def relocked(
     context = dataclasses.replace(context, learned=(*context.learned, *more))
     result = lock_environment(context, explains=False)
     environment = with_paths_from(folder, context.spec, result.environment)
-    environment = _with_earlier_causes(environment, earlier)
     environment = carrying_proofs.carried_over(
         context.spec, context.repository, environment, earlier
     )

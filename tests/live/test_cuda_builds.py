@@ -57,7 +57,7 @@ def test_torch_scatter(project, installers, cuda):
 
 
 def test_flash_attn_reaches_its_first_compiled_file(project, tmp_path):
-    follow(RECIPES["Fine-tuning with flash-attn"], lambda line: "install" not in line)
+    follow(RECIPES["Building flash-attn"], lambda line: "install" not in line)
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, "-m", "cudalock", "install", "--any-host"]
     variables = {**os.environ, "TMPDIR": str(scratch)}

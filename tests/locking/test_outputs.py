@@ -23,6 +23,7 @@ PIP = 'framework = ["torch", "torchvision"]\ncuda = "12.4"\npackages = ["tqdm"]'
 CONDA = 'framework = "torch"\nsource = "conda"\npackages = ["tqdm"]\nconda-packages = ["ffmpeg"]'
 MIXED = f'{PIP}\nconda-packages = ["ffmpeg"]'
 FORMAT_1 = Path(__file__).with_name("format-1")
+FORMAT_2 = Path(__file__).with_name("format-2")
 
 
 def pip(*arguments):
@@ -163,3 +164,22 @@ def test_format_1_gives_installers_the_same_lines():
     texts = outputs.render(stored.environments)[1]
     changed = {n for n in stored.rendered if texts[n].split() != (FORMAT_1 / n).read_text().split()}
     assert changed == {"pip/Dockerfile", "conda/Dockerfile"}
+
+
+def test_format_2_opens_whole():
+    """This fixture is never regenerated."""
+    lock, is_sealed = lockfile.read_with_seal(FORMAT_2)
+    assert is_sealed
+    stored = tomllib.loads((FORMAT_2 / "cudalock.lock").read_text())
+    assert tomllib.loads(lockfile.dumps(lock)) == stored
+    assert [(e.name, e.cuda) for e in lock.environments][:2] == [
+        ("pip", "12.4.1"),
+        ("conda", "12.6.3"),
+    ]
+    (lesson,) = lock.environments[2].learned
+    assert (lesson.requirement.specifier, lock.environments[2].proof.passed) == ("<2.0", 2)
+
+
+def test_format_2_is_current(project):
+    result = project.run("resolve", FORMAT_2 / "spec.toml", "-o", FORMAT_2, "--check")
+    assert result.status == 0, result.text

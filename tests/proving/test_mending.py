@@ -29,6 +29,8 @@ def test_a_removed_name_is_found_in_the_files_and_costs_one_try(lab):
     lab.publish("app", "1.0", "from base import old", ["base"], year=2017)
     assert lab.proven(APP)["base"] == "8.0"
     assert lab.tries == ["base 8.0"]
+    why = lab.project.run("why", "base").out
+    assert (why.count("app 1.0 needs base<9.0"), "the spec needs" in why) == (1, False)
 
 
 @pytest.mark.parametrize("dated", [True, False])
