@@ -66,6 +66,7 @@ source-builds: $(READY)
 
 census: $(READY)
 	$(BIN)/python -m benchmarks.census build/census
+	$(BIN)/python -m benchmarks.census_kernels build/census-kernels
 
 # ROOT names a Debian root for arm64.
 census-arm: $(READY)

@@ -1,7 +1,5 @@
 """Lock each GPU package on three machines, install the lock, and let the real loader judge it.
 
-Each compiler that runs at first use must also make a kernel for the GPUs that the lock lists.
-
 uv resolves the same requirements, and gets the same test. NVIDIA's stubs stand in for the driver.
 The host needs the system libraries that the locks name, such as FFmpeg, libnuma and OpenGL. Results
 are kept in the work folder, so a run that is stopped goes on from there.
@@ -19,12 +17,8 @@ import tomllib
 from collections import Counter
 from pathlib import Path
 
-from cudalock.doctor.launching import kernel_users
 from cudalock.indexes.pypi.repository import open_repository, user_index
-from cudalock.inventory.lock import lock_inventory
-from cudalock.lockfile import read_lock
 from cudalock.manifests.catalog import Catalog
-from cudalock.manifests.kernels import compile_checks
 from cudalock.model import Target
 from cudalock.prove.stub_driver import stub_driver
 
@@ -36,8 +30,6 @@ MACHINES = {
     "driver 535": ('machine = { driver = "535.161.08" }', "535"),
     "cuda 12.4": ('cuda = "12.4"', "550"),
 }
-# These are a V100, an A100, an H100, a B300 and an RTX 5090.
-GPUS = "7.0", "8.0", "9.0", "10.3", "12.0"
 # Some builds download from other hosts, so only an sdist that has been read is built.
 BUILDS = "--only-binary=:all:", "--no-binary=iopath"
 # A library that this host supplies would be missing on another.
@@ -104,21 +96,6 @@ def variables(work: Path, machine: str) -> dict[str, str]:
     }
 
 
-def kernel_failures(work: Path, folder: Path, machine: str) -> list[str]:
-    """Compile with each of the installed lock's compilers, for each of GPUS that the lock lists."""
-    (environment,) = read_lock(folder / "lock").environments
-    support, failures = environment.support, []
-    listed = [gpu for gpu in GPUS if support and gpu in (*support.gpus, *support.gpus_by_ptx)]
-    users = kernel_users(lock_inventory(Catalog(), environment))
-    for check in compile_checks(users, listed):
-        (folder / "kernel.py").write_text(check.statement)
-        script = ". lock/env.sh 2>/dev/null; python kernel.py"
-        done = run(folder, "bash", "-c", script, **variables(work, machine))
-        if done.returncode:
-            failures.append(f"{check.title} for {check.gpu}: {last_error(done)}")
-    return failures
-
-
 def errors_of(done: subprocess.CompletedProcess[str], severity: str = "error") -> list[dict]:
     return [each for each in json.loads(done.stdout)["findings"] if each["severity"] == severity]
 
@@ -136,8 +113,6 @@ def ours(work: Path, folder: Path, name: str, machine: str) -> dict[str, object]
     if why := load(work, folder, "lock/requirements.txt", case["load"], machine):
         is_warned = any(name in each["message"] for each in errors_of(done, "warning"))
         return result | {"verdict": "warned" if is_warned else "broken", "why": why}
-    if failures := kernel_failures(work, folder, machine):
-        return result | {"verdict": "no kernel", "why": failures}
     doctor = f". lock/env.sh 2>/dev/null; {BIN}/cudalock doctor {work}/env --json"
     # doctor rightly objects to a stub of the driver.
     alarms = errors_of(run(folder, "bash", "-c", doctor, LD_LIBRARY_PATH=""))

@@ -15,6 +15,17 @@ pytestmark = [
 ]
 
 MANUAL = Path(__file__).parents[2] / "docs/deployment.md"
+BUILDAH = "buildah --storage-driver vfs"
+BUILD = f"{BUILDAH} bud --pull-never --isolation chroot"
+FLASHINFER = """
+import os, re
+os.environ["FLASHINFER_CUDA_ARCH_LIST"] = "9.0"
+from flashinfer.jit.norm import gen_norm_module
+module = gen_norm_module()
+module.build(verbose=False)
+library = module.get_library_path()
+print("linked", library, "with", set(re.findall(rb"sm_\\d+", library.read_bytes())))
+"""
 # It compiles and links as FlashInfer does.
 TRAIN = """
 import os, subprocess
@@ -33,10 +44,23 @@ def test_the_users_code_runs_on_top(project, installers):
     Path("code").mkdir()
     Path("code/train.py").write_text(TRAIN)
     Path("code/Dockerfile").write_text(dockerfile + "RUN python train.py\n")
-    buildah = "buildah --storage-driver vfs"
-    build = f"{buildah} bud --pull-never --isolation chroot"
     log = installers.shell(
-        f'{build} --build-arg "BASE_IMAGE=$CUDALOCK_TEST_BASE_IMAGE" -t train lock'
-        f" && {build} -t cudalock-test code; {buildah} rmi cudalock-test train"
+        f'{BUILD} --build-arg "BASE_IMAGE=$CUDALOCK_TEST_BASE_IMAGE" -t train lock'
+        f" && {BUILD} -t cudalock-test code; {BUILDAH} rmi cudalock-test train"
     )
     assert "linked as user 1000" in log
+
+
+def test_a_flashinfer_kernel_compiles_and_links(project, installers):
+    machine = 'machine = { driver = "580.95.05", gpus = ["H100"] }'
+    project.lock(f'{installers.python}packages = ["flashinfer-python"]\n{machine}')
+    Path("lock/kernel.py").write_text(FLASHINFER)
+    # The last stage is empty, which spares the copying of gigabytes into a stored image.
+    more = "COPY kernel.py .\nRUN python kernel.py\n"
+    more += "FROM scratch\nCOPY --from=0 /home/app/kernel.py /\n"
+    Path("lock/Dockerfile").write_text(project.read("Dockerfile") + more)
+    log = installers.shell(
+        f'{BUILD} --build-arg "BASE_IMAGE=$CUDALOCK_TEST_BASE_IMAGE" -t cudalock-test lock'
+        f" && {BUILDAH} rmi cudalock-test"
+    )
+    assert re.search(r"linked .*norm\.so with .*sm_90", log)
