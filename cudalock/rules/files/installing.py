@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from cudalock.findings import Code, Finding, error, warning
@@ -9,9 +10,11 @@ from cudalock.formats.read.listing import Entry
 from cudalock.inventory import Inventory
 from cudalock.inventory.files.builder import InventoryBuilder
 from cudalock.inventory.files.indexes import sources_of
+from cudalock.manifests.build_rows import build_rows
 from cudalock.manifests.compilers import runs_nvcc
 from cudalock.manifests.dependants import releases_of
 from cudalock.manifests.recipes import recipe_for
+from cudalock.rules.source_builds import framework_bounds
 
 
 def source_builds(builder: InventoryBuilder) -> Iterator[Entry]:
@@ -39,6 +42,29 @@ def built_before_their_framework(builder: InventoryBuilder) -> Iterator[Finding]
         if is_for_pip and framework and framework.place.file == entry.place.file:
             about = {"package": entry, "required": framework.name}
             yield entry.mark(warning(Code.SOURCE_BUILD, "before-its-framework", **about))
+
+
+def beyond_their_framework(builder: InventoryBuilder, inventory: Inventory) -> Iterator[Finding]:
+    """Warn where a source release was seen not to compile against a framework as new as this."""
+    for entry in source_builds(builder):
+        recipe = recipe_for(entry.name, is_direct=bool(entry.url))
+        framework = inventory.find(recipe.framework) if recipe else None
+        version = _newest_allowed(builder, entry)
+        if not (recipe and framework and framework.version and version):
+            continue
+        about = entry.name, version, recipe.framework
+        for bound in framework_bounds(builder.catalog, *about, is_direct=bool(entry.url)):
+            if not framework.may_be(bound.specifier):
+                values = {"package": entry, "found": framework, "bound": bound}
+                yield entry.mark(warning(Code.SOURCE_BUILD, "framework-too-new", **values))
+                break
+
+
+def _newest_allowed(builder: InventoryBuilder, entry: Entry) -> Version | None:
+    if entry.version:
+        return Version(entry.version)
+    measured = [Version(row.version) for row in build_rows(builder.catalog, entry.name)]
+    return max(SpecifierSet(entry.specifier).filter(measured), default=None)
 
 
 def unpublished(builder: InventoryBuilder) -> Iterator[Finding]:

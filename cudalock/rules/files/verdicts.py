@@ -45,6 +45,7 @@ def _findings(builder: InventoryBuilder, policy: Policy) -> Iterator[Finding]:
         *installing.unpublished(builder),
         *installing.without_wheels(builder, inventory),
         *installing.built_before_their_framework(builder),
+        *installing.beyond_their_framework(builder, inventory),
         *image_gaps.gaps(builder, inventory),
         *unpinned.open_bounds(builder, inventory),
         *unpinned.unlisted_bounds(builder, inventory),
