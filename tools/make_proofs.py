@@ -100,7 +100,8 @@ class PackageWorkbench(Workbench):
         own = {name for name in requested if name not in environment.frameworks}
         if not self.context.spec.packages:
             return trials
-        return [t for t in trials if t.kind != Kind.FIRST_USE or t.owner in own - frameworks]
+        own -= frameworks
+        return [t for t in trials if t.kind != Kind.FIRST_USE or own & {t.owner, t.suspect}]
 
 
 def jobs(repository: Repository) -> Iterator[Job]:

@@ -41,6 +41,7 @@ class CompilerUse(Row, frozen=True):
     compiler: Literal["triton", "nvrtc", "nvjitlink", "ptxas", "nvcc"]
     source: str
     part: str = ""
+    libraries: tuple[str, ...] = ()
 
 
 class CompilerConventions(Row, frozen=True):
@@ -61,6 +62,11 @@ def uses_of(package: str) -> list[CompilerUse]:
 
 def runs_nvcc(package: str) -> bool:
     return any(use.compiler == "nvcc" for use in uses_of(package))
+
+
+def included_libraries(package: str) -> list[str]:
+    """Name the components whose headers the package needs when it compiles its kernels."""
+    return [name for use in uses_of(package) for name in use.libraries]
 
 
 COMPILERS = RowTable(

@@ -11,6 +11,7 @@ class FirstUse(Row, frozen=True):
     statement: str
     # It applies only if these distributions are installed too.
     beside: tuple[str, ...] = ()
+    suspect: str = ""
 
 
 class Excuse(Row, frozen=True):

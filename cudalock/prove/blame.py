@@ -71,6 +71,10 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Blamed:
     if missing and not lacker:
         return Blamed(trial, raised, chain[0], tuple(chain[1:]), missing=missing)
 
+    if trial.suspect and chain == [trial.owner]:
+        suspects = ((trial.owner, trial.suspect),)
+        return Blamed(trial, raised, trial.owner, lacker=trial.suspect, suspects=suspects)
+
     in_source = [owner for owner in map(contents.owner_of_module, named) if owner]
     if chain == [THE_SPEC] and in_source:
         # The user's own code has failed, on what one of these packages gave it.

@@ -71,6 +71,8 @@ class Trial:
     place: str = ""
     # If it has one, this stands for the statement in messages.
     title: str = ""
+    # It tries how the owner goes with this distribution, which a crash would not show.
+    suspect: str = ""
 
     @property
     def is_a_kernel(self) -> bool:
@@ -119,7 +121,7 @@ def packages_trials(
     for use in curated_trials().first_use:
         is_wanted = use.package in requested or catalog.framework_with_part(use.package)
         if is_wanted and installed.keys() >= {use.package, *use.beside}:
-            trials.append(Trial(Kind.FIRST_USE, use.statement, use.package))
+            trials.append(Trial(Kind.FIRST_USE, use.statement, use.package, suspect=use.suspect))
     return trials
 
 

@@ -57,7 +57,8 @@ def test_lto_ir_gets_its_linker_or_a_warning(world, project):
 def test_a_package_that_runs_nvcc_is_given_it_and_told_where(world, project):
     world.pypi("flashinfer-python", "0.6.14", ["torch"])
     environment = project.lock('packages = ["flashinfer-python"]')
-    assert {"nvidia-cuda-nvcc", "nvidia-cuda-cccl"} <= versions(environment.pypi).keys()
+    tools = {"nvidia-cuda-nvcc", "nvidia-cuda-cccl", "nvidia-curand"}
+    assert tools <= versions(environment.pypi).keys()
     assert variables_of(environment)["CUDA_HOME"] == ("{prefix}/etc/cudalock/cuda",)
     assert environment.nvcc_folder == TOOLS
     for name in ("env.sh", "Dockerfile"):

@@ -1,7 +1,9 @@
 """Each kind of fault, on packages of which no shipped result knows."""
 
 import pytest
+from msgspec.structs import replace
 
+from cudalock.manifests.trials import FirstUse, curated_trials
 from cudalock.prove.sandbox import Patience
 
 APP = 'packages = ["app"]'
@@ -182,3 +184,15 @@ def test_a_package_from_conda_is_moved_too(lab):
     assert lab.proven('conda-packages = ["app"]')["py-base"] == "2.0"
     lab.project.lock(None, "--upgrade")
     assert lab.pins["py-base"] == "2.0"
+
+
+def test_a_crash_in_a_first_use_is_laid_to_its_suspect(lab, monkeypatch):
+    use = FirstUse("app", "import app; app.take()", suspect="base")
+    curated = replace(curated_trials(), first_use=(use,))
+    monkeypatch.setattr("cudalock.prove.trials.curated_trials", lambda: curated)
+    lab.publish("base", "1.0")
+    lab.publish("app", "1.0", "def take(): pass", ["base"])
+    lab.publish("app", "2.0", "import os\ndef take(): os.abort()", ["base"])
+    assert lab.proven(APP)["app"] == "1.0"
+    (lesson,) = lab.project.environments[0].learned
+    assert (lesson.requirement.name, lesson.requirement.specifier) == ("base", ">1.0")

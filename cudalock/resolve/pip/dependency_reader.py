@@ -146,7 +146,7 @@ class DependencyReader:
             elif any(self._applies(parsed, extra) for extra in asked):
                 yield requirement
             elif any(self._applies(parsed, extra) for extra in extras):
-                yield from self._unasked(requirement)
+                yield from self._unasked(candidate, requirement)
 
     def is_served_by_conda(self, candidate: Candidate, requirement: Requirement) -> bool:
         """Tell whether conda's copy of a CUDA library will do in place of the wheel that is named.
@@ -164,7 +164,7 @@ class DependencyReader:
             return False
         return requirement.specifier.contains(provider.version, prereleases=True)
 
-    def _unasked(self, requirement: Requirement) -> Iterator[Requirement]:
+    def _unasked(self, candidate: Candidate, requirement: Requirement) -> Iterator[Requirement]:
         """Nobody asked for the extra with a framework's libraries, so it refuses nothing."""
         component = self._catalog.wheel_component(requirement.name)
         major = self._catalog.wheel_major(requirement.name)
@@ -173,6 +173,17 @@ class DependencyReader:
             yield replace(requirement, name=component.wheel_name(major))
         elif requirement.url or any(self._filter.matching(requirement.name, [requirement])):
             yield requirement
+        elif self._has_post_release(candidate):
+            # Its makers have mended it, and their release is a better answer than our guess.
+            yield requirement
+
+    def _has_post_release(self, candidate: Candidate) -> bool:
+        for release in self._filter.matching(candidate.name, ()):
+            if release.version <= candidate.version:
+                break
+            if release.version.release == candidate.version.release:
+                return release.version.is_postrelease
+        return False
 
     def _with_sibling_tool(self, candidate: Candidate, requirement: Requirement) -> Requirement:
         """An nvcc that is newer than the release takes its own NVVM and CRT along."""

@@ -10,7 +10,7 @@ from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File
 from cudalock.manifests import demands
-from cudalock.manifests.compilers import runs_nvcc
+from cudalock.manifests.compilers import included_libraries, runs_nvcc
 from cudalock.manifests.known_requirements import known_requirements
 from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import Build
@@ -161,14 +161,15 @@ class UndeclaredRequirements:
             )
 
     def _of_nvcc(self, package: str) -> Iterator[ImpliedRequirement]:
-        """Yield the wheels of an nvcc that the package runs. Elsewhere it gets a toolchain."""
+        """Yield the wheels of what the package compiles with. With no nvcc, it gets a toolchain."""
         spec, release = self._context.spec, self._release
-        has_wheels = release and release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL
-        if not (runs_nvcc(package) and has_wheels and spec.source == "pip"):
+        if not (runs_nvcc(package) and release and spec.source == "pip" and spec.target.is_linux):
             return
-        if not spec.target.is_linux or not self.wheel_to_add("nvcc", may_do_without=True):
-            return
-        for component in NVCC_COMPONENTS:
+        components = included_libraries(package)
+        has_wheels = release.major >= FIRST_MAJOR_WITH_NVCC_WHEEL
+        if has_wheels and self.wheel_to_add("nvcc", may_do_without=True):
+            components += NVCC_COMPONENTS
+        for component in components:
             if wheel := self.wheel_to_add(component, may_do_without=False):
                 yield ImpliedRequirement(
                     package=package,

@@ -12,7 +12,7 @@ from cudalock.findings import Code, Finding, error, note, warning
 from cudalock.inventory import Package
 from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
 from cudalock.manifests.build_rows import Gencode, build_rows
-from cudalock.manifests.compilers import runs_nvcc
+from cudalock.manifests.compilers import included_libraries, runs_nvcc
 from cudalock.manifests.recipes import Recipe, recipe_for
 from cudalock.model import numbers
 from cudalock.resolve import lock_entries
@@ -55,6 +55,7 @@ def plan(solved: Solved) -> PlannedBuilds:
         libraries = [name for recipe in recipes for name in recipe.libraries]
         if spec.source == "conda":
             libraries += _FRAMEWORK_HEADERS
+            libraries += [name for each in nvcc_users for name in included_libraries(each.name)]
         context.progress("Locking a toolchain")
         try:
             records = toolchain(context, release, libraries, _conda_libraries(solved))
