@@ -51,7 +51,7 @@ def test_what_the_spec_accepts_is_a_note(project, spec):
 
 @pytest.mark.parametrize("more", ["", 'source = "conda"'])
 def test_every_file_of_a_lock(project, world, more):
-    project.lock(f'framework = "torch"\n{more}')
+    project.lock(f'framework = "torch"\npackages = ["tqdm"]\n{more}')
     assert_no_errors(project, Path("lock"))
 
 

@@ -26,6 +26,7 @@ _TOML = re.compile(r"(?m)^(\[\[?[a-z][\w.-]*\]\]?[ \t]*$|[a-z-]+ = [\"\[])")
 _YAML = re.compile(
     r"""(?im)^[ {]*["']?(dependencies|package|environments|channels)["']? *:(\s|$)"""
 )
+_SCRIPTS = ".sh", ".def", ".py"
 
 
 def read(path: Path) -> list[list[Listing]]:
@@ -52,7 +53,7 @@ def _by_content(document: Document) -> list[Listing]:
     if reports.is_collect_env(document):
         return reports.read_collect_env(document)
     # A lock's folder has these too, and a check of all its files must pass over them.
-    is_script = document.path.suffix in (".sh", ".def") and lockfile.MARK in document.lines[0]
+    is_script = document.path.suffix in _SCRIPTS and lockfile.MARK in document.lines[0]
     if is_script or document.path.name == ".gitattributes":
         return []
     if document.path.suffix.lower() == ".toml" or _TOML.search(document.text):
