@@ -101,8 +101,15 @@ class UndeclaredRequirements:
 
     def _known(self, name: str, version: str, *, is_rebuilt: bool) -> list[ImpliedRequirement]:
         platform = self._context.spec.target.platform
-        found = [*known_requirements(self._catalog, name, version, platform, is_rebuilt=is_rebuilt)]
+        shipped = known_requirements(self._catalog, name, version, platform, is_rebuilt=is_rebuilt)
+        found = [each for each in shipped if not self._cannot_be_added(each)]
         return found + [each for each in self.learned if each.binds(name, version)]
+
+    def _cannot_be_added(self, requirement: ImpliedRequirement) -> bool:
+        """An index that lacks what a proof adds is no reason to move the package that asks."""
+        if not (requirement.installs and requirement.source == "proof"):
+            return False
+        return not any(self._filter.matching(requirement.name, ()))
 
     def _under_extras(
         self, candidate: Candidate, metadata: Metadata
