@@ -29,6 +29,23 @@ import {module} as module
 lazy = sorted(name for name in dir(module) if name not in vars(module) and name[0] != "_")
 lazy and getattr(module, lazy[len(lazy) * {position} // {count}])
 """
+# A package that catches its own failed imports loads, and is empty. Running them again shows why.
+_PROMISED_NAMES = """\
+import ast, pkgutil, {module} as module
+parts = [part.name for part in pkgutil.iter_modules(getattr(module, "__path__", []))]
+promised = [name for name in getattr(module, "__all__", ()) if str(name).isidentifier()]
+absent = [name for name in promised if name not in parts and not hasattr(module, name)]
+if len(absent) >= 3 and len(absent) * 4 >= len(promised):
+    with open(module.__file__, "rb") as source:
+        nodes = list(ast.walk(ast.parse(source.read())))
+    for node in nodes:
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            if any((each.asname or each.name) in ["*"] + absent for each in node.names):
+                alone = ast.parse("")
+                alone.body = [node]
+                exec(compile(alone, module.__file__, "exec"), dict(vars(module)))
+    exec("from {module} import " + absent[0])
+"""
 
 
 class Kind(IntEnum):
@@ -43,6 +60,8 @@ class Kind(IntEnum):
     PROJECT_PERHAPS = auto()
     # It is among the first imports in the package's own description.
     DOCUMENTED = auto()
+    # Most of the names in a package's __all__ are there.
+    PROMISED_NAMES = auto()
     PROGRAM = auto()
     LAZY_NAME = auto()
     PUBLIC_MODULE = auto()
@@ -170,6 +189,9 @@ def _of_package(distribution: InstalledFiles) -> Iterator[Trial]:
             for position in range(_SAMPLED_NAMES):
                 code = _LAZY_NAME.format(module=module, position=position, count=_SAMPLED_NAMES)
                 yield Trial(Kind.LAZY_NAME, code, name)
+        elif b"__all__" in distribution.source(module):
+            code, title = _PROMISED_NAMES.format(module=module), f"`from {module} import *`"
+            yield Trial(Kind.PROMISED_NAMES, code, name, title=title)
     for statement in _documented(distribution):
         yield Trial(Kind.DOCUMENTED, statement, name)
     for module in distribution.programs[:_MOST_PROGRAMS]:

@@ -42,6 +42,7 @@ _WEIGHTS = {
     Kind.FIRST_USE: Weight.WANTED,
     Kind.PROJECT_SIDE: Weight.WANTED,
     Kind.DOCUMENTED: Weight.WANTED,
+    Kind.PROMISED_NAMES: Weight.WANTED,
     Kind.PROJECT_PERHAPS: Weight.MINOR,
     Kind.PROGRAM: Weight.MINOR,
 }
@@ -118,6 +119,10 @@ def _counts(fault: Blamed, contents: PrefixFiles, extras: Set[str]) -> bool:
         return bool(lack and fault.lacker) and not fault.missing
     if kind == Kind.PROJECT_SIDE:
         return fault.asker != THE_SPEC or extras.isdisjoint(_projects_meant(fault))
+    if kind == Kind.PROMISED_NAMES:
+        # By catching the error, the package has said that a missing module is optional.
+        is_absent = fault.missing and not fault.lacker
+        return not (is_absent or _needs_an_extra(fault, contents))
     if _is_no_such_part(fault):
         return False
     if kind == Kind.FIRST_USE:

@@ -54,6 +54,39 @@ def test_what_the_readme_imports_counts_unless_it_is_stale(lab, base, monkeypatc
     assert lab.findings == [("mended", "note")]
 
 
+PROMISE = "__all__ = ['a', 'b', 'c']\n"
+
+
+def test_an_import_error_that_a_package_swallows_is_mended(lab, base):
+    code = "try:\n    from ._core import a, b, c\nexcept ImportError:\n    pass"
+    core = {"_core": "from base import old\na = b = c = old"}
+    lab.publish("app", "1.0", PROMISE + code, ["base"], more=core)
+    assert lab.proven(APP) == {"app": "1.0", "base": "1.0"}
+
+
+def test_a_release_that_has_lost_its_public_names_is_left_out(lab):
+    lab.publish("app", "1.0", PROMISE + "a = b = c = 1")
+    lab.publish("app", "2.0", PROMISE)
+    assert lab.proven(APP) == {"app": "1.0"}
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "try:\n    from yaml import a, b, c\nexcept ImportError:\n    pass",
+        "import os\nif os.name == 'nt':\n    from winreg import *",
+        "a = b = 1",
+        "__all__ = ['part0', 'part1', 'part2', print]",
+    ],
+)
+def test_public_names_may_be_optional_or_modules(lab, code):
+    lab.world.pypi("pyyaml", "6.0", files={"yaml/__init__.py": "a = b = c = 1"})
+    lab.publish("app", "1.0")
+    lab.publish("app", "2.0", PROMISE + code, more=parts(0, "", count=3))
+    assert lab.proven(APP) == {"app": "2.0"}
+    assert lab.findings == []
+
+
 @pytest.mark.parametrize(
     "message", ["Found no NVIDIA driver on your system", "[Errno 101] Network is unreachable"]
 )
