@@ -9,6 +9,8 @@ from cudalock.linking.extension_rows import extensions_of
 from cudalock.manifests.catalog import Catalog
 
 _MODULE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
+# A program's __main__ is run, and not imported.
+_IMPORTING = re.compile(r"(?:site|dist)-packages\S{1,300}(?<!__main__)\.py', line \d+, in <module>")
 # These only load what others ask for.
 _LOADERS = ("nvidia", "importlib", "pkg_resources", "setuptools", "pip", "IPython", "tvm_ffi")
 # In these frames torch opens, compiles or looks up something for the package that called it.
@@ -37,6 +39,13 @@ def packages_before(catalog: Catalog, text: str, position: int) -> list[str]:
     known = catalog.known_errors.modules
     names = (known.get(m, canonicalize_name(m)) for m in reversed(modules) if m not in _LOADERS)
     return list(dict.fromkeys(names))
+
+
+def package_being_imported(catalog: Catalog, text: str) -> str:
+    """Name the innermost installed package whose import the traceback ends in, or return ""."""
+    frames = list(_IMPORTING.finditer(text[-_LONGEST_TRACEBACK:]))
+    names = packages_before(catalog, frames[-1][0], _LONGEST_TRACEBACK) if frames else []
+    return next(iter(names), "")
 
 
 def framework_in(catalog: Catalog, text: str) -> str:

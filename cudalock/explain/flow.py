@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cudalock.explain import blame, extension_errors
 from cudalock.explain.availability import Availability
-from cudalock.explain.installer_errors import unfound_releases
+from cudalock.explain.installer_errors import broken_requirements, unfound_releases
 from cudalock.explain.known_errors import matching_rows
 from cudalock.explain.loader_errors import LoaderErrors
 from cudalock.explain.log import read_log
@@ -85,6 +85,7 @@ def _recognise(setting: Setting, text: str) -> _Part:
             found.append(finding)
     if not found:
         found += refused_versions(catalog, text)
+        found += broken_requirements(setting, text)
     vague = [*islice(matching_rows(setting, (r for r in rows if r.is_vague), text), 1)]
     harmless = [*islice(matching_rows(setting, (r for r in rows if r.is_harmless), text), 1)]
     found += unmet_requests(catalog, text, [*found, *vague])
@@ -148,5 +149,7 @@ def _unknown(setting: Setting) -> Finding:
     if ending := setting.log.ending:
         line = textwrap.shorten(without_credentials(ending[:2000]), 160, placeholder=" ...")
         printable = "".join(character for character in line if character.isprintable())
+        if importing := blame.package_being_imported(setting.catalog, setting.log.last_report):
+            return error(Code.UNCHECKED, "unknown-at-import", line=printable, package=importing)
         return error(Code.UNCHECKED, "unknown-ending", line=printable)
     return error(Code.UNCHECKED, "unknown-error" if setting.text.strip() else "empty-log")

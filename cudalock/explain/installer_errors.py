@@ -1,6 +1,7 @@
-"""This module says why an installer found no release, from its own words and the manifests."""
+"""This module says why an installer failed or objected, from its own words and the manifests."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
@@ -13,7 +14,37 @@ _NOT_FOUND = re.compile(
     r"(?:satisfies the requirement|No matching distribution found for|there is no version of) "
     r"(?P<name>[A-Za-z][\w.-]{0,80})(?:\[[\w,-]{1,80}\])?(?:(?:==|>=)(?P<version>[\w.+]{1,80}))?"
 )
+_PACKAGE = r"[A-Za-z][\w.-]{0,80}"
+_NEED = rf"(?P<needed>{_PACKAGE})(?:\[[\w,-]{{1,80}}\])? ?(?P<range>[<>=!~][\w.*+,<>=!~]{{1,100}}?)"
+_MARKER = r"(?: ?;[^,]{0,300})?"
+# These are the words of `pip install` and `pip check`, and then of `uv pip check`.
+_CONFLICTS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\b(?P<asker>{_PACKAGE}) \d[\w.+]{{0,60}} (?:requires|has requirement) {_NEED}{_MARKER}, "
+        rf"but you have {_PACKAGE} (?P<present>\d[\w.+]{{0,60}}\b)",
+        rf"package '(?P<asker>{_PACKAGE})' requires '{_NEED}{_MARKER}', "
+        r"but '(?P<present>\d[\w.+]{0,60})' is installed",
+    )
+]
+_MOST_CONFLICTS = 5
 _OFFERED = re.compile(r"\(from versions: ([^)]{0,20000})\)")
+
+
+def broken_requirements(setting: Setting, text: str) -> Iterator[Finding]:
+    """Yield a cause for each installed package that its dependants do not accept."""
+    if "but " not in text:
+        return
+    by_dependency = defaultdict(list)
+    for pattern in _CONFLICTS:
+        for match in pattern.finditer(text):
+            by_dependency[canonicalize_name(match["needed"])].append(match)
+    frameworks_first = sorted(by_dependency, key=lambda n: not setting.catalog.framework_of(n))
+    for name in frameworks_first[:_MOST_CONFLICTS]:
+        first = by_dependency[name][0]
+        about = {"package": canonicalize_name(first["asker"]), "found": name}
+        about |= {"required": name + first["range"], "version": first["present"]}
+        yield note(Code.UNMET_DEPENDENCY, "replaced", **about)
 
 
 def unfound_releases(setting: Setting, text: str) -> Iterator[Finding]:

@@ -152,6 +152,15 @@ class LoaderErrors:
                 return extension_errors.framework_symbol(
                     self._catalog, host.framework, symbol, self._package, installed
                 )
+        if self._package and symbol.startswith("_Z"):
+            # A framework also exports the C++ libraries that are built into it.
+            callers = blame.packages_before(self._catalog, self._text, len(self._text))
+            for host in link_names.conventions().hosts:
+                if host.framework in callers and host.framework != self._package:
+                    installed = self._setting.version_of(host.framework)
+                    return extension_errors.framework_symbol(
+                        self._catalog, host.framework, symbol, self._package, installed
+                    )
         return warning(Code.UNCHECKED, "other-symbol", required=symbol)
 
     def _known(self, rows: Iterable[KnownError], name: str) -> Iterator[Finding]:

@@ -48,7 +48,7 @@ def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) ->
         traceback = traceback.rpartition("Traceback (most recent call last)")[2]
         modules = [re.sub(r"[/\\]+", ".", path) for path in _FRAME.findall(traceback)]
         callers = [_package_of(module) for module in reversed(modules)]
-        lacker = _lacker(lack)
+        lacker = _lacker(lack, traceback)
         asker = next((name for name in callers if name not in (lacker, *GO_BETWEENS)), "")
         # With no package on either side, it is a mistake in the user's own code.
         is_installed = "-packages" in text[position : position + 300].partition(")")[0]
@@ -91,9 +91,12 @@ def _is_known(catalog: Catalog, module: str) -> bool:
     return bool(project_of(module) or is_described)
 
 
-def _lacker(lack: Lack) -> str:
+def _lacker(lack: Lack, traceback: str) -> str:
     if lack.holder:
-        return project_of_class(lack.holder)
+        # The failing line may reach the object through its package, as in jax.config.name.
+        reached = re.findall(rf"(?<![\w.])(\w+(?:\.\w+)+)\.{lack.name}\b", traceback[-400:])
+        by_its_package = project_of(reached[-1]) if reached and lack.name else ""
+        return by_its_package or project_of_class(lack.holder)
     if lack.module.partition(".")[0] in sys.stdlib_module_names:
         return "Python"
     return _package_of(lack.module)

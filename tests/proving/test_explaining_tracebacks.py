@@ -48,3 +48,46 @@ def test_both_sides_are_named(asker, lacker, text):
 )
 def test_a_mistake_within_one_program_is_not_blamed_on_versions(text):
     assert [each.code for each in explain(text).findings] == ["unchecked"]
+
+
+def test_an_object_that_is_reached_through_its_package_is_that_packages():
+    error = "    if jax.config.stack:\nAttributeError: 'Config' object has no attribute 'stack'"
+    (finding,) = explain(log(error, "app/a.py")).findings
+    assert (finding.code, finding.package, finding.found) == ("import-failed", "app", "jax")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "ERROR: a.\napp 1.0+cu118 requires torch==2.0.0, but you have torch 1.13.1 which is",
+        'app 1.0 requires torch==2.0.0; os_name == "posix", but you have torch 1.13.1 which is',
+        "app 1.0 has requirement torch==2.0.0, but you have torch 1.13.1.",
+        "The package `app` requires `torch==2.0.0`, but `1.13.1` is installed",
+    ],
+)
+def test_an_installers_report_of_a_conflict(line):
+    (finding,) = explain(line).findings
+    assert finding.message.startswith("app needs torch==2.0.0, and torch 1.13.1 is installed")
+
+
+def test_a_library_that_is_built_into_a_framework_is_the_frameworks():
+    error = f"NotFoundError: {SITE}/app/ops.so: undefined symbol: _ZN6tflite4shim7ContextC1Ev"
+    (finding,) = explain(log(error, "tensorflow/python/framework/load_library.py")).findings
+    assert finding.message.startswith("app was built for another version or build of tensorflow")
+
+
+@pytest.mark.parametrize(("path", "is_imported"), [("app/a.py", True), ("app/__main__.py", False)])
+def test_an_unknown_error_in_an_import_is_left_to_prove(path, is_imported):
+    (finding,) = explain(log("ValueError: the specs differ", path)).findings
+    assert (finding.code, "cudalock prove" in finding.fix) == ("unchecked", is_imported)
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        ("[222] Call to cuLinkAddData results in UNKNOWN_CUDA_ERROR", "driver-too-old"),
+        ("Available providers: ['AzureExecutionProvider', 'CPUExecutionProvider']", "cpu-build"),
+    ],
+)
+def test_lines_that_name_no_error(line, code):
+    assert [each.code for each in explain(line).findings] == [code]
