@@ -138,7 +138,7 @@ def unfit(inventory: Inventory) -> Iterator[Finding]:
         elif not target.gpus:
             severity = "note" if compiler.part else "warning"
         if late:
-            about |= {"gpus": late, "required": drivers[late[0]]}
+            about |= {"gpus": late, "component": "driver", "required": drivers[late[0]]}
             about |= {"cuda": compiler.row.cuda_for(late[0]), "found": target.driver}
             about["fix"] = _fix(inventory, compiler) if target.driver else ""
             finding = worded(severity, Code.COMPILER_MISMATCH, "needs-a-driver", **about)

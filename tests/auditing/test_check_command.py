@@ -158,3 +158,9 @@ def test_files_that_a_file_names_are_not_fetched(project, server):
 
 def test_an_empty_export_is_not_a_pass(project):
     assert check(project, "freeze.txt", "", "--strict").status == 1
+
+
+def test_a_compiler_for_a_newer_driver_is_not_taken_for_a_cuda_library(project):
+    result = check(project, "r.txt", "torch==2.10.0\ntriton==3.9.0", "--json")
+    (finding,) = (each for each in result.json["findings"] if each["code"] == "compiler-mismatch")
+    assert finding["fix"].startswith("Upgrade the driver to 580")

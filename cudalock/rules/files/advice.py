@@ -33,7 +33,8 @@ def fix_for(finding: Finding, inventory: Inventory) -> str:
         return phrase("compare-glibc")
     if finding.fix:
         return finding.fix
-    if finding.code == Code.DRIVER_TOO_OLD:
+    is_for_a_newer_driver = code == Code.COMPILER_MISMATCH and finding.component == "driver"
+    if code == Code.DRIVER_TOO_OLD or is_for_a_newer_driver:
         return phrase("newer-driver", **about)
     if code == Code.MISSING_LIBRARY:
         return phrase("use-needed-version" if finding.found else "add-libraries", **about)
