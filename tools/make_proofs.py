@@ -28,6 +28,7 @@ from msgspec.structs import replace
 from cudalock.errors import CudalockError
 from cudalock.files import write_atomically
 from cudalock.host import read_host
+from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.indexes.pypi.repository import Repository, open_repository, user_index
 from cudalock.indexes.pypi.versions import releases_on
@@ -222,11 +223,17 @@ def run(job: Job, prefix: SurveyedPrefix) -> dict[str, object]:
         word, learned, faults = "fails", [], [outcome.found]
     else:
         word = "mended" if outcome.lessons else "works"
-        learned = [each.requirement for each in outcome.lessons if each.requirement.package]
+        learned = [each.requirement for each in outcome.lessons if is_shipped(each.requirement)]
         faults = [*outcome.examination.faults, *outcome.examination.excused]
     row = ProofRow(job.name, subject, job.python, word, tuple(learned))
     left = [f"{each.weight.name} {each.fault.trial}: {each.fault.raised.line}" for each in faults]
     return {"row": msgspec.to_builtins(row), "tried": list(map(str, mending.tried)), "left": left}
+
+
+def is_shipped(requirement: ImpliedRequirement) -> bool:
+    """A package that only a minor part imports is not worth adding to everyone's lock."""
+    is_for_a_minor_part = requirement.installs and requirement.strength <= Strength.PREFERRED
+    return bool(requirement.package) and not is_for_a_minor_part
 
 
 @contextmanager
