@@ -137,6 +137,7 @@ def proved(work: Path, folder: Path) -> dict[str, object]:
         "proven": result.proof is not None,
         "said": [each.message[:900] for each in result.findings],
         "tries": sum(each.was_run for each in result.tried),
+        "tried": [str(each)[:300] for each in result.tried],
         "mends": len(result.learned),
         "seconds": round(time.monotonic() - started),
     }

@@ -100,7 +100,8 @@ class Mending:
         members = Members(bench.catalog, environment)
         tries = Tries(bench, members, fault, found.weight, self.tried)
         releases = Releases(bench.context, environment)
-        dead_end, best = DeadEnd(found, _unknown_imports(examination, found)), self._best
+        dead_end = DeadEnd(found, _unknown_imports(examination, found))
+        best, given_up = self._best, set(self._given_up)
         if len(learned) >= _MOST_MENDS or found.needs:
             return dead_end if is_essential else None
         for mend in Mender(tries, members, examination.contents, releases).mends():
@@ -113,7 +114,8 @@ class Mending:
             if isinstance(result, Settled):
                 if is_essential or _is_a_gain(examination, fault, result):
                     return result
-                self._best = best
+                # What could not be mended on top of this mend may be mendable without it.
+                self._best, self._given_up = best, set(given_up)
             elif is_essential:
                 dead_end = result
                 # Another mend of this fault would meet the same one.

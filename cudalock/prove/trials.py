@@ -5,14 +5,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
+from packaging.utils import canonicalize_name
+
 from cudalock.classify.project_imports import ProjectImport, Reach, imported_names
 from cudalock.findings import phrase
+from cudalock.indexes.pypi.interpreter import parse_requirement
 from cudalock.lockfile import THE_SPEC, Environment
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.kernels import KernelCheck
 from cudalock.manifests.trials import curated_trials
 from cudalock.prove.contents import InstalledFiles, PrefixFiles
-from cudalock.spec.model import SpecTest
+from cudalock.spec.model import Spec, SpecTest
 
 # Only the share of parts that fail matters, and this many tell it well enough.
 _SAMPLED_MODULES = 32
@@ -125,14 +128,16 @@ def users_trials(imports: Sequence[ProjectImport], test: SpecTest) -> list[Trial
 
 
 def packages_trials(
-    catalog: Catalog, environment: Environment, contents: PrefixFiles
+    catalog: Catalog, spec: Spec, environment: Environment, contents: PrefixFiles
 ) -> list[Trial]:
     """Return the trials of each framework, and of each package that the spec asks for."""
     installed, trials = contents.distributions, []
     frameworks = list(_frameworks(catalog, environment, contents))
     for module in frameworks:
         trials.append(Trial(Kind.FRAMEWORK, f"import {module}", contents.owner_of_module(module)))
-    requested = [name for name in requested_names(environment) if name in installed]
+    # The import that a package was added for is all that is asked of it.
+    named = installed.keys() - _only_added(spec, environment)
+    requested = [name for name in requested_names(environment) if name in named]
     for name in requested:
         is_cudas = catalog.framework_with_part(name) or catalog.wheel_component(name)
         if not is_cudas:
@@ -169,6 +174,16 @@ def requested_names(environment: Environment) -> list[str]:
         if askers & set(package.needed_by) and package.name not in ("python", "pip"):
             names += package.provides
     return names
+
+
+def _only_added(spec: Spec, environment: Environment) -> set[str]:
+    """Name the packages that are locked only because the user's import or test needed them."""
+    learned = (lesson.requirement for lesson in environment.learned)
+    added = {each.name for each in learned if each.installs and not each.package}
+    listed = {canonicalize_name(parse_requirement(text).name) for text in spec.requirements}
+    projects = {package.name for package in environment.pypi if package.is_project}
+    declared = {each.name for each in environment.pypi if projects.intersection(each.needed_by)}
+    return added - listed - declared
 
 
 def _frameworks(catalog: Catalog, environment: Environment, contents: PrefixFiles) -> Iterator[str]:

@@ -92,7 +92,8 @@ class Workbench:
             context.repository.limit_time(None)
 
     def trials(self, environment: Environment, contents: PrefixFiles) -> list[Trial]:
-        trials = [*packages_trials(self.catalog, environment, contents), *self.users_trials]
+        trials = packages_trials(self.catalog, self.context.spec, environment, contents)
+        trials += self.users_trials
         trials += kernel_trials(self.catalog, self._kernel_checks(environment), contents)
         return sorted(dict.fromkeys(trials), key=lambda trial: trial.kind)
 

@@ -106,6 +106,16 @@ def test_a_projects_import_is_mended_until_it_is_removed(lab, base):
     assert lab.proven() == {"base": "2.0"}
 
 
+def test_a_package_that_is_added_for_an_import_is_tried_only_by_it(lab, base):
+    files = {f"yaml/part{n}.py": "raise ValueError" for n in range(4)}
+    lab.world.pypi("pyyaml", "6.0", files={"yaml/__init__.py": "", **files})
+    (lab.folder / "export").mkdir()
+    (lab.folder / "export/save.py").write_text("import yaml")
+    assert lab.proven('packages = ["base"]') == {"base": "2.0", "pyyaml": "6.0"}
+    assert lab.findings == [("mended", "note")]
+    assert lab.refusal('packages = ["base", "pyyaml"]')["code"] == "import-failed"
+
+
 def test_an_unknown_import_is_an_error_only_if_the_top_of_the_project_reaches_it(lab, base):
     (lab.folder / "export").mkdir()
     (lab.folder / "export/mobile.py").write_text("import nobodys")
