@@ -96,3 +96,18 @@ def test_build_py_reads_device_code_as_the_rules_do(entry, lacking):
 
 def test_a_build_with_no_device_code_lacks_no_gpu():
     assert gpus_lacking([b"\x7fELF"], ["9.0"]) == ([], [])
+
+
+@pytest.mark.parametrize(("cutoff", "has_wheel"), [("2021-01-01", True), ("2030-01-01", False)])
+def test_a_setuptools_that_builds_no_wheel_by_itself_gets_wheel(
+    empty_world, project, cutoff, has_wheel
+):
+    old = {"upload-time": "2020-01-01T00:00:00Z"}
+    empty_world.pypi("setuptools", "69.0", **old)
+    empty_world.pypi("setuptools", "81.0")
+    empty_world.pypi("wheel", "0.30", **old)
+    stated = archives.metadata("app", "1.0", [], "").replace("Version: 2.1", "Version: 2.2", 1)
+    empty_world.pypi("app", "1.0", source={"PKG-INFO": stated, "setup.py": ""}, **old)
+    environment = project.lock(f'packages = ["app"]\nexclude-newer = {cutoff}')
+    (build,) = environment.source_builds.packages
+    assert ("wheel" in versions(build.requires)) == has_wheel

@@ -1,7 +1,7 @@
 """This module works out how each of a solution's sdists, commits and folders is built."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
@@ -10,6 +10,7 @@ from packaging.version import Version
 from cudalock.errors import NetworkError, Unsatisfiable
 from cudalock.findings import Code, Finding, error, note, warning
 from cudalock.inventory import Package
+from cudalock.lockfile import PypiPackage
 from cudalock.lockfile.source_builds import SourceBuild, SourceBuilds
 from cudalock.manifests.build_rows import Gencode, build_rows
 from cudalock.manifests.compilers import included_libraries, runs_nvcc
@@ -127,6 +128,8 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
         findings.append(warning(Code.SOURCE_BUILD, "native-source", **about))
     try:
         requires = build_requirements(solved, name, texts)
+        if _lacks_wheel(requires):
+            requires = build_requirements(solved, name, [*texts, "wheel"])
     except OutOfBudget:
         raise
     except Unsatisfiable as failure:
@@ -180,18 +183,21 @@ def _own_gencode(
 
 def _asked_for_later(requirements: list[str], *, is_editable: bool) -> list[str]:
     """Return what these build back ends may ask for once they run, when no index is at hand."""
-    by_name = {canonicalize_name(re.split(r"[^\w.-]", text)[0]): text for text in requirements}
+    names = {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in requirements}
     later = []
-    if "scikit-build-core" in by_name:
+    if "scikit-build-core" in names:
         later += ["cmake", "ninja"]
-    if "meson-python" in by_name:
+    if "meson-python" in names:
         later += ["ninja", 'patchelf; sys_platform == "linux"']
-    if is_editable and by_name.keys() & {"hatchling", "pdm-backend"}:
+    if is_editable and names & {"hatchling", "pdm-backend"}:
         later.append("editables")
-    # setuptools has built wheels by itself only since 70.1.
-    if re.search("<|==|~=", by_name.get(canonicalize_name("setuptools"), "").partition(";")[0]):
-        later.append("wheel")
     return later
+
+
+def _lacks_wheel(requires: Sequence[PypiPackage]) -> bool:
+    """setuptools has built wheels by itself only since 70.1, and a cutoff can give an older one."""
+    versions = {each.name: numbers(each.version) for each in requires}
+    return "setuptools" in versions and versions["setuptools"] < (70, 1) and "wheel" not in versions
 
 
 def _gpus(solved: Solved, name: str, recipe: Recipe, findings: list[Finding]) -> tuple[str, ...]:
