@@ -19,6 +19,7 @@ from cudalock.prove.contents import PrefixFiles
 from cudalock.prove.trials import Kind, Trial
 
 _FEWEST_OF_MANY = 3
+_ADVICE = re.compile(r"(?i)pip install|(not|to be) installed|please install|requires the")
 _FRAMEWORKS = ("torch", "tensorflow", "jax", "keras", "flax", "cupy", "paddlepaddle", "mlx")
 
 
@@ -137,6 +138,9 @@ def _of_parts(
 ) -> Iterator[Weighed]:
     """Yield a fault for each cause that many of one package's parts share."""
     tried = Counter((trial.owner, trial.kind) for trial in trials)
+    # A project's own imports show which parts it needs, so the others cannot condemn its lock.
+    has_project = any(trial.kind == Kind.PROJECT for trial in trials)
+    weight_of_most = Weight.WANTED if has_project else Weight.ESSENTIAL
     by_cause = defaultdict(list)
     for fault in faults:
         if fault.trial.is_a_part and not _is_no_such_part(fault):
@@ -152,7 +156,7 @@ def _of_parts(
             if share > 2 / 3 and is_many:
                 yield Weighed(Weight.MINOR, alike[0])
         elif share > 1 / 2:
-            yield Weighed(Weight.ESSENTIAL, alike[0])
+            yield Weighed(weight_of_most, alike[0])
         elif share >= 1 / 4 and is_many and not _needs_an_extra(alike[0], contents):
             yield Weighed(Weight.MINOR, alike[0])
 
@@ -177,8 +181,7 @@ def _needs_an_extra(fault: Blamed, contents: PrefixFiles) -> bool:
     optional.update(_FRAMEWORKS)
     absent = optional - contents.distributions.keys()
     # A package that catches the failed import tells the user what to install.
-    message = fault.raised.message
-    gives_advice = re.search(r"(?i)pip install|not installed|please install|requires the", message)
+    gives_advice = _ADVICE.search(fault.raised.message)
     return not absent.isdisjoint(_projects_meant(fault)) or bool(gives_advice and not fault.lacker)
 
 

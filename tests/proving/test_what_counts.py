@@ -23,6 +23,14 @@ def test_public_modules_count_by_their_share(lab, base, failing, version):
     assert lab.proven(APP)["base"] == version
 
 
+def test_parts_that_a_project_does_not_import_are_a_warning(lab):
+    lab.publish("app", "1.0", more=parts(2, "print 'old'", count=2))
+    assert lab.refusal(APP)["code"] == "import-failed"
+    (lab.folder / "train.py").write_text("import app")
+    assert lab.proven() == {"app": "1.0"}
+    assert lab.findings == [("import-failed", "warning")]
+
+
 def test_a_part_that_needs_an_extra_is_left_alone(lab):
     lab.publish("plots", "1.0")
     more = parts(2, "import plots", count=2)
