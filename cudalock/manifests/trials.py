@@ -12,6 +12,7 @@ class FirstUse(Row, frozen=True):
     # It applies only if these distributions are installed too.
     beside: tuple[str, ...] = ()
     suspect: str = ""
+    needs_cuda: bool = False
 
 
 class Excuse(Row, frozen=True):

@@ -144,6 +144,8 @@ def packages_trials(
             trials += _of_package(installed[name])
     for use in curated_trials().first_use:
         is_wanted = use.package in requested or catalog.framework_with_part(use.package)
+        if use.needs_cuda and not environment.cuda:
+            continue
         if is_wanted and installed.keys() >= {use.package, *use.beside}:
             trials.append(Trial(Kind.FIRST_USE, use.statement, use.package, suspect=use.suspect))
     return trials

@@ -47,6 +47,13 @@ def test_tests_and_scripts_are_not_run(lab):
     assert not marker.exists()
 
 
+def test_a_first_use_that_compiles_is_left_out_of_a_lock_for_the_cpu(lab):
+    lab.publish("numba", "0.60", "cuda = float32 = None")
+    lab.publish("numba-cuda", "0.30.0", "", ["numba"])
+    assert lab.proven('packages = ["numba-cuda"]\ncuda = "cpu"')["numba-cuda"] == "0.30.0"
+    assert lab.findings == []
+
+
 def test_a_program_counts(lab, base):
     scripts = {"app-1.0.dist-info/entry_points.txt": "[console_scripts]\napp = app._cli:main"}
     lab.publish("app", "1.0", "", ["base"], more={"_cli": "from base import old"}, files=scripts)
