@@ -23,6 +23,7 @@ from cudalock.indexes.pypi.repository import open_repository, user_index
 from cudalock.indexes.pypi.versions import releases_on
 from cudalock.indexes.remote_zip import remote_zip
 from cudalock.manifests import saving, store
+from cudalock.manifests.catalog import major_in_name
 from cudalock.manifests.modules import MODULES, ProjectModules
 from cudalock.model import Target
 from cudalock.prove.contents import module_files, outermost, parents
@@ -35,7 +36,7 @@ FEWEST_IMPORTERS = 2
 COMMON_WORDS = re.compile(
     r"_.*|tests?|testing|examples?|docs?|scripts?|tools?|utils?|src|lib|bin|benchmarks?|configs?"
     r"|data|models?|train|main|setup|common|core|app|demos?|samples?|third_party|.*__mypyc"
-    r"|build(_utils)?|recipes|simulation|\w+_(src|templates)"
+    r"|build(_utils)?|recipes|simulation|studio|\w+_(src|templates)"
 )
 
 
@@ -92,7 +93,8 @@ def rows_of(folder: Path, ranks: list[str]) -> list[ProjectModules]:
         modules[project].update(shortened(project, record["modules"]))
         defined[project].update(record["defined"])
         imports[project] += record["imports"].items()
-    ranked = [name for name in ranks if modules.get(name)]
+    # Adding a build for one CUDA major would decide the major of the whole lock.
+    ranked = [name for name in ranks if modules.get(name) and not major_in_name(name)]
     owners = {module: project for project in reversed(ranked) for module in modules[project]}
     # A project that is named after a module owns it, however often a vendored copy is downloaded.
     owners |= {m: p for p in ranked for m in modules[p] if canonicalize_name(m) == p}
