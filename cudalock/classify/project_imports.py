@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
+from cudalock.manifests.modules import project_of
+
 # The project runs without what is in these folders and files.
 _ASIDE = re.compile(
     r"(?i)\..*|__pycache__|build|dist|node_modules|site-packages|.*\.egg-info"
@@ -178,7 +180,7 @@ def _reached_from_the_top(imports: dict[Path, list[ImportedName]], roots: list[P
     due = []
     for path in imports:
         is_package = path.name == "__init__.py" and path.parent.parent in roots
-        if path.parent in roots or is_package:
+        if path.parent in roots or (is_package and not _is_run_from_inside(path.parent, imports)):
             due.append(path)
     reached = set(due)
     while due:
@@ -191,6 +193,24 @@ def _reached_from_the_top(imports: dict[Path, list[ImportedName]], roots: list[P
                     reached.add(target)
                     due.append(target)
     return reached
+
+
+def _is_run_from_inside(folder: Path, imports: dict[Path, list[ImportedName]]) -> bool:
+    """Tell whether its modules import each other by bare name, which no package's can."""
+    for path, names in imports.items():
+        if path.parent != folder:
+            continue
+        for each in names:
+            top_level = each.module.partition(".")[0]
+            is_bare = not each.level and top_level not in (*_STANDARD, folder.name, path.stem)
+            # An adapter is often named after the package that it imports.
+            if is_bare and not project_of(top_level) and _is_beside(folder, top_level):
+                return True
+    return False
+
+
+def _is_beside(folder: Path, module: str) -> bool:
+    return (folder / module).is_dir() or (folder / f"{module}.py").is_file()
 
 
 def _own_files(path: Path, imported: ImportedName, roots: list[Path]) -> Iterator[Path]:

@@ -130,7 +130,14 @@ def _counts(fault: Blamed, contents: PrefixFiles, extras: Set[str]) -> bool:
         return True
     # A README shows its package beside others, which nobody expects it to bring.
     is_beside_another = fault.missing and not project_of(fault.missing)
-    return not (is_beside_another or _needs_an_extra(fault, contents))
+    return not (is_beside_another or _is_an_adapter(fault) or _needs_an_extra(fault, contents))
+
+
+def _is_an_adapter(fault: Blamed) -> bool:
+    """Tell whether the part is named after what it lacks, and so is for those who have that."""
+    missing = fault.missing.partition(".")[0]
+    parts = re.findall(r"\.(\w+)", fault.trial.statement)
+    return bool(missing) and any(missing in part for part in parts)
 
 
 def _of_parts(

@@ -69,6 +69,16 @@ def test_what_the_readme_imports_counts_unless_it_is_stale(lab, base, monkeypatc
     assert lab.findings == [("mended", "note")]
 
 
+def test_a_readmes_adapter_for_another_package_does_not_bring_it(lab, monkeypatch):
+    lab.world.pypi("pyyaml", "6.0", files={"yaml/__init__.py": ""})
+    plain = archives.metadata
+    readme = "\nfrom app.for_yaml import yaml"
+    monkeypatch.setattr(archives, "metadata", lambda *about: plain(*about) + readme)
+    lab.publish("app", "1.0", "def work(): pass", more={"for_yaml": "import yaml"})
+    assert lab.proven(APP) == {"app": "1.0"}
+    assert lab.findings == []
+
+
 PROMISE = "__all__ = ['a', 'b', 'c']\n"
 
 
@@ -129,6 +139,14 @@ def test_a_package_that_is_added_for_an_import_is_tried_only_by_it(lab, base):
     assert lab.proven('packages = ["base"]') == {"base": "2.0", "pyyaml": "6.0"}
     assert lab.findings == [("mended", "note")]
     assert lab.refusal('packages = ["base", "pyyaml"]')["code"] == "import-failed"
+
+
+@pytest.mark.parametrize(("demo", "status"), [("import basis", 0), ("from . import basis", 1)])
+def test_a_folder_of_scripts_is_no_package_for_having_an_init(lab, base, demo, status):
+    (folder := lab.folder / "scores").mkdir()
+    for name, code in {"__init__": "import leftover", "basis": "", "demo": demo}.items():
+        (folder / f"{name}.py").write_text(code)
+    assert lab.prove('packages = ["base"]').status == status
 
 
 def test_an_unknown_import_is_an_error_only_if_the_top_of_the_project_reaches_it(lab, base):
