@@ -16,6 +16,7 @@ from cudalock.manifests.modules import project_of
 from cudalock.manifests.trials import curated_trials
 from cudalock.prove.blame import Blamed
 from cudalock.prove.contents import PrefixFiles
+from cudalock.prove.fallbacks import is_a_fallback
 from cudalock.prove.trials import Kind, Trial
 
 _FEWEST_OF_MANY = 3
@@ -64,6 +65,10 @@ def need_of(fault: Blamed, environment: Environment, *, has_driver: bool) -> str
         applies = not (row.only_without_driver and has_driver)
         if applies and re.search(row.pattern, message):
             return row.needs
+    # What a package falls back on here, it never imports on the lock's machine.
+    is_unseen_gpu = bool(environment.cuda) and not has_driver
+    if fault.missing and is_unseen_gpu and any(map(is_a_fallback, fault.raised.frames[:1])):
+        return "a GPU"
     for symptom in symptoms(flattened(message)):
         if not symptom.symbol and symptom.soname in environment.system_libraries:
             return symptom.soname

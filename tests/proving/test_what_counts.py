@@ -1,7 +1,13 @@
 """Which failures are faults, and which leave the lock as it is."""
 
+from types import SimpleNamespace
+
 import pytest
 
+from cudalock.prove.blame import Blamed
+from cudalock.prove.tracebacks import Frame, Raised
+from cudalock.prove.trials import Kind, Trial
+from cudalock.prove.verdict import need_of
 from tests.support import archives
 
 APP = 'packages = ["app"]'
@@ -166,3 +172,22 @@ def test_one_environment_does_not_gain_what_another_is_for(lab, base):
     spec = 'environments.a.packages = ["base"]\nenvironments.b.packages = ["pyyaml"]'
     assert lab.proven(spec) == {"base": "2.0"}
     assert all(each.proof for each in lab.project.environments)
+
+
+@pytest.mark.parametrize(
+    ("code", "needs"),
+    [
+        ("if not (_is_cuda or _is_hip):\n    pass\n    import other", "a GPU"),
+        ("if torch.cuda.is_available(): pass\nelse:\n    import other", "a GPU"),
+        ("if has_gpu:\n    pass\n    import other", ""),
+        ("if torch.version.cuda: pass\nelse:\n    import other", ""),
+        ("if not is_cuda():\n    pass\nimport other", ""),
+    ],
+)
+def test_what_a_package_imports_only_for_want_of_a_gpu(tmp_path, code, needs):
+    (path := tmp_path / "app.py").write_text(code)
+    raised = Raised("ModuleNotFoundError: No module named 'other'", (Frame(str(path), 3),))
+    fault = Blamed(Trial(Kind.TOP_LEVEL, "import app", "app"), raised, "app", missing="other")
+    lock = SimpleNamespace(cuda="12.8.1", system_libraries=())
+    assert need_of(fault, lock, has_driver=False) == needs
+    assert need_of(fault, lock, has_driver=True) == ""
