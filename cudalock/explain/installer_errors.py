@@ -42,7 +42,7 @@ def broken_requirements(setting: Setting, text: str) -> Iterator[Finding]:
     frameworks_first = sorted(by_dependency, key=lambda n: not setting.catalog.framework_of(n))
     for name in frameworks_first[:_MOST_CONFLICTS]:
         first = by_dependency[name][0]
-        about = {"package": canonicalize_name(first["asker"]), "found": name}
+        about: dict[str, str] = {"package": canonicalize_name(first["asker"]), "found": name}
         about |= {"required": name + first["range"], "version": first["present"]}
         yield note(Code.UNMET_DEPENDENCY, "replaced", **about)
 
