@@ -1,7 +1,6 @@
 """This module says why an installer failed or objected, from its own words and the manifests."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
@@ -35,13 +34,13 @@ def broken_requirements(setting: Setting, text: str) -> Iterator[Finding]:
     """Yield a cause for each installed package that its dependants do not accept."""
     if "but " not in text:
         return
-    by_dependency = defaultdict(list)
+    by_dependency: dict[str, re.Match[str]] = {}
     for pattern in _CONFLICTS:
         for match in pattern.finditer(text):
-            by_dependency[canonicalize_name(match["needed"])].append(match)
+            by_dependency.setdefault(canonicalize_name(match["needed"]), match)
     frameworks_first = sorted(by_dependency, key=lambda n: not setting.catalog.framework_of(n))
     for name in frameworks_first[:_MOST_CONFLICTS]:
-        first = by_dependency[name][0]
+        first = by_dependency[name]
         about: dict[str, str] = {"package": canonicalize_name(first["asker"]), "found": name}
         about |= {"required": name + first["range"], "version": first["present"]}
         yield note(Code.UNMET_DEPENDENCY, "replaced", **about)

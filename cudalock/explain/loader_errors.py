@@ -143,25 +143,29 @@ class LoaderErrors:
             return note(Code.DRIVER_TOO_OLD, "driver-symbol", package=self._package, **about)
         for finding in self._known(self._catalog.known_errors.symbols, symbol):
             return replace(finding, required=symbol)
-        for host in link_names.conventions().hosts:
+        framework = self._framework_with(symbol)
+        if not framework:
+            return warning(Code.UNCHECKED, "other-symbol", required=symbol)
+        if self._package == framework:
+            return note(Code.ABI_MISMATCH, "mixed-framework", package=framework, required=symbol)
+        installed = self._setting.version_of(framework)
+        return extension_errors.framework_symbol(
+            self._catalog, framework, symbol, self._package, installed
+        )
+
+    def _framework_with(self, symbol: str) -> str:
+        """Name the framework that should have supplied the symbol, or return ""."""
+        hosts = link_names.conventions().hosts
+        for host in hosts:
             if re.match(host.symbols, symbol):
-                if self._package == host.framework:
-                    about = {"package": host.framework, "required": symbol}
-                    return note(Code.ABI_MISMATCH, "mixed-framework", **about)
-                installed = self._setting.version_of(host.framework)
-                return extension_errors.framework_symbol(
-                    self._catalog, host.framework, symbol, self._package, installed
-                )
+                return host.framework
         if self._package and symbol.startswith("_Z"):
             # A framework also exports the C++ libraries that are built into it.
             callers = blame.packages_before(self._catalog, self._text, len(self._text))
-            for host in link_names.conventions().hosts:
+            for host in hosts:
                 if host.framework in callers and host.framework != self._package:
-                    installed = self._setting.version_of(host.framework)
-                    return extension_errors.framework_symbol(
-                        self._catalog, host.framework, symbol, self._package, installed
-                    )
-        return warning(Code.UNCHECKED, "other-symbol", required=symbol)
+                    return host.framework
+        return ""
 
     def _known(self, rows: Iterable[KnownError], name: str) -> Iterator[Finding]:
         return matching_rows(self._setting, rows, name, package=self._package)

@@ -2,10 +2,8 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
@@ -154,14 +152,9 @@ def _named_at_the_failure(trial: Trial, raised: Raised, owners: list[str]) -> li
 
 def _names_in_frame(frame: Frame, *, is_users: bool) -> Iterator[str]:
     """Where the user's own line names no import, any import of that file may be the cause."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(Path(frame.file).read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return
     imported: dict[str, str] = {}
     used = []
-    for node in ast.walk(tree):
+    for node in frame.nodes():
         if isinstance(node, ast.Name) and node.lineno == frame.line:
             used.append(node.id)
         if isinstance(node, ast.Import):

@@ -2,8 +2,6 @@
 
 import ast
 import re
-import warnings
-from pathlib import Path
 
 from cudalock.prove.tracebacks import Frame
 
@@ -13,12 +11,7 @@ _ASKS_FOR_A_GPU = re.compile(r"(?i)(is|has)_(cuda|gpu)\b|(cuda|gpu)[._](is_)?ava
 
 def is_a_fallback(frame: Frame) -> bool:
     """Tell whether the line is in the branch of an `if` that is taken for want of a GPU."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(Path(frame.file).read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
-        return False
-    for node in ast.walk(tree):
+    for node in frame.nodes():
         if not (isinstance(node, ast.If) and _ASKS_FOR_A_GPU.search(ast.unparse(node.test))):
             continue
         branch = node.body if _is_negated(node.test) else node.orelse

@@ -1,8 +1,11 @@
 """This module reads what a failed Python process printed."""
 
+import ast
 import re
+import warnings
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 from cudalock.explain.lacks import Lack, lacks
 from cudalock.explain.log import flattened
@@ -20,6 +23,14 @@ _LONGEST_LINE = 240
 class Frame:
     file: str
     line: int
+
+    def nodes(self) -> list[ast.AST]:
+        """Return every node of the frame's file, or none if it cannot be read or parsed."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return list(ast.walk(ast.parse(Path(self.file).read_bytes())))
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            return []
 
 
 @dataclass(frozen=True)
