@@ -4,9 +4,10 @@ So everything is downloaded, and has found room on the disk, before the environm
 """
 
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,11 @@ from cudalock.lockfile import PypiPackage
 # are the frameworks' binaries, which would take gigabytes.
 _LARGEST_COPY = 4 << 20
 _SEEN_BY_UV = "unpacked-by-uv"
+_NOT_IN_THE_CACHE = re.compile(r"Failed to download `([\w.-]+)==")
+# uv names one absent wheel at a time. Past this many, its whole cache has most likely gone.
+_MOST_PRUNED = 20
+
+Addresses = Mapping[PypiPackage, str]
 
 
 @dataclass(frozen=True)
@@ -53,11 +59,10 @@ class Stager:
         seen = {each: url for each in packages if (url := cache.get(_SEEN_BY_UV, each.sha256, str))}
         folders, rest = [], list(packages)
         for is_cached in (True, False):
-            addresses = seen if is_cached else self.store.public_addresses(rest)
-            folder = self._through_uv(addresses, is_cached=is_cached)
+            addresses: Addresses = seen if is_cached else self.store.public_addresses(rest)
+            folder, addresses = self._through_uv(addresses, is_cached=is_cached)
             if folder and (spoiled := self._spoiled(folder)):
-                addresses = {p: url for p, url in addresses.items() if p.name not in spoiled}
-                folder = self._through_uv(addresses, is_cached=True)
+                folder, addresses = self._through_uv(_without(addresses, spoiled), is_cached=True)
             if folder is None:
                 continue
             if self.copies_files:
@@ -80,19 +85,28 @@ class Stager:
         _forget_file_times(folder)
         return folder
 
-    def _through_uv(self, addresses: Mapping[PypiPackage, str], *, is_cached: bool) -> Path | None:
-        """Unpack the wheels by way of uv's cache, and return their folder if that worked."""
-        if not addresses or self.store.is_offline:
-            return None
-        entries = [_entry(each.file, each.sha256, url=url) for each, url in addresses.items()]
-        folder = self.new_folder()
-        command = self._command(entries, folder)
-        # Online, uv downloads a cached file again if its server sent no cache headers.
-        if self.uv.attempt(*command, "--offline").returncode == 0:
-            return folder
-        if not is_cached and self.uv.attempt(*command).returncode == 0:
-            return folder
-        return None
+    def _through_uv(
+        self, addresses: Addresses, *, is_cached: bool
+    ) -> tuple[Path | None, Addresses]:
+        """Unpack wheels by way of uv's cache, and return their folder and which they are."""
+        for _ in range(_MOST_PRUNED + 1):
+            if not addresses or self.store.is_offline:
+                break
+            entries = [_entry(each.file, each.sha256, url=url) for each, url in addresses.items()]
+            folder = self.new_folder()
+            command = self._command(entries, folder)
+            # Online, uv downloads a cached file again if its server sent no cache headers.
+            done = self.uv.attempt(*command, "--offline")
+            if done.returncode and not is_cached:
+                done = self.uv.attempt(*command)
+            if done.returncode == 0:
+                return folder, addresses
+            # `uv cache clean NAME` takes one wheel away, and the others are still there.
+            pruned = _NOT_IN_THE_CACHE.findall(done.stdout)
+            if not (is_cached and pruned):
+                break
+            addresses = _without(addresses, pruned)
+        return None, {}
 
     def _command(self, entries: list[dict[str, Any]], folder: Path) -> list[str | Path]:
         listing = self.new_folder() / "pylock.toml"
@@ -106,6 +120,10 @@ class Stager:
         packages = read_own_packages(folder)
         shared = damage.shared_files(packages)
         return {package.name for package in packages if _was_edited(package, shared)}
+
+
+def _without(addresses: Addresses, names: Collection[str]) -> Addresses:
+    return {package: url for package, url in addresses.items() if package.name not in names}
 
 
 def _entry(file_name: str, sha256: str, **source: str) -> dict[str, Any]:

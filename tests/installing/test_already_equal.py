@@ -68,6 +68,16 @@ def test_an_edit_in_an_environment_of_uvs_does_not_come_through_its_cache(app, w
     assert (venv.site / "app.py").read_text() == CODE
 
 
+def test_one_wheel_gone_from_uvs_cache_is_the_only_one_fetched_again(app, world, venv, server):
+    world.pypi("other", "1.0")
+    venv.install('packages = ["app", "other"]', "--prefix", "first")
+    subprocess.run([find_uv_bin(), "cache", "clean", "-q", "other"], check=True)
+    server.requests.clear()
+    assert sorted(venv.install()["installed"]) == ["app", "other"]
+    assert [each for each in server.requests if "app-" in str(each)] == []
+    assert [each for each in server.requests if "other-" in str(each)]
+
+
 @pytest.mark.parametrize("lost", ["bin/app", "bin/python", "pyvenv.cfg", "bin/activate"])
 def test_a_missing_file_comes_back(app, venv, lost):
     venv.install(APP)
