@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -19,6 +19,7 @@ _ASIDE = re.compile(
     r"|third[_-]?party|3rdparty|vendor|external"
     r"|(setup|conftest|noxfile|test_.*|.*_test)\.py"
 )
+_LICENCE = re.compile(r"(?i)(licen[sc]e|copying)(\.(md|rst|txt))?")
 _MOST_FILES = 5000
 _LARGEST_FILE = 2 << 20
 # From Python 3.12, only setuptools has distutils.
@@ -76,7 +77,8 @@ class ImportedName:
 def project_imports(folder: Path) -> list[ProjectImport]:
     """Return each distinct third-party import, at the place that runs it most surely.
 
-    An import under a condition, or in a `try` that lets it fail, is left out.
+    An import under a condition, or in a `try` that lets it fail, is left out. So is one in a
+    copy of another project, unless the project's own code leads to it.
     """
     sources = list(_python_files(folder))
     imports = {}
@@ -85,14 +87,17 @@ def project_imports(folder: Path) -> list[ProjectImport]:
         if not is_aside and path.stat().st_size <= _LARGEST_FILE:
             imports[path] = imported_names(path.read_bytes())
     roots = [folder, folder / "src"]
-    reached = _reached_from_the_top(imports, roots)
+    reached = _reached(_at_the_top(imports, roots), imports, roots)
+    copies = _copied_projects(folder, imports, roots)
+    own_files = [path for path in imports if copies.isdisjoint(path.parents)]
+    used = _reached(own_files, imports, roots)
     own_names: set[str] = set()
     for path in sources:
         own_names.update(path.relative_to(folder).with_suffix("").parts)
 
     found: dict[str, ProjectImport] = {}
-    for path, names in imports.items():
-        for each in names:
+    for path in filter(used.__contains__, imports):
+        for each in imports[path]:
             top_level = each.module.partition(".")[0]
             if each.level or top_level in _STANDARD:
                 continue
@@ -176,12 +181,33 @@ def _module_file(home: Path, dotted_name: str) -> Path | None:
     return None
 
 
-def _reached_from_the_top(imports: dict[Path, list[ImportedName]], roots: list[Path]) -> set[Path]:
-    due = []
+def _copied_projects(folder: Path, files: Iterable[Path], roots: list[Path]) -> set[Path]:
+    """Return the folders that have a licence of their own.
+
+    One at the top is left out, since a repository of several parts may license each.
+    """
+    homes = {home for path in files for home in path.parents if home.is_relative_to(folder)}
+    copies = set()
+    for home in homes:
+        is_at_the_top = home in roots or home.parent in roots
+        if not is_at_the_top and any(_LICENCE.fullmatch(each.name) for each in home.iterdir()):
+            copies.add(home)
+    return copies
+
+
+def _at_the_top(imports: dict[Path, list[ImportedName]], roots: list[Path]) -> Iterator[Path]:
+    """Yield the scripts and packages that a use of the project begins with."""
     for path in imports:
         is_package = path.name == "__init__.py" and path.parent.parent in roots
         if path.parent in roots or (is_package and not _is_run_from_inside(path.parent, imports)):
-            due.append(path)
+            yield path
+
+
+def _reached(
+    first: Iterable[Path], imports: dict[Path, list[ImportedName]], roots: list[Path]
+) -> set[Path]:
+    """Return these files, and the project's others that importing them runs."""
+    due = list(first)
     reached = set(due)
     while due:
         path = due.pop()

@@ -62,3 +62,17 @@ def test_tests_environments_and_unreadable_files_are_passed_over(tmp_path):
         "windows.py": b"\xef\xbb\xbfimport yaml\r\npattern = '\\d'\r\n",
     }
     assert list(imports_of(tmp_path, files)) == ["import yaml"]
+
+
+def test_a_copy_of_another_project_counts_as_far_as_it_is_used(tmp_path):
+    files = {
+        "part/LICENSE": "",
+        "part/run.py": "import fire\nfrom hub.depth.net import Net",
+        "part/hub/depth/LICENSE.md": "",
+        "part/hub/depth/net.py": "import timm",
+        "part/hub/depth/robot/listen.py": "import rospy",
+    }
+    assert set(imports_of(tmp_path, files)) >= {"import fire", "import timm"}
+    assert "import rospy" not in imports_of(tmp_path, files)
+    (tmp_path / "part/hub/depth/LICENSE.md").unlink()
+    assert "import rospy" in imports_of(tmp_path, {})
