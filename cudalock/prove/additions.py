@@ -1,7 +1,8 @@
 """This module finds the package that has a missing module.
 
 A stranger may own the project that has a module's name, so that name is never taken for it. A
-package is added only if a caller declares it under an extra, or the shipped table has the module.
+package is added only if a caller declares it under an extra, the project tells its readers to
+install it, or the shipped table has the module.
 """
 
 import re
@@ -21,13 +22,16 @@ _MOST_WHEELS_READ = 15
 
 
 def providers(
-    fault: Blamed, contents: PrefixFiles, releases: Releases, project_extras: Iterable[Requirement]
+    fault: Blamed, contents: PrefixFiles, releases: Releases, projects_own: Iterable[Requirement]
 ) -> Iterator[Requirement]:
-    """Yield the packages that may be added for the fault, the likeliest first."""
+    """Yield the packages that may be added for the fault, the likeliest first.
+
+    `projects_own` are those that the user's project names and does not require.
+    """
     lack, installed = fault.raised.lack, contents.distributions
     if lack and not lack.is_whole_module:
         return
-    optional = list(project_extras) if fault.asker == THE_SPEC else []
+    optional = list(projects_own) if fault.asker == THE_SPEC else []
     for name in (fault.asker, *fault.callers):
         if name in installed:
             optional += installed[name].optional_requirements

@@ -80,7 +80,7 @@ class Mender:
 
     def _additions(self) -> Iterator[Mend]:
         fault, tries = self._fault, self._tries
-        for requirement in providers(fault, self._contents, self._releases, tries.project_extras):
+        for requirement in providers(fault, self._contents, self._releases, tries.projects_own()):
             name = canonicalize_name(requirement.name)
             is_needed = self._weight == Weight.ESSENTIAL or fault.asker == THE_SPEC
             if tries.catalog.framework_of(name) and not is_needed:

@@ -6,6 +6,7 @@ from cudalock.findings import Code, Finding, Severity, error, note, phrase, warn
 from cudalock.lockfile import THE_SPEC
 from cudalock.lockfile.proofs import Lesson
 from cudalock.lockfile.queries import lesson_in_words
+from cudalock.manifests.modules import project_of
 from cudalock.prove.trials import Kind
 from cudalock.prove.tries import Tried
 from cudalock.prove.verdict import Weighed, Weight
@@ -78,6 +79,8 @@ def _fix(found: Weighed, *, was_mending: bool) -> str:
         return ""
     if not was_mending:
         return phrase("prove-may-mend")
+    if project := project_of(found.fault.missing):
+        return phrase("could-not-be-added", project=project)
     if found.fault.missing:
         return phrase("list-its-package", module=found.fault.missing.partition(".")[0])
     return phrase("no-pins-pass")

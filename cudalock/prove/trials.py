@@ -97,6 +97,10 @@ class Trial:
     suspect: str = ""
 
     @property
+    def file(self) -> str:
+        return self.place.rpartition(":")[0]
+
+    @property
     def is_a_kernel(self) -> bool:
         return self.kind in (Kind.KERNEL, Kind.KERNEL_OF_A_PART)
 

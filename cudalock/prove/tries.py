@@ -1,7 +1,10 @@
 """A try locks a changed environment, installs it, and runs the one trial that failed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from cudalock.errors import CudalockError, NetworkError
 from cudalock.findings import phrase
@@ -9,6 +12,7 @@ from cudalock.implied import ImpliedRequirement
 from cudalock.lockfile import Environment
 from cudalock.lockfile.proofs import Lesson
 from cudalock.prove.blame import Blamed
+from cudalock.prove.instructions import packages_told_to_install
 from cudalock.prove.members import Members, Pins
 from cudalock.prove.moves import Effect
 from cudalock.prove.verdict import Weight
@@ -45,9 +49,15 @@ class Tries:
     ) -> None:
         self._bench, self._members, self._log = bench, members, log
         self.fault, self.weight = fault, weight
-        self.catalog, self.project_extras = bench.catalog, bench.project_extras
+        self.catalog = bench.catalog
         self._results: dict[frozenset[ImpliedRequirement], TryResult] = {}
         self._runs = 0
+
+    def projects_own(self) -> Iterator[Requirement]:
+        """Yield what the project names for the failing part, and does not require."""
+        yield from self._bench.project_extras
+        folder, importer = Path(self._bench.context.spec.folder), self.fault.trial.file
+        yield from map(Requirement, packages_told_to_install(folder, importer))
 
     def with_pins(self, pins: Pins, ceilings: Pins | None = None) -> TryResult:
         """Try exact versions, and versions that other packages may be no newer than."""

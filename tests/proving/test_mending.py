@@ -196,3 +196,61 @@ def test_a_crash_in_a_first_use_is_laid_to_its_suspect(lab, monkeypatch):
     assert lab.proven(APP)["app"] == "1.0"
     (lesson,) = lab.project.environments[0].learned
     assert (lesson.requirement.name, lesson.requirement.specifier) == ("base", ">1.0")
+
+
+def importing_pictures(lab, file, text):
+    lab.publish("app", "1.0")
+    lab.world.pypi("imaging", "1.0", files={"pictures/__init__.py": ""})
+    for name, content in {"demo/show.py": "import pictures", file: text}.items():
+        (lab.folder / name).parent.mkdir(exist_ok=True)
+        (lab.folder / name).write_text(content)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("demo/requirements.txt", "absent\nimaging>=1\n"),
+        ("environment.yml", "dependencies:\n- pip:\n  - imaging\n"),
+        ("README.md", "For the demo, run `pip install imaging` first. It's small."),
+        ("demo/INSTALL.md", "```\npip3 install -U app \\\n  'imaging[all]>=1'  # to draw\n```"),
+    ],
+)
+def test_a_package_that_the_project_says_to_install_is_added(lab, file, text):
+    importing_pictures(lab, file, text)
+    assert lab.proven(APP) == {"app": "1.0", "imaging": "1.0"}
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("other/requirements.txt", "imaging"),
+        ("demo/requirements.txt", "--extra-index-url https://own.example/simple\nimaging"),
+        ("demo/requirements.txt", "imaging @ https://own.example/imaging-1.0-py3-none-any.whl"),
+        ("demo/requirements.txt", "not, a <<< requirement"),
+        ("environment.yml", "dependencies:\n- imaging\n"),
+        ("README.md", "pip install imaging -i https://own.example/simple"),
+        ("README.md", "pip install what you need, such as imaging"),
+        ("README.md", "Just pip install app and start imaging"),
+    ],
+)
+def test_a_name_that_is_not_vouched_for_on_this_index_is_not_added(lab, file, text):
+    importing_pictures(lab, file, text)
+    assert lab.proven(APP) == {"app": "1.0"}
+    assert lab.findings == [("import-failed", "warning")]
+
+
+def test_a_known_module_that_cannot_be_added_names_its_project(lab):
+    lab.publish("app", "1.0", "import yaml")
+    assert "That module is pyyaml's" in lab.refusal(APP)["fix"]
+
+
+def test_a_fault_that_was_given_up_on_top_of_a_failed_mend_is_tried_again(lab):
+    """The first fault's mend pins `helper` where the second cannot be mended, and is dropped."""
+    lab.publish("helper", "1.0", "second = 1")
+    lab.publish("helper", "2.0")
+    lab.publish("base", "1.0", "first = 1", ["helper==2.0"])
+    lab.publish("base", "2.0", "third = 1")
+    (lab.folder / "scripts").mkdir()
+    imports = "from base import first\nfrom helper import second\nfrom base import third"
+    (lab.folder / "scripts/a.py").write_text(imports)
+    assert lab.proven('packages = ["base", "helper"]') == {"base": "2.0", "helper": "1.0"}
