@@ -16,6 +16,7 @@ from cudalock.explain.known_errors import matching_rows
 from cudalock.explain.loader_errors import LoaderErrors
 from cudalock.explain.log import read_log
 from cudalock.explain.python_errors import refused_versions, unmet_requests
+from cudalock.explain.resolver_errors import contradictions
 from cudalock.explain.runtime_errors import runtime_errors
 from cudalock.explain.setting import Setting
 from cudalock.findings import Code, Finding, error, phrase
@@ -86,6 +87,7 @@ def _recognise(setting: Setting, text: str) -> _Part:
     if not found:
         found += refused_versions(catalog, text)
         found += broken_requirements(setting, text)
+        found += contradictions(text)
     vague = [*islice(matching_rows(setting, (r for r in rows if r.is_vague), text), 1)]
     harmless = [*islice(matching_rows(setting, (r for r in rows if r.is_harmless), text), 1)]
     found += unmet_requests(catalog, text, [*found, *vague])

@@ -11,9 +11,21 @@ from cudalock.model import numbers
 
 _NOT_FOUND = re.compile(
     r"(?:satisfies the requirement|No matching distribution found for|there is no version of) "
-    r"(?P<name>[A-Za-z][\w.-]{0,80})(?:\[[\w,-]{1,80}\])?(?:(?:==|>=)(?P<version>[\w.+]{1,80}))?"
+    r"(?P<name>[A-Za-z][\w.-]{0,80})(?:\[[\w,-]{1,80}\])?(?:\{[^{}]{0,300}\})?"
+    r"(?:(?:==|>=)(?P<version>[\w.+]{1,80}))?"
 )
 _PACKAGE = r"[A-Za-z][\w.-]{0,80}"
+# These are the words of uv, and then of conda and mamba.
+_ABSENT = [
+    re.compile(pattern)
+    for pattern in (
+        rf"\b(?P<name>{_PACKAGE}) was not found in the package registry",
+        rf"(?:ResolvePackageNotFound|from current channels): - (?P<name>{_PACKAGE}[\w.=<>*]*)",
+        rf"nothing provides (?:requested )?(?P<name>{_PACKAGE})",
+        rf"\b(?P<name>{_PACKAGE}) (?:[=<>\d]\S{{0,60}} (?:\S{{1,60}} )?)?(?:, which )?"
+        r"does not exist \(perhaps",
+    )
+]
 _NEED = rf"(?P<needed>{_PACKAGE})(?:\[[\w,-]{{1,80}}\])? ?(?P<range>[<>=!~][\w.*+,<>=!~]{{1,100}}?)"
 _MARKER = r"(?: ?;[^,]{0,300})?"
 # These are the words of `pip install` and `pip check`, and then of `uv pip check`.
@@ -48,6 +60,9 @@ def broken_requirements(setting: Setting, text: str) -> Iterator[Finding]:
 
 def unfound_releases(setting: Setting, text: str) -> Iterator[Finding]:
     """Yield a cause if the facts tell one. A row of errors.toml answers for the other cases."""
+    for absent in filter(None, (pattern.search(text) for pattern in _ABSENT)):
+        yield note(Code.NO_WHEEL, "not-on-the-index", package=absent["name"])
+        return
     match = _NOT_FOUND.search(text)
     if match is None or not match["version"]:
         return

@@ -3,27 +3,29 @@
 import re
 from typing import NamedTuple
 
-_MODULE = r"(?P<module>[A-Za-z_][\w.]{0,200})"
+_MODULE = r"(?P<module>[A-Za-z_]\w{0,200}(?:\.\w{1,200}){0,20})"
 _NAME = r"(?P<name>\w{1,200})"
 _HOLDER = r"(?P<holder>[A-Za-z_]\w{0,200})"
-_CALL = rf"Error: {_HOLDER}(?:\.[\w.<>]{{1,200}})?\(\)"
+_CALL = rf"(?<![\w.>]){_HOLDER}(?:\.[\w.<>]{{1,200}})?(?P<call>\(\))"
 _PATTERNS = [
     re.compile(pattern)
     for pattern in (
-        rf"No module named '{_MODULE}'",
-        rf"cannot import name '{_NAME}' from (?:partially initialized module )?'{_MODULE}'",
+        rf"No module named '?{_MODULE}",
+        rf"[Cc]annot import name '?{_NAME}'? from (?:partially initialized module )?'?{_MODULE}",
         rf"[Mm]odule '?{_MODULE}'? has no attribute '?{_NAME}",
         # NumPy, SciPy and JAX word it in their own ways.
         rf"Error: '?(?P<module>(?:np|numpy|scipy|jax)(?:\.\w+){{0,9}})\.{_NAME}'? "
         r"(?:was removed|has been removed|was deprecated in \S+ \S+ and removed)",
-        rf"type object '{_HOLDER}' has no attribute '{_NAME}'",
-        rf"'{_HOLDER}' object has no attribute '{_NAME}'",
-        rf"{_CALL} got an unexpected keyword argument '{_NAME}'",
-        rf"{_CALL} (?:missing \d+ required|takes \d+ positional)",
+        rf"type object '?{_HOLDER}'? has no attribute '?{_NAME}",
+        rf"\b{_HOLDER}'? object has no attribute '?{_NAME}",
+        rf"{_CALL} got (?:an unexpected|multiple values for)(?: keyword)? argument '?{_NAME}",
+        rf"{_CALL} (?:missing \d+ required|takes (?:from \d+ to )?\d+ positional)",
     )
 ]
 # An error about one of these says nothing of any package.
-_NO_HOLDERS = ("NoneType", "str", "int", "list", "dict", "tuple", "function", "__init__")
+_NO_HOLDERS = ("NoneType", "str", "int", "list", "dict", "tuple", "function")
+# Before 3.10, Python names a method without its class.
+CONSTRUCTORS = ("__init__", "__new__")
 
 
 class Lack(NamedTuple):
@@ -32,6 +34,8 @@ class Lack(NamedTuple):
     module: str = ""
     name: str = ""
     holder: str = ""
+    # It is "()" if the holder was called with arguments that it does not take.
+    call: str = ""
 
     @property
     def is_whole_module(self) -> bool:

@@ -7,13 +7,20 @@ from collections.abc import Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from cudalock.explain import blame
-from cudalock.explain.lacks import Lack, lacks
+from cudalock.explain.lacks import CONSTRUCTORS, Lack, lacks
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.manifests.catalog import Catalog
 from cudalock.manifests.dependants import releases_of
 from cudalock.manifests.modules import modules_of, project_of, project_of_class
 
-_FRAME = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)\.py\b")
+_FRAME = re.compile(
+    r"(?<![^\s'])(?P<path>[^\s']{1,400})\.py\b(?P<place>(?:', line \d+,|:\d+,?)? in \S+|', line)?"
+)
+_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)$")
+_OF_PYTHON = re.compile(r"(?i)-packages|[/\\]lib[/\\]+(?:python[\d.]+/|importlib|runpy)")
+# These stand for a caller that is no package, and are the keys of their phrases.
+_THE_PROGRAM, _THE_MODELS_CODE = "<the-program>", "<the-models-code>"
+_WRAPPER = re.compile(r"(?<!forward_call)\(\*args, \*\*kw\w*\)[ ~^]*TypeError: $")
 _NAME = r"'?\b(?P<name>[A-Za-z][\w-]{1,60})'?"
 _RANGE = r"(?P<wanted>(?:[<>=]=|[<>]) ?v?\d[\w.]{0,20}\b(?:, ?[<>!=]{1,2}\d[\w.]{0,20}\b){0,5})"
 _OR_SO = r"(?P<wanted>v?\d[\d.]{0,20}\+? or (?:later|higher|newer|above|greater|less|lower))"
@@ -46,28 +53,63 @@ def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) ->
     for lack, position in list(lacks(text).items())[:_MOST_EXPLAINED]:
         traceback = text[max(position - _LONGEST_TRACEBACK, 0) : position]
         traceback = traceback.rpartition("Traceback (most recent call last)")[2]
-        modules = [re.sub(r"[/\\]+", ".", path) for path in _FRAME.findall(traceback)]
-        callers = [_package_of(module) for module in reversed(modules)]
-        lacker = _lacker(lack, traceback)
-        asker = next((name for name in callers if name not in (lacker, *GO_BETWEENS)), "")
-        # With no package on either side, it is a mistake in the user's own code.
-        is_installed = "-packages" in text[position : position + 300].partition(")")[0]
-        is_known = lack.holder or is_installed or _is_known(catalog, lack.module)
-        if asker:
-            adds_something = named.isdisjoint((asker, lacker))
+        callers = _callers(traceback)
+        lacker = _lacker(lack, traceback, callers)
+        nearest = next((name for name in callers if name != lacker), _THE_PROGRAM)
+        if nearest in (_THE_PROGRAM, _THE_MODELS_CODE):
+            asker, who = "", phrase(nearest.strip("<>"))
         else:
-            adds_something = bool(is_known) and not has_a_cause
-        if not (lacker and adds_something):
+            asker = who = nearest
+        if asker:
+            adds_something = named.isdisjoint((asker, lacker or asker))
+        else:
+            is_about_a_package = _is_about_a_package(catalog, lack, lacker, text[position:])
+            is_about_a_package |= nearest == _THE_MODELS_CODE or lacker in callers
+            adds_something = is_about_a_package and not has_a_cause
+        if not adds_something:
             continue
-        about = {"package": asker or lacker, "who": asker or phrase("the-program")}
-        about["required"] = str(lack)
+        about = {"package": asker or lacker, "who": who, "required": str(lack)}
         if lack.is_whole_module and "setup.py" in traceback and not asker:
             yield note(Code.BUILD_FAILED, "undeclared-in-log", **about)
         elif lack.is_whole_module and "." not in lack.module:
             project = project_of(lack.module)
             yield note(Code.IMPORT_FAILED, "no-module", project=project, **about)
-        else:
+        elif lacker:
             yield note(Code.IMPORT_FAILED, "no-name", found=lacker, **about)
+        elif not has_a_cause:
+            holder = phrase("a-class") if lack.holder in CONSTRUCTORS else lack.holder
+            yield note(Code.IMPORT_FAILED, "no-name-in-holder", holder=holder, **about)
+
+
+def _callers(traceback: str) -> list[str]:
+    """Name the owner of each frame that may have asked, the innermost first."""
+    callers = []
+    for frame in _FRAME.finditer(traceback):
+        path, place = frame["path"], frame["place"] or ""
+        if "__getattr__" in place:
+            continue
+        if installed := _INSTALLED.search(path):
+            callers.append(_package_of(re.sub(r"[/\\]+", ".", installed[1])))
+        elif "transformers_modules" in path:
+            callers.append(_THE_MODELS_CODE)
+        elif place and not _OF_PYTHON.search(path):
+            callers.append(_THE_PROGRAM)
+    return [name for name in reversed(callers) if name not in GO_BETWEENS]
+
+
+def _is_about_a_package(catalog: Catalog, lack: Lack, lacker: str, message: str) -> bool:
+    """Tell an error that no installed package raised from a mistake in the user's own code."""
+    if lack.holder:
+        return bool(lacker or (lack.call and lack.name))
+    if _is_known(catalog, lack.module):
+        return True
+    if lack.is_whole_module:
+        return False
+    path = re.match(r"[^()]{1,500}' \(([^)]*)", message)
+    if path:
+        return "-packages" in path[1]
+    # Where the path was cut off, a name that is imported from a module most often was there once.
+    return message.lower().startswith("cannot import")
 
 
 def refused_versions(catalog: Catalog, text: str) -> Iterator[Finding]:
@@ -91,12 +133,20 @@ def _is_known(catalog: Catalog, module: str) -> bool:
     return bool(project_of(module) or is_described)
 
 
-def _lacker(lack: Lack, traceback: str) -> str:
+def _lacker(lack: Lack, traceback: str, callers: list[str]) -> str:
+    """Name the package that lacks it, or return "" if the log does not show which."""
     if lack.holder:
         # The failing line may reach the object through its package, as in jax.config.name.
-        reached = re.findall(rf"(?<![\w.])(\w+(?:\.\w+)+)\.{lack.name}\b", traceback[-400:])
-        by_its_package = project_of(reached[-1]) if reached and lack.name else ""
-        return by_its_package or project_of_class(lack.holder)
+        last = lack.holder if lack.call else lack.name
+        reached = re.findall(rf"(?<![\w.])(\w+(?:\.\w+)*)\.{last}\b", traceback[-400:])
+        # One word before an attribute is most often a variable.
+        reached = [each for each in reached if lack.call or "." in each]
+        by_its_package = project_of(reached[-1]) if reached else ""
+        # A decorator passes the arguments on to a function of its own package.
+        by_its_wrapper = ""
+        if callers and _WRAPPER.search(traceback[-400:]) and not callers[0].startswith("<"):
+            by_its_wrapper = callers[0]
+        return by_its_package or project_of_class(lack.holder) or by_its_wrapper
     if lack.module.partition(".")[0] in sys.stdlib_module_names:
         return "Python"
     return _package_of(lack.module)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
+from cudalock.explain.lacks import CONSTRUCTORS
 from cudalock.explain.python_errors import GO_BETWEENS
 from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.modules import project_of
@@ -93,7 +94,7 @@ def _lacker(
 ) -> tuple[str, str]:
     """Return the distribution that lacks what was asked for, and the module if that is absent."""
     lack = raised.lack
-    if lack is None:
+    if lack is None or lack.holder in CONSTRUCTORS:
         return "", ""
     if lack.holder:
         return _definer(lack.holder, contents, chain, named), ""

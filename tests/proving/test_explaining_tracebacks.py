@@ -3,6 +3,7 @@ import pytest
 from cudalock.explain.flow import explain
 
 SITE = "/env/lib/python3.12/site-packages"
+UNEXPECTED = "got an unexpected keyword argument 'a'"
 
 
 def log(error, *paths):
@@ -43,6 +44,11 @@ def test_both_sides_are_named(asker, lacker, text):
     "text",
     [
         log("AttributeError: 'NoneType' object has no attribute 'shape'", "app/a.py"),
+        "AttributeError: 'Net' object has no attribute 'layer'",
+        log('  File "/me/net.py", line 1, in run\n', "launcher/a.py")
+        + f'  File "{SITE}/torch/nn/modules/module.py", line 1, in __getattr__\n'
+        + "AttributeError: 'Net' object has no attribute 'layer'",
+        "ModuleNotFoundError: No module named 'my_helpers'",
         "ImportError: cannot import name 'load' from 'my_helpers' (/home/me/my_helpers.py)",
     ],
 )
@@ -91,3 +97,65 @@ def test_an_unknown_error_in_an_import_is_left_to_prove(path, is_imported):
 )
 def test_lines_that_name_no_error(line, code):
     assert [each.code for each in explain(line).findings] == [code]
+
+
+@pytest.mark.parametrize(
+    ("says", "text"),
+    [
+        (
+            "app asked httpx for",
+            log("  httpx.get(a=1)\nTypeError: get() " + UNEXPECTED, "app/a.py"),
+        ),
+        (
+            "app asked base for",
+            log(
+                f"  return f(*args, **kwargs)\nTypeError: get() {UNEXPECTED}",
+                "app/a.py",
+                "base/b.py",
+            ),
+        ),
+        (
+            "app uses __init__.a, which the installed class",
+            log(f"__init__() {UNEXPECTED}", "app/a.py"),
+        ),
+        (
+            "app uses Net.a",
+            log("TypeError: Net.run() got multiple values for argument 'a'", "app/a.py"),
+        ),
+        ("app uses Net.a", log("AttributeError: 'Net' object has no attribute 'a'", "app/a.py")),
+        ("the program uses Net.a", "Net.__init__() got an unexpected keyword argument a"),
+        ("the program asked unheard-of for", "ImportError: cannot import name a from unheard_of"),
+        (
+            "the model's own code uses Net.a",
+            log('  File "/c/transformers_modules/m/net.py", line 1\n', "transformers/a.py")
+            + "AttributeError: 'Net' object has no attribute 'a'",
+        ),
+    ],
+)
+def test_a_class_or_function_that_no_table_has(says, text):
+    (finding,) = explain(text).findings
+    assert (finding.code, finding.message[: len(says)]) == ("import-failed", says)
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "The conflict is caused by:\n The user requested base==2.0\n other 1.0 depends on base>=1"
+        "\n app 1.0 depends on base<2 and >=1\nERROR: ResolutionImpossible: for help visit",
+        "No solution found when resolving dependencies:\nBecause app==1.0 depends on base{os_name"
+        " == 'posix'}>=1,<2 and you require app==1.0 and base==2.0, we can conclude that",
+        "Because app (1.0) depends on base (>=1,<2)\n and your project depends on base (2.0), app"
+        " is forbidden. So, version solving failed.",
+    ],
+)
+def test_a_resolvers_report_gives_the_two_sides(report):
+    (finding,) = explain(report).findings
+    assert finding.message == (
+        "your project needs base==2.0 and app 1.0 needs base<2,>=1, and no base is both"
+    )
+
+
+def test_releases_of_one_package_do_not_contradict_each_other():
+    report = "app 1.0 depends on base==1\napp 2.0 depends on base==2\nERROR: ResolutionImpossible"
+    (finding,) = explain(report).findings
+    assert finding.message.startswith("the installer found no versions")
