@@ -39,6 +39,7 @@ _CONFLICTS = [
     )
 ]
 _MOST_CONFLICTS = 5
+_ITS_PYTHON = r"Requires-Python ([^\s;,]+(?:, ?[<>=!~][^\s;,]+)*)"
 _OFFERED = re.compile(r"\(from versions: ([^)]{0,20000})\)")
 
 
@@ -64,19 +65,22 @@ def unfound_releases(setting: Setting, text: str) -> Iterator[Finding]:
         yield note(Code.NO_WHEEL, "not-on-the-index", package=absent["name"])
         return
     match = _NOT_FOUND.search(text)
-    if match is None or not match["version"]:
+    if match is None:
         return
-    name, version = canonicalize_name(match["name"]), match["version"]
+    name, version = canonicalize_name(match["name"]), match["version"] or ""
     about = {"package": name, "required": version}
     listed = _OFFERED.search(text, match.end())
     offered = [each for each in map(numbers, listed[1].split(", ")) if each] if listed else []
     build = setting.catalog.builds.get((name, version, setting.platform))
     if "+" in version:
         yield note(Code.NO_WHEEL, "local-version", **about)
-    elif python := re.search(rf"\b{re.escape(version)} Requires-Python ([^\s;]+)", text):
+    elif python := version and re.search(rf"\b{re.escape(version)} {_ITS_PYTHON}", text):
         yield note(Code.NO_WHEEL, "python-in-log", python=python[1], **about)
     elif build and build.pythons:
         yield note(Code.NO_WHEEL, "other-pythons", pythons=build.pythons, **about)
+    elif listed and listed[1] == "none":
+        passed_over = re.findall(_ITS_PYTHON, text[: match.start()])
+        yield note(Code.NO_WHEEL, "no-release", python="".join(passed_over[-1:]), **about)
     elif "dev" in version or (offered and min(offered) < numbers(version) < max(offered)):
         # Releases on both sides of it suit this Python.
         yield note(Code.NO_WHEEL, "not-published", **about)

@@ -17,9 +17,10 @@ _PATTERNS = [
         rf"Error: '?(?P<module>(?:np|numpy|scipy|jax)(?:\.\w+){{0,9}})\.{_NAME}'? "
         r"(?:was removed|has been removed|was deprecated in \S+ \S+ and removed)",
         rf"type object '?{_HOLDER}'? has no attribute '?{_NAME}",
-        rf"\b{_HOLDER}'? object has no attribute '?{_NAME}",
+        rf"(?<![\w.])(?:{_MODULE}\.)?{_HOLDER}'? object has no attribute '?{_NAME}",
         rf"{_CALL} got (?:an unexpected|multiple values for)(?: keyword)? argument '?{_NAME}",
         rf"{_CALL} (?:missing \d+ required|takes (?:from \d+ to )?\d+ positional)",
+        rf"{_CALL}: incompatible (?:function|constructor) arguments",
     )
 ]
 # An error about one of these says nothing of any package.
@@ -50,7 +51,7 @@ def lacks(text: str) -> dict[Lack, int]:
     matches = [match for pattern in _PATTERNS for match in pattern.finditer(text)]
     found: dict[Lack, int] = {}
     for match in sorted(matches, key=lambda match: match.start()):
-        lack = Lack(**match.groupdict())
+        lack = Lack(**match.groupdict(""))
         if lack.module == "np":
             lack = lack._replace(module="numpy")
         if lack.holder not in _NO_HOLDERS:

@@ -30,6 +30,8 @@ _VERSION_CHECKS = [
         rf"{_NAME} ?{_RANGE}'? is required",
         rf"Error: .{{0,200}}?(?:[Rr]equires?|[Nn]eeds) {_NAME} (?:version )?{_OR_SO}",
         rf"Error: .{{0,200}}?(?:[Rr]equires?|[Nn]eeds|install) {_NAME} ?(?:version )?{_RANGE}",
+        rf"(?:upgrade|update) (?:your )?{_NAME} (?:package |version )?to (?:version )?"
+        r"(?P<wanted>(?:at least|>=) ?v?\d[\d.]{0,20}\b)",
     )
 ]
 _LONGEST_TRACEBACK = 20_000
@@ -61,19 +63,24 @@ def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) ->
         else:
             asker = who = nearest
         if asker:
-            adds_something = named.isdisjoint((asker, lacker or asker))
+            adds_nothing = not named.isdisjoint((asker, lacker or asker))
+        elif lack.holder:
+            adds_nothing = has_a_cause or _is_own_holder(lack, lacker, callers)
         else:
-            is_about_a_package = _is_about_a_package(catalog, lack, lacker, text[position:])
-            is_about_a_package |= nearest == _THE_MODELS_CODE or lacker in callers
-            adds_something = is_about_a_package and not has_a_cause
-        if not adds_something:
+            adds_nothing = has_a_cause or _is_own_module(catalog, lack, traceback, text[position:])
+        if adds_nothing:
             continue
+        # A lazy module raises the error in its own frames, whoever asked.
+        asks_itself = callers[:1] == [lacker] and "getattr" not in traceback[-1500:]
         about = {"package": asker or lacker, "who": who, "required": str(lack)}
         if lack.is_whole_module and "setup.py" in traceback and not asker:
             yield note(Code.BUILD_FAILED, "undeclared-in-log", **about)
         elif lack.is_whole_module and "." not in lack.module:
             project = project_of(lack.module)
-            yield note(Code.IMPORT_FAILED, "no-module", project=project, **about)
+            variant = "no-module" if asker or _is_known(catalog, lack.module) else "no-own-module"
+            yield note(Code.IMPORT_FAILED, variant, project=project, **about)
+        elif asks_itself and not (asker or lack.holder):
+            yield note(Code.IMPORT_FAILED, "lacks-its-own", **about)
         elif lacker:
             yield note(Code.IMPORT_FAILED, "no-name", found=lacker, **about)
         elif not has_a_cause:
@@ -97,19 +104,22 @@ def _callers(traceback: str) -> list[str]:
     return [name for name in reversed(callers) if name not in GO_BETWEENS]
 
 
-def _is_about_a_package(catalog: Catalog, lack: Lack, lacker: str, message: str) -> bool:
-    """Tell an error that no installed package raised from a mistake in the user's own code."""
-    if lack.holder:
-        return bool(lacker or (lack.call and lack.name))
-    if _is_known(catalog, lack.module):
-        return True
-    if lack.is_whole_module:
+def _is_own_holder(lack: Lack, lacker: str, callers: list[str]) -> bool:
+    """Tell whether the class or function that lacks it is most likely the user's own."""
+    # One's own code seldom gets a keyword that it does not take.
+    is_a_packages = lacker or (lack.call and lack.name)
+    return callers[:1] == [_THE_PROGRAM] and not is_a_packages
+
+
+def _is_own_module(catalog: Catalog, lack: Lack, traceback: str, message: str) -> bool:
+    """Tell whether a path in the log shows that the module which lacks it is the user's own."""
+    if lack.is_whole_module or _is_known(catalog, lack.module):
         return False
-    path = re.match(r"[^()]{1,500}' \(([^)]*)", message)
-    if path:
-        return "-packages" in path[1]
-    # Where the path was cut off, a name that is imported from a module most often was there once.
-    return message.lower().startswith("cannot import")
+    if path := re.match(r"[^()]{1,500}' \((?!most likely)([^)]*)", message):
+        return "-packages" not in path[1]
+    top_level = lack.module.partition(".")[0]
+    paths = [frame["path"] for frame in _FRAME.finditer(traceback)]
+    return any(top_level in re.split(r"[/\\]", path) for path in paths if "-packages" not in path)
 
 
 def refused_versions(catalog: Catalog, text: str) -> Iterator[Finding]:
@@ -130,12 +140,12 @@ def _is_known(catalog: Catalog, module: str) -> bool:
     """Tell whether the module is from a package that some manifest describes."""
     name = canonicalize_name(module.partition(".")[0])
     is_described = catalog.framework_of(name) or releases_of(catalog, name) or modules_of(name)
-    return bool(project_of(module) or is_described)
+    return bool(project_of(module) or is_described or module in catalog.known_errors.modules)
 
 
 def _lacker(lack: Lack, traceback: str, callers: list[str]) -> str:
     """Name the package that lacks it, or return "" if the log does not show which."""
-    if lack.holder:
+    if lack.holder and not lack.module:
         # The failing line may reach the object through its package, as in jax.config.name.
         last = lack.holder if lack.call else lack.name
         reached = re.findall(rf"(?<![\w.])(\w+(?:\.\w+)*)\.{last}\b", traceback[-400:])

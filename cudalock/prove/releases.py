@@ -84,7 +84,9 @@ class Releases:
 
     def has(self, release: Published, lack: Lack | None) -> bool | None:
         """Tell from a wheel's files whether it has what was lacking, or return None if unclear."""
-        if not (lack and lack.module and release.file and release.file.is_wheel):
+        if lack is None or lack.holder:
+            return None
+        if not (lack.module and release.file and release.file.is_wheel):
             return None
         try:
             modules = self.modules_in(release.file)

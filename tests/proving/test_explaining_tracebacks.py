@@ -44,11 +44,10 @@ def test_both_sides_are_named(asker, lacker, text):
     "text",
     [
         log("AttributeError: 'NoneType' object has no attribute 'shape'", "app/a.py"),
-        "AttributeError: 'Net' object has no attribute 'layer'",
         log('  File "/me/net.py", line 1, in run\n', "launcher/a.py")
         + f'  File "{SITE}/torch/nn/modules/module.py", line 1, in __getattr__\n'
         + "AttributeError: 'Net' object has no attribute 'layer'",
-        "ModuleNotFoundError: No module named 'my_helpers'",
+        'File "/me/nets/a.py", line 1, in run\nAttributeError: module "nets" has no attribute "b"',
         "ImportError: cannot import name 'load' from 'my_helpers' (/home/me/my_helpers.py)",
     ],
 )
