@@ -19,10 +19,10 @@ _PACKAGE = r"[A-Za-z][\w.-]{0,80}"
 _ABSENT = [
     re.compile(pattern)
     for pattern in (
-        rf"\b(?P<name>{_PACKAGE}) was not found in the package registry",
+        rf"(?<![\w.-])(?P<name>{_PACKAGE}) was not found in the package registry",
         rf"(?:ResolvePackageNotFound|from current channels): - (?P<name>{_PACKAGE}[\w.=<>*]*)",
         rf"nothing provides (?:requested )?(?P<name>{_PACKAGE})",
-        rf"\b(?P<name>{_PACKAGE}) (?:[=<>\d]\S{{0,60}} (?:\S{{1,60}} )?)?(?:, which )?"
+        rf"(?<![\w.-])(?P<name>{_PACKAGE}) (?:[=<>\d]\S{{0,60}} (?:\S{{1,60}} )?)?(?:, which )?"
         r"does not exist \(perhaps",
     )
 ]
@@ -79,8 +79,8 @@ def unfound_releases(setting: Setting, text: str) -> Iterator[Finding]:
     elif build and build.pythons:
         yield note(Code.NO_WHEEL, "other-pythons", pythons=build.pythons, **about)
     elif listed and listed[1] == "none":
-        passed_over = re.findall(_ITS_PYTHON, text[: match.start()])
-        yield note(Code.NO_WHEEL, "no-release", python="".join(passed_over[-1:]), **about)
+        # The Pythons that pip lists before this are those of any package that it looked at.
+        yield note(Code.NO_WHEEL, "no-release", **about)
     elif "dev" in version or (offered and min(offered) < numbers(version) < max(offered)):
         # Releases on both sides of it suit this Python.
         yield note(Code.NO_WHEEL, "not-published", **about)

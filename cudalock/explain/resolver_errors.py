@@ -30,7 +30,7 @@ _DEMANDS = [
 _ALSO = re.compile(rf",? and {_NEED}(?! depends| requires)")
 _REPORT = re.compile(
     r"conflict is caused by|ResolutionImpossible|No solution found|version solving failed"
-    r"|requirements are unsatisfiable"
+    r"|requirements are unsatisfiable|\d depends on [\w.-]+[<>=!~]"
 )
 _MARKER = re.compile(r"\{[^{}]{0,300}\}")
 _MOST_DEMANDS = 200
