@@ -164,14 +164,18 @@ def of_package(judge: Judge, name: str) -> dict[str, object]:
 
 
 def of_repository(judge: Judge, clone: Path) -> dict[str, object]:
-    """The line is every third-party import that runs when one of its files is imported."""
+    """Judge every third-party import that runs with a file, and then those reached from the top."""
     run(clone, "git", "checkout", ".")
     run(clone, "git", "clean", "-fdx")
-    imports = [each for each in project_imports(clone) if each.reach >= Reach.WITH_ITS_FILE]
-    code = IMPORTS.format(statements=[each.statement for each in imports])
+    imports = project_imports(clone)
+    code, from_the_top = (
+        IMPORTS.format(statements=[each.statement for each in imports if each.reach >= reach])
+        for reach in (Reach.WITH_ITS_FILE, Reach.FROM_THE_TOP)
+    )
     sources = [n for n in ("requirements.txt", "pyproject.toml") if (clone / n).exists()]
     done = run(clone, sys.executable, "-m", "cudalock", "init", "--json")
     result: dict[str, object] = {"proven": False, "tries": 0, "mends": 0, "prove": "no lock"}
+    result["prove, from the top"] = "no lock"
     python, ours = PYTHON, None
     if done.returncode:
         result["said"] = [each["message"] for each in errors_of(done)]
@@ -180,13 +184,15 @@ def of_repository(judge: Judge, clone: Path) -> dict[str, object]:
     if result["proven"]:
         ours = locked(clone)
         result["prove"] = judge.verdict(ours, code)
+        result["prove, from the top"] = result["prove"] and judge.verdict(ours, from_the_top)
     elif not done.returncode:
         with suppress(api.CudalockError):
             ours = api.resolve(clone).lock.environments[0]
     if ours:
         python = ours.target.python
     theirs = judge.uv_lock(clone, python, sources[0], ours) if sources else None
-    return result | {"uv": judge.verdict(theirs, code)}
+    result["uv"] = judge.verdict(theirs, code)
+    return result | {"uv, from the top": result["uv"] and judge.verdict(theirs, from_the_top)}
 
 
 def speed(work: Path) -> None:
@@ -220,7 +226,8 @@ def main() -> None:
             )
             saved.write_text(json.dumps(results, indent=1))
             print(key, results[key], flush=True)
-    for tool in ("resolve", "prove", "uv") if kind == "packages" else ("prove", "uv"):
+    others = ["resolve"] if kind == "packages" else ["prove, from the top", "uv, from the top"]
+    for tool in ("prove", "uv", *others):
         print(f"{tool}: {sum(not each[tool] for each in results.values())} of {len(results)} run")
     print("frameworks held back for nothing:", sum(e.get("held back", 0) for e in results.values()))
     if tries := [each["tries"] / each["mends"] for each in results.values() if each["mends"]]:

@@ -112,7 +112,10 @@ class Mending:
             failing = examination.failed if len(examination.faults) > 1 else []
             result = self._settle(locked.environment, locked, failing, more)
             if isinstance(result, Settled):
-                if is_essential or _is_a_gain(examination, fault, result):
+                # The mends that followed from this one may have moved what it could not.
+                frameworks = Members(bench.catalog, result.examination.environment).frameworks
+                costs_too_much = found.weight == Weight.MINOR and frameworks != members.frameworks
+                if is_essential or (_is_a_gain(examination, fault, result) and not costs_too_much):
                     return result
                 # What could not be mended on top of this mend may be mendable without it.
                 self._best, self._given_up = best, set(given_up)

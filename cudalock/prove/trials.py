@@ -33,6 +33,7 @@ lazy = sorted(name for name in dir(module) if name not in vars(module) and name[
 lazy and getattr(module, lazy[len(lazy) * {position} // {count}])
 """
 # A package that catches its own failed imports loads, and is empty. Running them again shows why.
+# If none fails and some names are there, its __all__ is only out of date.
 _PROMISED_NAMES = """\
 import ast, pkgutil, {module} as module
 parts = [part.name for part in pkgutil.iter_modules(getattr(module, "__path__", []))]
@@ -47,7 +48,8 @@ if len(absent) >= 3 and len(absent) * 4 >= len(promised):
                 alone = ast.parse("")
                 alone.body = [node]
                 exec(compile(alone, module.__file__, "exec"), dict(vars(module)))
-    exec("from {module} import " + absent[0])
+    if all(name in absent or name in parts or name.startswith("_") for name in promised):
+        exec("from {module} import " + absent[0])
 """
 
 

@@ -21,7 +21,17 @@ from cudalock.prove.trials import Kind, Trial
 
 _FEWEST_OF_MANY = 3
 _ADVICE = re.compile(r"(?i)pip install|(not|to be) installed|please install|requires the")
-_FRAMEWORKS = ("torch", "tensorflow", "jax", "keras", "flax", "cupy", "paddlepaddle", "mlx")
+_FRAMEWORKS = (
+    "torch",
+    "tensorflow",
+    "jax",
+    "keras",
+    "flax",
+    "cupy",
+    "paddlepaddle",
+    "mlx",
+    "mxnet",
+)
 
 
 class Weight(IntEnum):

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from cudalock.prove.blame import Blamed
+from cudalock.prove.members import Members
 from cudalock.prove.tracebacks import Frame, Raised
 from cudalock.prove.trials import Kind, Trial
 from cudalock.prove.verdict import need_of
@@ -95,6 +96,12 @@ def test_an_import_error_that_a_package_swallows_is_mended(lab, base):
     assert lab.proven(APP) == {"app": "1.0", "base": "1.0"}
 
 
+def test_a_part_for_another_framework_brings_none(lab):
+    lab.world.pypi("mxnet", "1.0", files={"mxnet/__init__.py": ""})
+    lab.publish("app", "1.0", "def run(): pass", more=parts(3, "import mxnet", count=6))
+    assert lab.proven(APP) == {"app": "1.0"}
+
+
 def test_a_release_that_has_lost_its_public_names_is_left_out(lab):
     lab.publish("app", "1.0", PROMISE + "a = b = c = 1")
     lab.publish("app", "2.0", PROMISE)
@@ -107,6 +114,7 @@ def test_a_release_that_has_lost_its_public_names_is_left_out(lab):
         "try:\n    from yaml import a, b, c\nexcept ImportError:\n    pass",
         "import os\nif os.name == 'nt':\n    from winreg import *",
         "a = b = 1",
+        "__all__ += ['kept']\nkept = 1",
         "__all__ = ['part0', 'part1', 'part2', print]",
     ],
 )
@@ -191,3 +199,14 @@ def test_what_a_package_imports_only_for_want_of_a_gpu(tmp_path, code, needs):
     lock = SimpleNamespace(cuda="12.8.1", system_libraries=())
     assert need_of(fault, lock, has_driver=False) == needs
     assert need_of(fault, lock, has_driver=True) == ""
+
+
+def test_no_framework_moves_for_what_a_minor_mend_breaks(lab, monkeypatch):
+    monkeypatch.setattr(Members, "frameworks", property(lambda members: {members.get("core")}))
+    lab.publish("core", "1.0", "legacy = 1")
+    lab.publish("core", "2.0")
+    lab.publish("base", "1.0", "old = 1", ["core"], more={"glue": "from core import legacy"})
+    lab.publish("base", "2.0", "", ["core"], more={"glue": ""})
+    lab.publish("app", "1.0", "import base.glue", ["base"])
+    (lab.folder / "train.py").write_text("def later():\n    from base import old")
+    assert lab.proven(APP) == {"app": "1.0", "base": "2.0", "core": "2.0"}
