@@ -1,8 +1,8 @@
 """Run the engine of `cudalock prove` over tools/proofs.toml, and add to proofs.jsonl.
 
 Each result is saved in the work folder as it comes, so a run that is stopped goes on from there.
-A result steers the resolves that follow it. Only new releases are run, unless there are patterns:
-the jobs whose names match then run again, and their rows are replaced.
+A result steers the resolves that follow it. Only new releases and the newest frameworks are run,
+unless there are patterns: the jobs whose names match then run again, and their rows are replaced.
 
     python -m tools.make_proofs WORK_FOLDER [PATTERN...]
 """
@@ -259,24 +259,32 @@ def save(work: Path) -> None:
     saving.add_rows(store.SHIPPED, PROOFS, rows, replacing=True)
 
 
-def forget(job: Job) -> None:
+def forget(job: Job, subject: tuple[str, ...] | None = None) -> None:
     """Drop the rows of a job that is to run again. What it found last time would hide the fault."""
-    kept = (row for row in shipped_rows() if row.job != job.name)
+    kept = [
+        row for row in shipped_rows() if row.job != job.name or subject not in (None, row.subject)
+    ]
     write_atomically({PROOFS.path(store.SHIPPED): saving.encode_rows(kept)})
 
 
 def with_new_releases(planned: list[Job], work: Path, prefix: SurveyedPrefix) -> Iterator[Job]:
-    """Yield the jobs that now resolve to releases which no row of theirs is about."""
+    """Yield the jobs that now resolve to releases which no row of theirs is about.
+
+    A newest framework always runs, since a dependency's new release can break it for everyone.
+    """
     save(work)
     proven = {(row.job, row.subject) for row in shipped_rows()}
     for job in planned:
         with suppress(CudalockError), prepared(job, prefix) as (bench, options):
             subject = subject_of(job, bench.catalog, resolved(job, bench, options))
-            if (job.name, subject) not in proven:
-                result = work / "results" / f"{job.name}.json"
-                if result.exists() and "row" in json.loads(result.read_text()):
-                    result.unlink()
-                yield job
+            is_a_newest_framework = not job.package and "==" not in job.framework
+            if (job.name, subject) in proven and not is_a_newest_framework:
+                continue
+            result = work / "results" / f"{job.name}.json"
+            if result.exists() and "row" in json.loads(result.read_text()):
+                result.unlink()
+            forget(job, subject)
+            yield job
 
 
 def main() -> None:
