@@ -122,10 +122,15 @@ def _is_own_module(catalog: Catalog, lack: Lack, traceback: str, message: str) -
     return any(top_level in re.split(r"[/\\]", path) for path in paths if "-packages" not in path)
 
 
+def version_checks(text: str) -> Iterator[tuple[str, re.Match[str]]]:
+    """Yield what may be the name of a package whose version the text says is wrong."""
+    for match in filter(None, (pattern.search(text) for pattern in _VERSION_CHECKS)):
+        yield canonicalize_name(match["name"]).replace("pytorch", "torch"), match
+
+
 def refused_versions(catalog: Catalog, text: str) -> Iterator[Finding]:
     """Yield a cause where a package has checked another's version, and found it wrong."""
-    for match in filter(None, (pattern.search(text) for pattern in _VERSION_CHECKS)):
-        name = canonicalize_name(match["name"]).replace("pytorch", "torch")
+    for name, match in version_checks(text):
         # Loose words can also be about a program or a file format.
         if match.re is not _VERSION_CHECKS[0] and not _is_known(catalog, name.replace("-", "_")):
             continue

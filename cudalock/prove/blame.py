@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 from cudalock.explain.lacks import CONSTRUCTORS
-from cudalock.explain.python_errors import GO_BETWEENS
+from cudalock.explain.log import flattened
+from cudalock.explain.python_errors import GO_BETWEENS, version_checks
 from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.modules import project_of
 from cudalock.prove.contents import PrefixFiles
@@ -73,6 +74,12 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Blamed:
     if trial.suspect and chain == [trial.owner]:
         suspects = ((trial.owner, trial.suspect),)
         return Blamed(trial, raised, trial.owner, lacker=trial.suspect, suspects=suspects)
+
+    for checked, _ in version_checks(flattened(raised.message[:1000])):
+        # The package has said what it needs, so its callers are not to blame.
+        if checked in contents.distributions and chain[0] not in (checked, THE_SPEC):
+            suspects = ((chain[0], checked),)
+            return Blamed(trial, raised, chain[0], tuple(chain[1:]), checked, "", suspects)
 
     in_source = [owner for owner in map(contents.owner_of_module, named) if owner]
     if chain == [THE_SPEC] and in_source:

@@ -254,3 +254,13 @@ def test_a_fault_that_was_given_up_on_top_of_a_failed_mend_is_tried_again(lab):
     imports = "from base import first\nfrom helper import second\nfrom base import third"
     (lab.folder / "scripts/a.py").write_text(imports)
     assert lab.proven('packages = ["base", "helper"]') == {"base": "2.0", "helper": "1.0"}
+
+
+def test_a_package_that_says_what_it_needs_is_the_one_that_needs_it(lab):
+    lab.publish("base", "1.0")
+    lab.publish("table", "1.0")
+    lab.publish("table", "2.0", "raise ImportError('table requires Base 2.0 or newer, found 1.0')")
+    lab.publish("app", "1.0", "import table", ["table", "base"])
+    assert lab.proven(APP) == {"app": "1.0", "base": "1.0", "table": "1.0"}
+    (lesson,) = lab.project.environments[0].learned
+    assert (lesson.requirement.package, lesson.requirement.name) == ("table", "base")
