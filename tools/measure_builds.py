@@ -76,7 +76,7 @@ class Measurement:
     def run(self, package: str, recipe: Recipe) -> None:
         newer: BuildRow | None = None
         for version, file in releases(self._repository, package, r"\.tar\.gz$"):
-            if (file.uploaded or SINCE) < SINCE:
+            if (file.uploaded or SINCE) < SINCE or not recipe.has_kernels_in(version):
                 continue
             row = self._rows.get(file.sha256)
             if row is None:

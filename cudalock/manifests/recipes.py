@@ -18,6 +18,11 @@ class Recipe(Row, frozen=True):
     variables: dict[str, str] = {}
     oldest_gpu: str = ""
     only_from_git: bool = False
+    kernels_since: str = ""
+
+    def has_kernels_in(self, version: str) -> bool:
+        """A version that is not known is taken to be a recent one."""
+        return not version or numbers(version) >= numbers(self.kernels_since)
 
     def variables_for(self, gpus: tuple[str, ...]) -> dict[str, str]:
         """Return the variables of a build for these compute capabilities, or for the CPU."""

@@ -8,6 +8,7 @@ from cudalock.findings import Code, Finding, error, phrase
 from cudalock.implied import ImpliedRequirement, Strength
 from cudalock.manifests.build_rows import BuildRow, Gencode, build_rows
 from cudalock.manifests.catalog import Catalog
+from cudalock.manifests.recipes import recipe_for
 from cudalock.manifests.schema import ToolkitRelease
 from cudalock.model import Target
 from cudalock.rules import hardware
@@ -52,6 +53,9 @@ def framework_bounds(
     A compile speaks for the older releases that insist on the same C++ standard. Any other release,
     and a checkout that may have been changed, is only likely to fail in the same way.
     """
+    recipe = recipe_for(name, is_direct=is_direct)
+    if recipe and not recipe.has_kernels_in(str(version)):
+        return
     rows = build_rows(catalog, name)
     from_here = [row for row in rows if Version(row.version) >= version]
     compiled = [row for row in from_here or rows[-1:] if row.compiles_with]

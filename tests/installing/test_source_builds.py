@@ -154,6 +154,17 @@ def test_a_recipe_locks_a_toolchain_for_the_specs_gpus(project, flash_attn):
     assert "python /lock/build.py" in project.read("apptainer.def")
 
 
+@pytest.mark.parametrize(("version", "has_kernels"), [("1.3.8", False), ("2.2.0", True)])
+def test_a_release_from_before_its_kernels_is_built_without_them(
+    project, world, flash_attn, version, has_kernels
+):
+    world.pypi("setuptools", "80.0")
+    world.pypi("mmcv", version, source=source("mmcv"))
+    builds = project.lock(CUDA_12 + 'packages = ["mmcv"]').source_builds
+    assert ("MMCV_WITH_OPS" in builds.packages[0].variables) == has_kernels
+    assert bool(builds.toolchain) == has_kernels
+
+
 def test_a_recipe_knows_the_oldest_gpu(project, flash_attn):
     assert "gpu-unsupported" in project.resolve(flash_attn + 'machine.gpus = "T4"', "--json").codes
 

@@ -112,7 +112,12 @@ def _build(solved: Solved, candidate: Candidate, findings: list[Finding]) -> Sou
         metadata = context.repository.metadata(name, candidate.file)
     declared = {canonicalize_name(re.split(r"[^\w.-]", t)[0]) for t in metadata.build_requires}
     frameworks = {*metadata.builds_against, *declared} & context.catalog.frameworks.keys()
-    has_kernels = solved.release is not None and bool(recipe or "cuda" in metadata.builds_against)
+    if solved.release is None:
+        has_kernels = False
+    elif recipe:
+        has_kernels = recipe.has_kernels_in(str(candidate.version))
+    else:
+        has_kernels = "cuda" in metadata.builds_against
     if recipe and recipe.framework:
         frameworks.add(recipe.framework)
     in_environment = bool(has_kernels or settings or frameworks & solved.solution.candidates.keys())

@@ -25,6 +25,8 @@ def source_builds(builder: InventoryBuilder) -> Iterator[Entry]:
         recipe = recipe_for(entry.name, is_direct=bool(entry.url))
         if recipe is None or not recipe.framework or runs_nvcc(entry.name):
             continue
+        if not recipe.has_kernels_in(entry.version):
+            continue
         may_be_a_wheel = ".whl" in entry.url or "+" in entry.version
         if not (may_be_a_wheel or sources_of(builder, entry).links):
             yield entry
