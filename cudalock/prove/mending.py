@@ -15,7 +15,7 @@ from cudalock.prove.mends import Mend, Mender
 from cudalock.prove.releases import Releases
 from cudalock.prove.sandbox import OutOfTime
 from cudalock.prove.trials import Trial
-from cudalock.prove.tries import Tried, Tries
+from cudalock.prove.tries import History, Tries
 from cudalock.prove.verdict import Weighed, Weight
 from cudalock.prove.workbench import Examination, Workbench
 from cudalock.resolve.environment import LockedEnvironment
@@ -48,7 +48,8 @@ class DeadEnd:
 class Mending:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
-        self.tried: list[Tried] = []
+        self._history = History()
+        self.tried = self._history.tried
         # The first essential fault is what the user has, whatever it was hiding.
         self.first_fault: Weighed | None = None
         self._given_up: set[tuple[str, ...]] = set()
@@ -97,8 +98,10 @@ class Mending:
         is_essential = found.weight == Weight.ESSENTIAL
         if is_essential and self.first_fault is None:
             self.first_fault = found
+        if is_essential:
+            self._history.mark_broken(environment)
         members = Members(bench.catalog, environment)
-        tries = Tries(bench, members, fault, found.weight, self.tried)
+        tries = Tries(bench, members, fault, found.weight, self._history)
         releases = Releases(bench.context, environment)
         dead_end = DeadEnd(found, _unknown_imports(examination, found))
         best, given_up = self._best, set(self._given_up)

@@ -41,13 +41,27 @@ class TryResult:
     environment: Environment | None = None
 
 
+class History:
+    """This is what the tries for every fault have come to."""
+
+    def __init__(self) -> None:
+        self.tried: list[Tried] = []
+        self._broken: set[frozenset[str]] = set()
+
+    def mark_broken(self, environment: Environment) -> None:
+        self._broken.add(_pins_of(environment))
+
+    def is_broken(self, environment: Environment) -> bool:
+        return _pins_of(environment) in self._broken
+
+
 class Tries:
     """These are the tries for one fault. Each starts from the pins that have it."""
 
     def __init__(
-        self, bench: Workbench, members: Members, fault: Blamed, weight: Weight, log: list[Tried]
+        self, bench: Workbench, members: Members, fault: Blamed, weight: Weight, history: History
     ) -> None:
-        self._bench, self._members, self._log = bench, members, log
+        self._bench, self._members, self._history = bench, members, history
         self.fault, self.weight = fault, weight
         self.catalog = bench.catalog
         self._results: dict[frozenset[ImpliedRequirement], TryResult] = {}
@@ -88,6 +102,9 @@ class Tries:
         self._bench.progress(f"Trying {change}")
         try:
             environment = self._bench.relock(self._members.environment, requirements).environment
+            # Its error is another, which would pass for progress and lead round in a circle.
+            if self._history.is_broken(environment):
+                return TryResult(Effect.REFUSED)
             refusal = self._reason_to_refuse(environment)
             fault = None if refusal else self._bench.rerun(environment, self.fault)
         except NetworkError:
@@ -96,10 +113,10 @@ class Tries:
         except CudalockError as failure:
             refusal = failure.findings[0].message.splitlines()[0]
         if refusal:
-            self._log.append(Tried(change, refusal, was_run=False))
+            self._history.tried.append(Tried(change, refusal, was_run=False))
             return TryResult(Effect.REFUSED)
         self._runs += 1
-        self._log.append(Tried(change, fault.raised.line if fault else "", was_run=True))
+        self._history.tried.append(Tried(change, fault.raised.line if fault else "", was_run=True))
         remains = fault is not None and fault.identity == self.fault.identity
         return TryResult(Effect.REMAINS if remains else Effect.GONE, environment)
 
@@ -113,6 +130,10 @@ class Tries:
         if compiled := sorted(_compiled(environment) - _compiled(before)):
             return phrase("would-compile", names=compiled)
         return ""
+
+
+def _pins_of(environment: Environment) -> frozenset[str]:
+    return frozenset(f"{each.name} {each.version} {each.sha256}" for each in environment.packages)
 
 
 def _limits(pins: Pins, operator: str) -> list[ImpliedRequirement]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from cudalock.manifests.trials import FirstUse, curated_trials
 from cudalock.prove.sandbox import Patience
+from cudalock.prove.workbench import Workbench
 
 APP = 'packages = ["app"]'
 
@@ -264,3 +265,20 @@ def test_a_package_that_says_what_it_needs_is_the_one_that_needs_it(lab):
     assert lab.proven(APP) == {"app": "1.0", "base": "1.0", "table": "1.0"}
     (lesson,) = lab.project.environments[0].learned
     assert (lesson.requirement.package, lesson.requirement.name) == ("table", "base")
+
+
+def test_releases_that_each_fail_in_their_own_way_are_not_gone_through_twice(lab, monkeypatch):
+    examined, examine = [], Workbench.examine
+
+    def noting(bench, environment, only=None):
+        examined.append(next(each.version for each in environment.pypi if each.name == "app"))
+        return examine(bench, environment, only)
+
+    monkeypatch.setattr(Workbench, "examine", noting)
+    lab.publish("base", "1.0")
+    for number in range(1, 6):
+        lab.publish("app", f"{number}.0", f"from base import name{number}", ["base"])
+    lab.write_spec(APP)
+    lab.project.lock(None, "-P", "app==3.0")
+    assert lab.refusal()["code"] == "import-failed"
+    assert sorted(examined) == ["1.0", "2.0", "3.0", "4.0", "5.0"]
