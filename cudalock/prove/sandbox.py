@@ -81,6 +81,7 @@ class Sandbox:
         self.folder, self.deadline = folder, deadline
         # Mending a hang takes several, and all must fit in the budget.
         self._longest_stall = max((deadline - time.monotonic()) / 8, _SHORTEST_STALL)
+        self._late = deadline - (deadline - time.monotonic()) / 4
         self.home, self.work, self._temporary = folder / "home", folder / "work", folder / "tmp"
         for each in (self.home, self.work, self._temporary):
             each.mkdir(parents=True, exist_ok=True)
@@ -91,6 +92,10 @@ class Sandbox:
         temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(self._temporary))
         bytecode = {"PYTHONPYCACHEPREFIX": str(self.folder / BYTECODE)}
         return kept | homes | temporary | bytecode | _FIXED
+
+    def is_late(self) -> bool:
+        """Tell whether only the last quarter of the budget is left."""
+        return time.monotonic() >= self._late
 
     def check_time(self) -> None:
         if time.monotonic() >= self.deadline:

@@ -93,7 +93,9 @@ class Tries:
     def _try(self, change: str, requirements: Sequence[ImpliedRequirement]) -> TryResult:
         key = frozenset(requirements)
         if key not in self._results:
-            is_spent = self._runs >= _MOST_TRIES[self.weight]
+            # The mends so far are lost unless there is time to run every trial on them.
+            is_too_late = self.weight != Weight.ESSENTIAL and self._bench.sandbox.is_late()
+            is_spent = is_too_late or self._runs >= _MOST_TRIES[self.weight]
             result = TryResult(Effect.REFUSED) if is_spent else self._run(change, requirements)
             self._results[key] = result
         return self._results[key]

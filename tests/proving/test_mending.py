@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from cudalock.manifests.trials import FirstUse, curated_trials
-from cudalock.prove.sandbox import Patience
+from cudalock.prove.sandbox import Patience, Sandbox
 from cudalock.prove.workbench import Workbench
 
 APP = 'packages = ["app"]'
@@ -282,3 +282,15 @@ def test_releases_that_each_fail_in_their_own_way_are_not_gone_through_twice(lab
     lab.project.lock(None, "-P", "app==3.0")
     assert lab.refusal()["code"] == "import-failed"
     assert sorted(examined) == ["1.0", "2.0", "3.0", "4.0", "5.0"]
+
+
+def test_late_in_the_budget_the_mends_so_far_are_kept_and_no_lesser_one_is_begun(lab, monkeypatch):
+    lab.publish("app", "1.0")
+    lab.world.pypi("pyyaml", "6.0", files={"yaml/__init__.py": ""})
+    lab.world.pypi("pillow", "10.0", files={"PIL/__init__.py": ""})
+    (lab.folder / "scripts").mkdir()
+    (lab.folder / "scripts/a.py").write_text("import yaml\nimport PIL")
+    answers = iter([False])
+    monkeypatch.setattr(Sandbox, "is_late", lambda _: next(answers, True))
+    assert lab.proven(APP) == {"app": "1.0", "pyyaml": "6.0"}
+    assert ("import-failed", "warning") in lab.findings
