@@ -18,7 +18,7 @@ _FRAME = re.compile(
 )
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+((?:\w+[/\\]+)*\w+)$")
 _OF_PYTHON = re.compile(r"(?i)-packages|[/\\]lib[/\\]+(?:python[\d.]+/|importlib|runpy)")
-# These stand for a caller that is no package, and are the keys of their phrases.
+# These stand for a caller that is no package.
 _THE_PROGRAM, _THE_MODELS_CODE = "<the-program>", "<the-models-code>"
 _WRAPPER = re.compile(r"(?<!forward_call)\(\*args, \*\*kw\w*\)[ ~^]*TypeError: $")
 _NAME = r"'?\b(?P<name>[A-Za-z][\w-]{1,60})'?"
@@ -58,8 +58,10 @@ def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) ->
         callers = _callers(traceback)
         lacker = _lacker(lack, traceback, callers)
         nearest = next((name for name in callers if name != lacker), _THE_PROGRAM)
-        if nearest in (_THE_PROGRAM, _THE_MODELS_CODE):
-            asker, who = "", phrase(nearest.strip("<>"))
+        if nearest == _THE_PROGRAM:
+            asker, who = "", phrase("the-program")
+        elif nearest == _THE_MODELS_CODE:
+            asker, who = "", phrase("the-models-code")
         else:
             asker = who = nearest
         if asker:
@@ -76,9 +78,11 @@ def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) ->
         if lack.is_whole_module and "setup.py" in traceback and not asker:
             yield note(Code.BUILD_FAILED, "undeclared-in-log", **about)
         elif lack.is_whole_module and "." not in lack.module:
-            project = project_of(lack.module)
-            variant = "no-module" if asker or _is_known(catalog, lack.module) else "no-own-module"
-            yield note(Code.IMPORT_FAILED, variant, project=project, **about)
+            if asker or _is_known(catalog, lack.module):
+                project = project_of(lack.module)
+                yield note(Code.IMPORT_FAILED, "no-module", project=project, **about)
+            else:
+                yield note(Code.IMPORT_FAILED, "no-own-module", **about)
         elif asks_itself and not (asker or lack.holder):
             yield note(Code.IMPORT_FAILED, "lacks-its-own", **about)
         elif lacker:

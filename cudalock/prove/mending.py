@@ -15,7 +15,7 @@ from cudalock.prove.mends import Mend, Mender
 from cudalock.prove.releases import Releases
 from cudalock.prove.sandbox import OutOfTime
 from cudalock.prove.trials import Trial
-from cudalock.prove.tries import History, Tries
+from cudalock.prove.tries import Tries, TryLog
 from cudalock.prove.verdict import Weighed, Weight
 from cudalock.prove.workbench import Examination, Workbench
 from cudalock.resolve.environment import LockedEnvironment
@@ -48,7 +48,7 @@ class DeadEnd:
 class Mending:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
-        self._history = History()
+        self._history = TryLog()
         self.tried = self._history.tried
         # The first essential fault is what the user has, whatever it was hiding.
         self.first_fault: Weighed | None = None

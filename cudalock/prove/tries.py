@@ -41,7 +41,7 @@ class TryResult:
     environment: Environment | None = None
 
 
-class History:
+class TryLog:
     """This is what the tries for every fault have come to."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class Tries:
     """These are the tries for one fault. Each starts from the pins that have it."""
 
     def __init__(
-        self, bench: Workbench, members: Members, fault: Blamed, weight: Weight, history: History
+        self, bench: Workbench, members: Members, fault: Blamed, weight: Weight, history: TryLog
     ) -> None:
         self._bench, self._members, self._history = bench, members, history
         self.fault, self.weight = fault, weight
