@@ -88,16 +88,17 @@ def project_imports(folder: Path) -> list[ProjectImport]:
             imports[path] = imported_names(path.read_bytes())
     roots = [folder, folder / "src"]
     reached = _reached(_at_the_top(imports, roots), imports, roots)
-    copies = _copied_projects(folder, imports, roots)
-    own_files = [path for path in imports if copies.isdisjoint(path.parents)]
-    used = _reached(own_files, imports, roots)
+    if copies := _copied_projects(folder, imports, roots):
+        own_files = [path for path in imports if copies.isdisjoint(path.parents)]
+        used = _reached(own_files, imports, roots)
+        imports = {path: names for path, names in imports.items() if path in used}
     own_names: set[str] = set()
     for path in sources:
         own_names.update(path.relative_to(folder).with_suffix("").parts)
 
     found: dict[str, ProjectImport] = {}
-    for path in filter(used.__contains__, imports):
-        for each in imports[path]:
+    for path, names in imports.items():
+        for each in names:
             top_level = each.module.partition(".")[0]
             if each.level or top_level in _STANDARD:
                 continue

@@ -9,32 +9,35 @@ from cudalock.explain.setting import Setting
 from cudalock.findings import Code, Finding, note
 from cudalock.model import numbers
 
+# These are the parts of a requirement, as installers print it.
+PACKAGE = r"[A-Za-z][\w.-]{0,80}"
+EXTRAS = r"(?:\[[\w,-]{1,80}\])?"
+MARKER_OF_UV = r"\{[^{}]{0,300}\}"
 _NOT_FOUND = re.compile(
     r"(?:satisfies the requirement|No matching distribution found for|there is no version of) "
-    r"(?P<name>[A-Za-z][\w.-]{0,80})(?:\[[\w,-]{1,80}\])?(?:\{[^{}]{0,300}\})?"
+    rf"(?P<name>{PACKAGE}){EXTRAS}(?:{MARKER_OF_UV})?"
     r"(?:(?:==|>=)(?P<version>[\w.+]{1,80}))?"
 )
-_PACKAGE = r"[A-Za-z][\w.-]{0,80}"
 # These are the words of uv, and then of conda and mamba.
 _ABSENT = [
     re.compile(pattern)
     for pattern in (
-        rf"(?<![\w.-])(?P<name>{_PACKAGE}) was not found in the package registry",
-        rf"(?:ResolvePackageNotFound|from current channels): - (?P<name>{_PACKAGE}[\w.=<>*]*)",
-        rf"nothing provides (?:requested )?(?P<name>{_PACKAGE})",
-        rf"(?<![\w.-])(?P<name>{_PACKAGE}) (?:[=<>\d]\S{{0,60}} (?:\S{{1,60}} )?)?(?:, which )?"
+        rf"(?<![\w.-])(?P<name>{PACKAGE}) was not found in the package registry",
+        rf"(?:ResolvePackageNotFound|from current channels): - (?P<name>{PACKAGE}[\w.=<>*]*)",
+        rf"nothing provides (?:requested )?(?P<name>{PACKAGE})",
+        rf"(?<![\w.-])(?P<name>{PACKAGE}) (?:[=<>\d]\S{{0,60}} (?:\S{{1,60}} )?)?(?:, which )?"
         r"does not exist \(perhaps",
     )
 ]
-_NEED = rf"(?P<needed>{_PACKAGE})(?:\[[\w,-]{{1,80}}\])? ?(?P<range>[<>=!~][\w.*+,<>=!~]{{1,100}}?)"
+_NEED = rf"(?P<needed>{PACKAGE}){EXTRAS} ?(?P<range>[<>=!~][\w.*+,<>=!~]{{1,100}}?)"
 _MARKER = r"(?: ?;[^,]{0,300})?"
 # These are the words of `pip install` and `pip check`, and then of `uv pip check`.
 _CONFLICTS = [
     re.compile(pattern)
     for pattern in (
-        rf"\b(?P<asker>{_PACKAGE}) \d[\w.+]{{0,60}} (?:requires|has requirement) {_NEED}{_MARKER}, "
-        rf"but you have {_PACKAGE} (?P<present>\d[\w.+]{{0,60}}\b)",
-        rf"package '(?P<asker>{_PACKAGE})' requires '{_NEED}{_MARKER}', "
+        rf"\b(?P<asker>{PACKAGE}) \d[\w.+]{{0,60}} (?:requires|has requirement) {_NEED}{_MARKER}, "
+        rf"but you have {PACKAGE} (?P<present>\d[\w.+]{{0,60}}\b)",
+        rf"package '(?P<asker>{PACKAGE})' requires '{_NEED}{_MARKER}', "
         r"but '(?P<present>\d[\w.+]{0,60})' is installed",
     )
 ]

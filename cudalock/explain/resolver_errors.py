@@ -8,21 +8,20 @@ from typing import NamedTuple
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from cudalock.explain.installer_errors import EXTRAS, MARKER_OF_UV, PACKAGE
 from cudalock.findings import Code, Finding, note, phrase
 from cudalock.formats.read.poetry_versions import to_specifier
 
-_NAME = r"[A-Za-z][\w.-]{0,80}"
-_EXTRAS = r"(?:\[[\w,-]{1,80}\])?"
 _BOUND = r"[<>=!~]{1,2} ?\d[\w.*+]{0,60}(?<!\.)"
 _BOUNDS = rf"{_BOUND}(?:(?:, ?| and ){_BOUND}){{0,9}}"
 # Poetry puts versions in brackets, and writes an exact one with no operator.
 _VERSIONS = rf"(?: ?{_BOUNDS}| \([\^<>=!~\d][^()]{{0,100}}\)| \d[\w.+]{{0,60}}(?<!\.))"
-_NEED = rf"(?P<needed>{_NAME}){_EXTRAS}(?P<range>{_VERSIONS})"
+_NEED = rf"(?P<needed>{PACKAGE}){EXTRAS}(?P<range>{_VERSIONS})"
 _DEMANDS = [
     re.compile(pattern)
     for pattern in (
         rf"(?:The user requested(?: \(constraint\))?|you require|your project depends on) {_NEED}",
-        rf"(?<![\w.-])(?P<asker>{_NAME}){_EXTRAS}(?P<release>{_VERSIONS})? "
+        rf"(?<![\w.-])(?P<asker>{PACKAGE}){EXTRAS}(?P<release>{_VERSIONS})? "
         rf"(?:which )?(?:depends on|requires) {_NEED}",
     )
 ]
@@ -32,7 +31,6 @@ _REPORT = re.compile(
     r"conflict is caused by|ResolutionImpossible|No solution found|version solving failed"
     r"|requirements are unsatisfiable|\d depends on [\w.-]+[<>=!~]"
 )
-_MARKER = re.compile(r"\{[^{}]{0,300}\}")
 _MOST_DEMANDS = 200
 
 
@@ -51,7 +49,7 @@ def contradictions(text: str) -> Iterator[Finding]:
     """Yield a cause if the report of pip, uv or Poetry states both sides of a conflict."""
     if not _REPORT.search(text):
         return
-    demands = list(dict.fromkeys(_demands(_MARKER.sub("", text))))[:_MOST_DEMANDS]
+    demands = list(dict.fromkeys(_demands(re.sub(MARKER_OF_UV, "", text))))[:_MOST_DEMANDS]
     for one, other in combinations(demands, 2):
         # A resolver lists each release of a package that it tried, and those need not agree.
         are_one_package = bool(one.asker) and one.asker == other.asker
