@@ -11,19 +11,28 @@ from msgspec.structs import replace
 
 from cudalock.explain import blame, extension_errors
 from cudalock.explain.availability import Availability
+from cudalock.explain.circumstances import failed_sdist, mixed_environments
 from cudalock.explain.installer_errors import broken_requirements, unfound_releases
 from cudalock.explain.known_errors import matching_rows
 from cudalock.explain.loader_errors import LoaderErrors
 from cudalock.explain.log import read_log
-from cudalock.explain.python_errors import refused_versions, unmet_requests
+from cudalock.explain.python_errors import unmet_requests
 from cudalock.explain.resolver_errors import contradictions
 from cudalock.explain.runtime_errors import runtime_errors
 from cudalock.explain.setting import Setting
+from cudalock.explain.stated_needs import absent_packages, refused_versions
 from cudalock.findings import Code, Finding, error, phrase
 from cudalock.indexes.redaction import without_credentials
 from cudalock.manifests.catalog import open_catalog
 
 _MOST_FAULTS = 3
+_OF_VERSIONS = (
+    Code.ABI_MISMATCH,
+    Code.COMPANION_MISMATCH,
+    Code.IMPORT_FAILED,
+    Code.MISSING_SYMBOL,
+    Code.UNMET_DEPENDENCY,
+)
 # An earlier warning can be the cause of an ending that has one of these words.
 _ABOUT_THE_GPU = re.compile(
     r"(?i)cuda|gpu|device|cudnn|cublas|nccl|kernel|\b_C\b|Segmentation|Aborted|core dumped"
@@ -60,6 +69,9 @@ def explain(log: str, *, beside: str | PathLike[str] | None = None) -> Explanati
     texts = setting.log.last_report, setting.log.earlier, setting.log.warnings
     last, earlier, warned = parts = [_recognise(setting, text) for text in texts]
     answers, hints = _weigh(setting.log.ending, last, earlier, warned)
+    answers = [*answers, *failed_sdist(setting, answers)]
+    if _may_be_of_versions(setting, answers):
+        answers += mixed_environments(setting)
     answers = _with_the_environment(setting, answers)
     said = {(each.code, each.required) for each in answers}
     hints = [each for each in hints if (each.code, each.required) not in said]
@@ -85,12 +97,15 @@ def _recognise(setting: Setting, text: str) -> _Part:
         if all(other.code != finding.code for other in found):
             found.append(finding)
     if not found:
-        found += refused_versions(catalog, text)
         found += broken_requirements(setting, text)
         found += contradictions(text)
+    if not _has_a_cause(found):
+        found += refused_versions(setting, text)
     vague = [*islice(matching_rows(setting, (r for r in rows if r.is_vague), text), 1)]
     harmless = [*islice(matching_rows(setting, (r for r in rows if r.is_harmless), text), 1)]
     found += unmet_requests(catalog, text, [*found, *vague])
+    if not _has_a_cause([*found, *vague]):
+        found += absent_packages(setting, text)
     part = _Part([], vague, harmless, [], loader.lookups)
     optional = [row.pattern for row in catalog.known_errors.libraries if row.is_harmless]
     for finding in found:
@@ -101,6 +116,10 @@ def _recognise(setting: Setting, text: str) -> _Part:
         else:
             part.causes.append(finding)
     return part
+
+
+def _has_a_cause(findings: list[Finding]) -> bool:
+    return any(each.code != Code.UNCHECKED for each in findings)
 
 
 def _weigh(
@@ -114,6 +133,9 @@ def _weigh(
         packages = {each.package for each in last.causes} - {""}
         related = [each for each in warned.causes if each.package in packages]
         return last.causes, earlier.causes + related
+    if last.vague and last.vague[0].code == Code.NO_DRIVER and warned.causes:
+        # A framework warns of why it has no GPU, and only later does the program miss one.
+        return earlier.causes + warned.causes, []
     if last.vague:
         # Such a message often follows from an earlier error, which then says more.
         return earlier.causes or last.vague, warned.causes
@@ -122,6 +144,12 @@ def _weigh(
     if _ABOUT_THE_GPU.search(ending):
         return earlier.causes + warned.causes or earlier.vague or warned.vague, []
     return [], earlier.causes + warned.causes
+
+
+def _may_be_of_versions(setting: Setting, answers: list[Finding]) -> bool:
+    if answers:
+        return answers[0].code in _OF_VERSIONS
+    return bool(blame.package_being_imported(setting.catalog, setting.log.last_report))
 
 
 def _with_the_environment(setting: Setting, answers: list[Finding]) -> list[Finding]:

@@ -31,7 +31,7 @@ _ABSENT = [
 ]
 _NEED = rf"(?P<needed>{PACKAGE}){EXTRAS} ?(?P<range>[<>=!~][\w.*+,<>=!~]{{1,100}}?)"
 _MARKER = r"(?: ?;[^,]{0,300})?"
-# These are the words of `pip install` and `pip check`, and then of `uv pip check`.
+# These are the words of `pip install` and `pip check`, of `uv pip check`, and of pkg_resources.
 _CONFLICTS = [
     re.compile(pattern)
     for pattern in (
@@ -39,6 +39,8 @@ _CONFLICTS = [
         rf"but you have {PACKAGE} (?P<present>\d[\w.+]{{0,60}}\b)",
         rf"package '(?P<asker>{PACKAGE})' requires '{_NEED}{_MARKER}', "
         r"but '(?P<present>\d[\w.+]{0,60})' is installed",
+        rf"VersionConflict: \({PACKAGE} (?P<present>\d[\w.+]{{0,60}}) \([^()]{{0,400}}\), "
+        rf"Requirement\.parse\('{_NEED}(?:;[^()]{{0,300}})?'\), {{'(?P<asker>{PACKAGE})'",
     )
 ]
 _MOST_CONFLICTS = 5
@@ -48,7 +50,7 @@ _OFFERED = re.compile(r"\(from versions: ([^)]{0,20000})\)")
 
 def broken_requirements(setting: Setting, text: str) -> Iterator[Finding]:
     """Yield a cause for each installed package that its dependants do not accept."""
-    if "but " not in text:
+    if "but " not in text and "VersionConflict" not in text:
         return
     by_dependency: dict[str, re.Match[str]] = {}
     for pattern in _CONFLICTS:

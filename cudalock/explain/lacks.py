@@ -16,6 +16,7 @@ _PATTERNS = [
         # NumPy, SciPy and JAX word it in their own ways.
         rf"Error: '?(?P<module>(?:np|numpy|scipy|jax)(?:\.\w+){{0,9}})\.{_NAME}'? "
         r"(?:was removed|has been removed|was deprecated in \S+ \S+ and removed)",
+        rf"Can't get attribute '?{_NAME}'? on <module '?{_MODULE}",
         rf"type object '?{_HOLDER}'? has no attribute '?{_NAME}",
         rf"(?<![\w.])(?:{_MODULE}\.)?{_HOLDER}'? object has no attribute '?{_NAME}",
         rf"{_CALL} got (?:an unexpected|multiple values for)(?: keyword)? argument '?{_NAME}",

@@ -76,7 +76,7 @@ class LoaderErrors:
             return replace(finding, required=soname)
         who = self._package or phrase("what-needs-it")
         if not link_names.component_of(soname):
-            return self._other_library(soname, who)
+            return self._other_library(soname)
         found = availability(self._catalog, self._platform, soname)
         if soname.endswith(".so") and f"{soname}: cannot open" in self._text:
             named = {"component": self._component(soname), "package": self._package, "who": who}
@@ -101,7 +101,8 @@ class LoaderErrors:
         others = extension_errors.releases_without(self._catalog, self._package, soname)
         return note(Code.MISSING_LIBRARY, "of-package", others=others, major=majors[0], **about)
 
-    def _other_library(self, soname: str, who: str) -> Finding:
+    def _other_library(self, soname: str) -> Finding:
+        who = self._package or phrase("the-program")
         about = {"package": self._package, "who": who, "required": soname}
         if debian := debian_package(soname):
             return note(Code.SYSTEM_LIBRARY, "in-log", debian=debian, **about)

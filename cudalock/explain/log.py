@@ -19,7 +19,7 @@ _TONE = re.compile(
     r"(?P<warning>Warning:|\bWARN(?:ING)?\b|\bwarning:|\bINFO\b|\[[WI][\]\d: ]"
     r"|(?:^|[:\]] )[WI](?:\d{4} \d| [\w/.-]+\.cc:))"
     r"|(?P<error>(?:Error|Exception|\bERROR|\berror|\bfatal|\bFATAL) ?:|: F [\w/.-]+\.cc:|^F\d{4} "
-    r"|Segmentation fault|core dumped|^Aborted|Illegal instruction)"
+    r"|Segmentation fault|core dumped|^Aborted|Illegal instruction|error in \S+ setup command)"
 )
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _MOST_ALIKE = 1000
@@ -101,21 +101,26 @@ def _tone(line: str) -> str | None:
     return found.lastgroup if found else None
 
 
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))
+
+
 def _without_warnings(lines: list[str]) -> tuple[list[str], list[str]]:
     """Return the lines of the warnings, and the other lines."""
     warnings: list[str] = []
     others: list[str] = []
     is_in_warning = is_passed_over = False
+    warnings_indent = 0
     for line in lines:
         tone = _tone(line)
         is_passed_over = is_passed_over or bool(_PASSED_OVER.search(line))
         if is_passed_over or tone == "warning":
-            is_in_warning = True
+            is_in_warning, warnings_indent = True, _indent(line)
         elif tone == "error" or _TRACEBACK in line or line.lstrip().startswith("File "):
             is_in_warning = False
         elif is_in_warning:
-            # A warning goes on in indented lines, and after a colon.
-            is_in_warning = line.startswith(" ") or warnings[-1].rstrip().endswith(":")
+            # A warning goes on in lines that are indented further, and after a colon.
+            is_in_warning = _indent(line) > warnings_indent or warnings[-1].rstrip().endswith(":")
         (warnings if is_in_warning else others).append(line)
         if tone == "error":
             is_passed_over = False

@@ -47,6 +47,7 @@ class Code(StrEnum):
     NO_WHEEL = "no-wheel"
     NOT_CARRIED = "not-carried"
     NOT_IN_LOCK = "not-in-lock"
+    NOT_THE_ENVIRONMENT = "not-the-environment"
     OWN_SETTINGS = "own-settings"
     NOT_PROVEN = "not-proven"
     OTHER_LOCK = "other-lock"

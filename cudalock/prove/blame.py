@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
 
+from cudalock.explain.blame import GO_BETWEENS
 from cudalock.explain.lacks import CONSTRUCTORS
 from cudalock.explain.log import flattened
-from cudalock.explain.python_errors import GO_BETWEENS, version_checks
+from cudalock.explain.stated_needs import version_checks
 from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.modules import project_of
 from cudalock.prove.contents import PrefixFiles
@@ -75,7 +76,8 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Blamed:
         suspects = ((trial.owner, trial.suspect),)
         return Blamed(trial, raised, trial.owner, lacker=trial.suspect, suspects=suspects)
 
-    for checked, _ in version_checks(flattened(raised.message[:1000])):
+    message = flattened(raised.message[:1000])
+    for checked, _, _ in version_checks(message, lambda name: name in contents.distributions):
         # The package has said what it needs, so its callers are not to blame.
         if checked in contents.distributions and chain[0] not in (checked, THE_SPEC):
             suspects = ((chain[0], checked),)

@@ -9,6 +9,7 @@ from tests.support.world import CATALOG
 
 LINES = Path(__file__).with_name("messages.txt").read_text("utf-8").splitlines()[1:]
 MESSAGES = [line.split(" | ", 2) for line in LINES]
+OTHERS = Path(__file__).with_name("other-errors.txt").read_text("utf-8").splitlines()[1:]
 BOUNDS = [row for rows in proven_requirements(CATALOG).values() for row in rows]
 SITE = "/env/lib/python3.11/site-packages"
 
@@ -37,6 +38,11 @@ def test_each_row_answers_some_message():
     for row in (*known.logged, *known.libraries, *known.symbols):
         shape = ".*".join(map(re.escape, re.split(r"\{\w+\}", row.cause)))
         assert any(re.fullmatch(shape, cause) for cause in causes), row.pattern
+
+
+@pytest.mark.parametrize("line", OTHERS, ids=lambda text: text[:40])
+def test_a_programs_own_error_gets_no_cause(line):
+    assert answer(line).code == "unchecked"
 
 
 def test_a_mismatch_that_deepspeed_accepts_is_no_cause():
