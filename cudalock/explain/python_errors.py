@@ -65,6 +65,8 @@ def _absent_module(catalog: Catalog, request: _Request) -> Finding | None:
     """Return None for a part of a package, which is like any other name that the package lacks."""
     module = request.lack.module
     about = {"package": request.asker or request.lacker, "who": request.who, "required": module}
+    if module in sys.stdlib_module_names:
+        return note(Code.IMPORT_FAILED, "not-in-this-python", **about)
     if "setup.py" in request.traceback and not request.asker:
         return note(Code.BUILD_FAILED, "undeclared-in-log", **about)
     if "." in module:
@@ -84,6 +86,8 @@ def _absent_name(request: _Request) -> Finding:
     if lacker:
         return note(Code.IMPORT_FAILED, "no-name", found=lacker, **about)
     holder = phrase("a-class") if lack.holder in CONSTRUCTORS else lack.holder
+    if lack.call and not lack.name:
+        return note(Code.IMPORT_FAILED, "other-arguments", holder=holder, **about)
     return note(Code.IMPORT_FAILED, "no-name-in-holder", holder=holder, **about)
 
 
