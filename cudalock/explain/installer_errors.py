@@ -75,7 +75,7 @@ def unfound_releases(setting: Setting, text: str) -> Iterator[Finding]:
     name, version = canonicalize_name(match["name"]), match["version"] or ""
     about = {"package": name, "required": version}
     listed = _OFFERED.search(text, match.end())
-    offered = [each for each in map(numbers, listed[1].split(", ")) if each] if listed else []
+    offered = sorted(filter(numbers, re.split(", ?", listed[1])), key=numbers) if listed else []
     build = setting.catalog.builds.get((name, version, setting.platform))
     if "+" in version:
         yield note(Code.NO_WHEEL, "local-version", **about)
@@ -86,6 +86,13 @@ def unfound_releases(setting: Setting, text: str) -> Iterator[Finding]:
     elif listed and listed[1] == "none":
         # The Pythons that pip lists before this are those of any package that it looked at.
         yield note(Code.NO_WHEEL, "no-release", **about)
-    elif "dev" in version or (offered and min(offered) < numbers(version) < max(offered)):
-        # Releases on both sides of it suit this Python.
+    elif "dev" in version:
         yield note(Code.NO_WHEEL, "not-published", **about)
+    elif offered and numbers(version):
+        if numbers(version) > numbers(offered[-1]):
+            yield note(Code.NO_WHEEL, "only-older", found=offered[-1], **about)
+        elif numbers(version) < numbers(offered[0]):
+            yield note(Code.NO_WHEEL, "only-newer", found=offered[0], **about)
+        else:
+            # Releases on both sides of it suit this Python.
+            yield note(Code.NO_WHEEL, "not-published", **about)

@@ -37,6 +37,7 @@ _OF_THE_MACHINE = {"python": "Python", "cuda": "CUDA", "gcc": "GCC", "cmake": "C
 
 _RAISED = re.compile(r"(?P<kind>Import|NotFound|)(?:Error|Exception): ")
 _NEXT_REPORT = re.compile(r" (?:Traceback \(|File '|During handling|The above exception)")
+_AT_IMPORT = re.compile(r"-packages\S{1,300}', line \d+, in <module> (?:(?!File ').){0,500}$")
 _ABSENT = rf"'?(?P<name>{_NAME})'?"
 _NOT_INSTALLED = "(?:is |seems to be )?not installed"
 # Whatever these name is a package.
@@ -49,14 +50,15 @@ _SURELY_ABSENT = [
         rf"requires the (?:latest version of )?{_ABSENT}(?: library but|(?=: 'pip))",
         rf"not found in your environment: {_ABSENT}",
         rf"(?<![\w-]){_ABSENT} (?:package|library) {_NOT_INSTALLED}",
+        rf"pip3? install (?:(?!-[re] )-[\w-]{{1,30}} ){{0,3}}{_ABSENT}(?![\w+:/.-]*[+:/])"
+        r"(?P<extras>\[[\w,-]{1,80}\])?",
     )
 ]
-# These are about a package only in an ImportError, or if the name is a known one.
+# These are about a package only in an import, or if the name is a known one.
 _PERHAPS_ABSENT = [
     re.compile(pattern)
     for pattern in (
         rf"(?<![\w-]){_ABSENT} (?:module )?{_NOT_INSTALLED}",
-        rf"pip3? install (?:-[\w-]{{1,30}} ){{0,3}}{_ABSENT}(?![\w+:/.-]*[+:/])",
         rf"(?:[Pp]lease|must|need to|have to) install (?:the |an? )?{_ABSENT}",
         rf"(?:[Mm]ake sure|[Ee]nsure) (?:that )?(?:you have )?{_ABSENT} (?:is )?installed",
         rf"(?:requires?|needs) (?:either |the package )?'(?P<name>{_NAME})'(?! to be [^i])",
@@ -87,9 +89,9 @@ def refused_versions(setting: Setting, text: str) -> Iterator[Finding]:
 
 def absent_packages(setting: Setting, text: str) -> Iterator[Finding]:
     """Yield a cause if a package has looked for another, and says that it is not there."""
-    for name, position in _named_as_absent(setting, text):
+    for name, extras, position in _named_as_absent(setting, text):
         about = _asker(text, position, name)
-        yield note(Code.UNMET_DEPENDENCY, "absent", required=name, **about)
+        yield note(Code.UNMET_DEPENDENCY, "absent", required=name + extras, **about)
         return
 
 
@@ -139,7 +141,8 @@ def _possible_subjects(before: str, after: str) -> list[str]:
     return names
 
 
-def _named_as_absent(setting: Setting, text: str) -> Iterator[tuple[str, int]]:
+def _named_as_absent(setting: Setting, text: str) -> Iterator[tuple[str, str, int]]:
+    """Yield each name with the extras that the message asks for, and where the error begins."""
     starts = [(each.start(), bool(each["kind"])) for each in _RAISED.finditer(text)]
     if not setting.log.ending and len(text) < _LONGEST_MESSAGE:
         # People often paste the message alone.
@@ -149,6 +152,8 @@ def _named_as_absent(setting: Setting, text: str) -> Iterator[tuple[str, int]]:
         message = _NEXT_REPORT.split(text[begins : start + _LONGEST_MESSAGE])[0]
         if "No module named" in message:
             continue
+        if _AT_IMPORT.search(blame.traceback_before(text, start)):
+            is_of_an_import = True
         for pattern in (*_SURELY_ABSENT, *_PERHAPS_ABSENT):
             match = pattern.search(message)
             if match is None or match["name"].lower() in _NO_NAMES:
@@ -156,7 +161,7 @@ def _named_as_absent(setting: Setting, text: str) -> Iterator[tuple[str, int]]:
             name = _package_name(match["name"])
             is_a_package = pattern in _SURELY_ABSENT or is_of_an_import
             if is_a_package or blame.is_known(setting.catalog, name):
-                yield name, start
+                yield name, match.groupdict("").get("extras", ""), start
 
 
 def _package_name(word: str) -> str:

@@ -43,7 +43,8 @@ def test_a_range_that_is_refused_is_not_advised(message):
         ("ImportError: 'Sampler' requires either 'pyg-lib' or 'torch-sparse'", "pyg-lib"),
         ("ImportError: Missing optional dependency 'unheard_of'.", "unheard-of"),
         ("ValueError: It is slow. Make sure you have sentencepiece installed.", "sentencepiece"),
-        ("AssertionError: Please install apex", "apex"),
+        ("AssertionError: Please install unheard_of", "unheard-of"),
+        ("RuntimeError: It is empty. Run 'pip3 install -U meta[torch]==VERSION'", "meta[torch]"),
         ("importlib.metadata.PackageNotFoundError: unheard-of", "unheard-of"),
     ],
 )
