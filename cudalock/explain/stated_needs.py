@@ -40,6 +40,10 @@ _NEXT_REPORT = re.compile(r" (?:Traceback \(|File '|During handling|The above ex
 _AT_IMPORT = re.compile(r"-packages\S{1,300}', line \d+, in <module> (?:(?!File ').){0,500}$")
 _ABSENT = rf"'?(?P<name>{_NAME})'?"
 _NOT_INSTALLED = "(?:is |seems to be )?not installed"
+PIP_INSTALL = (
+    rf"pip3? install (?:(?!-[re] )-[\w-]{{1,30}} ){{0,3}}{_ABSENT}(?![\w+:/.-]*[+:/])"
+    r"(?P<extras>\[[\w,-]{1,80}\])?"
+)
 # Whatever these name is a package.
 _SURELY_ABSENT = [
     re.compile(pattern)
@@ -50,8 +54,7 @@ _SURELY_ABSENT = [
         rf"requires the (?:latest version of )?{_ABSENT}(?: library but|(?=: 'pip))",
         rf"not found in your environment: {_ABSENT}",
         rf"(?<![\w-]){_ABSENT} (?:package|library) {_NOT_INSTALLED}",
-        rf"pip3? install (?:(?!-[re] )-[\w-]{{1,30}} ){{0,3}}{_ABSENT}(?![\w+:/.-]*[+:/])"
-        r"(?P<extras>\[[\w,-]{1,80}\])?",
+        PIP_INSTALL,
     )
 ]
 # These are about a package only in an import, or if the name is a known one.

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from cudalock.explain.blame import GO_BETWEENS
 from cudalock.explain.lacks import CONSTRUCTORS
 from cudalock.explain.log import flattened
-from cudalock.explain.stated_needs import version_checks
+from cudalock.explain.stated_needs import PIP_INSTALL, version_checks
 from cudalock.lockfile import THE_SPEC
 from cudalock.manifests.modules import project_of
 from cudalock.prove.contents import PrefixFiles
@@ -34,6 +34,8 @@ class Blamed:
     lacker: str = ""
     # No installed distribution has this module.
     missing: str = ""
+    # The asker says to install it with these extras, which bring something that is absent.
+    extras: tuple[str, ...] = ()
     # Each is an asker and a package that may not suit it, the likeliest first.
     suspects: tuple[tuple[str, str], ...] = ()
     # The trial fails only after these have run in the same process.
@@ -68,7 +70,7 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Blamed:
     asks_itself = bool(missing) and chain[0] == lacker
     if lacker and others and not asks_itself:
         suspects = ((others[0], lacker),)
-        return Blamed(trial, raised, others[0], tuple(others[1:]), lacker, "", suspects)
+        return Blamed(trial, raised, others[0], tuple(others[1:]), lacker, suspects=suspects)
     if missing and not lacker:
         return Blamed(trial, raised, chain[0], tuple(chain[1:]), missing=missing)
 
@@ -77,11 +79,13 @@ def blame(trial: Trial, raised: Raised, contents: PrefixFiles) -> Blamed:
         return Blamed(trial, raised, trial.owner, lacker=trial.suspect, suspects=suspects)
 
     message = flattened(raised.message[:1000])
+    if extras := _extras_asked_for(message, chain[0], contents):
+        return Blamed(trial, raised, chain[0], tuple(chain[1:]), extras=extras)
     for checked, _, _ in version_checks(message, lambda name: name in contents.distributions):
         # The package has said what it needs, so its callers are not to blame.
         if checked in contents.distributions and chain[0] not in (checked, THE_SPEC):
             suspects = ((chain[0], checked),)
-            return Blamed(trial, raised, chain[0], tuple(chain[1:]), checked, "", suspects)
+            return Blamed(trial, raised, chain[0], tuple(chain[1:]), checked, suspects=suspects)
 
     in_source = [owner for owner in map(contents.owner_of_module, named) if owner]
     if chain == [THE_SPEC] and in_source:
@@ -117,6 +121,23 @@ def _lacker(
     if project and not is_inside_owner:
         owner = project if project in contents.distributions else ""
     return owner, wanted
+
+
+def _extras_asked_for(message: str, asker: str, contents: PrefixFiles) -> tuple[str, ...]:
+    """Name the asker's own extras that its error says to install, and that are not installed."""
+    installed = contents.distributions
+    if asker not in installed:
+        return ()
+    named: list[str] = []
+    for advice in re.finditer(PIP_INSTALL, message):
+        if canonicalize_name(advice["name"]) == asker and advice["extras"]:
+            named += advice["extras"].strip("[]").split(",")
+    absent = []
+    for requirement in installed[asker].optional_requirements:
+        if requirement.marker and canonicalize_name(requirement.name) not in installed:
+            absent.append(requirement.marker)
+    wanted = (name for name in named if any(each.evaluate({"extra": name}) for each in absent))
+    return tuple(dict.fromkeys(wanted))
 
 
 def _definer(holder: str, contents: PrefixFiles, chain: list[str], named: list[str]) -> str:

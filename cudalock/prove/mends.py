@@ -54,6 +54,9 @@ class Mender:
     def _in_order(self) -> Iterator[Mend]:
         fault, is_essential = self._fault, self._weight == Weight.ESSENTIAL
         yield from self._additions()
+        # No other version supplies an extra, and only the user knows which is meant.
+        if fault.extras:
+            return
         if fault.missing and (fault.asker == THE_SPEC or not is_essential):
             return
         long_shots = [pair for pair in fault.suspects if self._is_long_shot(*pair)]

@@ -46,7 +46,12 @@ def hiding(found: Weighed) -> Finding:
 
 def failure(found: Weighed, tried: Sequence[Tried] = (), *, was_mending: bool) -> Finding:
     fault = found.fault
-    shown = [*map(str, tried[-_MOST_TRIES_SHOWN:])]
+    shown = []
+    for each in tried[-_MOST_TRIES_SHOWN:]:
+        if each.error == fault.raised.line:
+            shown.append(phrase("the-same-error", change=each.change))
+        else:
+            shown.append(str(each))
     if len(tried) > len(shown):
         shown.insert(0, phrase("earlier-tries", count=len(tried) - len(shown)))
     values = {
@@ -79,6 +84,8 @@ def _fix(found: Weighed, *, was_mending: bool) -> str:
         return ""
     if not was_mending:
         return phrase("prove-may-mend")
+    if found.fault.extras:
+        return phrase("name-an-extra", package=found.fault.asker, extras=found.fault.extras)
     if project := project_of(found.fault.missing):
         return phrase("could-not-be-added", project=project)
     if found.fault.missing:

@@ -98,6 +98,28 @@ def test_an_extra_is_matched_by_its_files_and_not_by_its_name(lab):
     assert lab.proven(APP) == {"app": "1.0", "imaging": "1.0"}
 
 
+def test_a_package_that_asks_for_its_extra_is_not_stepped_back(lab):
+    lab.publish("heart", "1.0")
+    code = (
+        "import importlib.util\nif not importlib.util.find_spec('heart'):\n"
+        "    raise RuntimeError('It is empty: pip install app[core,undeclared]')"
+    )
+    for version in ("1.0", "2.0"):
+        lab.publish("app", version, code, ['heart; extra == "core"'])
+    refusal = lab.refusal(APP)
+    assert "Tried" not in refusal["message"]
+    assert refusal["fix"].endswith("need: core.")
+    assert lab.proven('packages = ["app[core]"]') == {"app": "2.0", "heart": "1.0"}
+
+
+def test_tries_that_change_nothing_do_not_repeat_the_error(lab):
+    for version in ("1.0", "2.0", "3.0"):
+        lab.publish("app", version, "raise RuntimeError('hopeless')")
+    message = lab.refusal(APP)["message"]
+    assert message.count("hopeless") == 1
+    assert "app 1.0: the same error" in message
+
+
 def test_a_modules_name_is_never_taken_for_a_projects(lab, server):
     lab.publish("utilz", "1.0")
     lab.publish("app", "1.0", "import utilz")
