@@ -30,7 +30,7 @@ Source = Literal[
     "successors",
 ]
 # A search also wishes for these, which are no range of a package.
-Wish = Literal["glibc", "gpu-build", "kernels", "loading"]
+Wish = Literal["glibc", "gpu-build", "kernels", "loading", "wheel"]
 
 
 class Strength(IntEnum):

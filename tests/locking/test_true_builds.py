@@ -70,6 +70,23 @@ def test_an_sdist_that_will_be_compiled_is_announced(world, project, files, is_a
     assert (result.status, "warning[source-build]" in result.text) == (0, is_announced)
 
 
+@pytest.mark.parametrize(
+    ("packages", "version"),
+    [('"app"', "1.0"), ('"app==2.0"', "2.0"), ('"app", "engine>=2"', "2.0")],
+)
+def test_a_dependency_whose_wheels_have_left_this_python_is_compiled_only_if_it_must_be(
+    world, project, packages, version
+):
+    world.pypi("engine", "1.0", tags=["cp311-cp311-manylinux_2_17_x86_64"])
+    world.pypi("engine", "2.0", tags=["cp312-cp312-manylinux_2_17_x86_64"])
+    sdist(world, "engine", "2.0")
+    for each in ("1.0", "2.0"):
+        world.pypi("app", each, [f"engine>={each}"])
+    result = project.resolve(f'python = "3.11"\npackages = [{packages}]')
+    assert versions(project.environments[0].pypi) == {"app": version, "engine": version}
+    assert ("warning[source-build]" in result.text) == (version == "2.0")
+
+
 def fatbin(*entries):
     body = b"".join(
         struct.pack("<H2xIQ12xI8xQ16x", kind, 64, 8, arch, flags) + bytes(8)

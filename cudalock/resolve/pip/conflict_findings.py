@@ -1,6 +1,5 @@
 """This module says why the wheels have no solution."""
 
-import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -137,6 +136,5 @@ def uninstallable(finder: PackageFinder, name: str, release: ProjectRelease) -> 
         values = {"component": "glibc", "required": glibc, "found": target.glibc}
         is_assumed = finder.is_glibc_assumed
         return error(Code.NO_WHEEL, "assumed-glibc" if is_assumed else "glibc", **values, **about)
-    minors = sorted({int(m) for file in here for m in re.findall(r"-cp3(\d+)-", file.name)[:1]})
-    pythons = [f"3.{minor}" for minor in minors]
+    pythons = finder.wheel_pythons(release)
     return error(Code.NO_WHEEL, "python", required=target.python, found=pythons, **about)

@@ -10,7 +10,7 @@ from packaging.version import Version
 from cudalock.classify import tags
 from cudalock.classify.tags import build_tag
 from cudalock.classify.wheels import WheelFile, wheel_build
-from cudalock.indexes.pypi.interpreter import Interpreter
+from cudalock.indexes.pypi.interpreter import Interpreter, wheel_platforms
 from cudalock.indexes.pypi.lazy import Lazy
 from cudalock.indexes.pypi.metadata import Metadata
 from cudalock.indexes.pypi.pages import File, Page
@@ -202,6 +202,21 @@ class PackageFinder:
             return wheel_build(self.catalog, wheel, self.interpreter, repository.cache)
 
         return repository.once(("build", file.url, self.target.platform, variant), classify)
+
+    def wheel_pythons(self, release: ProjectRelease) -> list[str]:
+        """Return the Pythons that its compiled wheels for the platform name, oldest first."""
+        minors: set[int] = set()
+        for file in release.files:
+            if file.is_wheel and self.target.platform in wheel_platforms(file.name):
+                minors.update(map(int, re.findall(r"-cp3(\d+)-", file.name)[:1]))
+        return [f"3.{minor}" for minor in sorted(minors)]
+
+    def has_dropped_the_python(self, release: ProjectRelease) -> bool:
+        """Tell whether all its wheels are for newer Pythons, though its sdist admits this one."""
+        if release.has_wheel:
+            return False
+        pythons = self.wheel_pythons(release)
+        return bool(pythons) and numbers(pythons[0]) > numbers(self.target.python)
 
     def newer_glibc(self, release: ProjectRelease) -> str:
         """Return the glibc that one of the wheels needs, if that alone keeps the target from it."""

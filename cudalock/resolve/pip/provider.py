@@ -178,6 +178,9 @@ class WheelProvider:
         releases, extras = self.filter.matching(name, requirements), extras_of(requirements)
         successors = Successors(self.filter, name, self._has_candidate)
         may_escape = not self.context.keeps(escape_of(name))
+        wheel = Concession(Strength.PREFERRED, "wheel", name)
+        is_chosen = any(each.specifier and not each.by for each in requirements)
+        needs_a_wheel = self.context.keeps(wheel) and not is_chosen
         read, trusts_sdists, has_passed_known = 0, True, False
         for position, release in enumerate(releases):
             if not may_escape and (successors.dead_end or self._is_known_escape(name, release)):
@@ -195,6 +198,10 @@ class WheelProvider:
                     successors.note_rejected(release, rejection)
                 continue
             if release is earlier:
+                continue
+            # An older release of what asks for it is more likely to work than such a build.
+            if needs_a_wheel and self.finder.has_dropped_the_python(release):
+                self.withheld[name].add(wheel)
                 continue
             read += 1
             if read > 2:
