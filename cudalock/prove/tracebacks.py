@@ -12,6 +12,7 @@ from cudalock.explain.log import flattened
 
 _CHAINED = re.compile(r"\n(?:The above exception was the|During handling of the above).*\n")
 _FRAME = re.compile(r'(?m)^[ |]*File "(?P<file>.+)", line (?P<line>\d+).*\n(?:[ |]{4}.*\n)*')
+_ERROR = re.compile(r"(?m)^[\w.]+Error:")
 # pytest prints its frames and its errors in another way.
 _SHORT_FRAME = re.compile(r"(?m)^(?P<file>\S+\.py):(?P<line>\d+): ")
 _SHORT_ERROR = re.compile(r"(?m)^E +(\w.*)")
@@ -88,11 +89,15 @@ def ended_in(output: str, message: str) -> Raised:
 
 def _last_error(section: str) -> Raised | None:
     section = section.rpartition("Traceback (most recent call last):")[2]
-    matches = list(_FRAME.finditer(section))
-    if not matches:
+    first = _FRAME.search(section)
+    if first is None:
         return None
-    message = section[matches[-1].end() :].strip()
-    return Raised(message, _frames(_FRAME, section)[::-1], _lack(message))
+    # TorchScript's messages have lines that look like frames.
+    error = _ERROR.search(section, first.end())
+    stack = section[: error.start()] if error else section
+    *_, last = _FRAME.finditer(stack)
+    message = section[last.end() :].strip()
+    return Raised(message, _frames(_FRAME, stack)[::-1], _lack(message))
 
 
 def _in_short_form(output: str) -> Raised | None:

@@ -112,6 +112,12 @@ def test_a_package_that_asks_for_its_extra_is_not_stepped_back(lab):
     assert lab.proven('packages = ["app[core]"]') == {"app": "2.0", "heart": "1.0"}
 
 
+def test_a_message_that_shows_source_files_is_read_from_its_beginning(lab):
+    message = '\nUnknown type name:\n  File "/src/model.py", line 3\n@script\n'
+    lab.publish("app", "1.0", f"raise RuntimeError({message!r})")
+    assert "fails: RuntimeError: Unknown type name" in lab.refusal(APP)["message"]
+
+
 def test_tries_that_change_nothing_do_not_repeat_the_error(lab):
     for version in ("1.0", "2.0", "3.0"):
         lab.publish("app", version, "raise RuntimeError('hopeless')")
