@@ -28,11 +28,11 @@ def resolved(uv: Uv, environment: FileEnvironment, python: str) -> FileEnvironme
         if entry.ecosystem == "pypi" and entry.completeness == "open" and not entry.is_constraint
         if not (entry.url or recipe_for(entry.name))
     }
-    has_conda = any(entry.ecosystem == "conda" for entry in environment.entries)
+    from_conda = {entry.name for entry in environment.entries if entry.ecosystem == "conda"}
     sources, place = environment.sources, Place(environment.listings[0].file)
     if not own or environment.target.platform not in _UV_PLATFORMS:
         return environment
-    if has_conda:
+    if from_conda - {"python", "pip"}:
         return place.mark(note(Code.UNCHECKED, "conda-not-resolved"))
     python = python if python in environment.pythons else environment.pythons[-1]
     options = [f"--index={url}" for url in sources.extra_indexes if "://" in url]

@@ -61,6 +61,13 @@ def test_the_files_index_replaces_the_users(world, project):
     assert not [request for request in world.server.requests if "/simple/" in str(request)]
 
 
+def test_a_conda_file_with_only_python_and_pip_is_resolved(world, project):
+    world.pypi("trainer", "1.0", ["torch==2.2.2", "numpy"])
+    world.pypi("numpy", "2.1.0")
+    Path("e.yml").write_text("dependencies: [python=3.11, pip, pip: [trainer]]\n", "utf-8")
+    assert project.run("check", "e.yml", "--resolve", "--json").codes == {"abi-mismatch"}
+
+
 def test_a_conda_file_says_that_it_was_not_resolved(world, project):
-    Path("e.yml").write_text("dependencies: [python=3.11, pip: [torch]]\n", "utf-8")
+    Path("e.yml").write_text("dependencies: [python=3.11, numpy, pip: [torch]]\n", "utf-8")
     assert "conda" in project.run("check", "e.yml", "--resolve").err
