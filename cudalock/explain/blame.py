@@ -43,10 +43,10 @@ _FOR_ITS_CALLER = re.compile(
 _LONGEST_TRACEBACK = 20_000
 
 
-def callers(text: str, position: int) -> list[str]:
-    """Name the owner of each frame or file before an error that may have asked, innermost first."""
+def callers(traceback: str) -> list[str]:
+    """Name the owner of each frame or file that may have asked, the innermost first."""
     found = []
-    for frame in _FRAME.finditer(text[max(position - _LONGEST_TRACEBACK, 0) : position]):
+    for frame in _FRAME.finditer(traceback):
         if "__getattr__" in (frame["place"] or ""):
             continue
         if frame["module"]:
@@ -59,12 +59,19 @@ def callers(text: str, position: int) -> list[str]:
 
 
 def traceback_before(text: str, position: int) -> str:
-    before = text[max(position - _LONGEST_TRACEBACK, 0) : position]
-    return before.rpartition("Traceback (most recent call last)")[2]
+    return _text_before(text, position).rpartition("Traceback (most recent call last)")[2]
 
 
-def worded_caller(caller: str) -> tuple[str, str]:
-    """Return the caller's package, or "" if it is none, and what a message calls it."""
+def _text_before(text: str, position: int) -> str:
+    return text[max(position - _LONGEST_TRACEBACK, 0) : position]
+
+
+def asker_among(callers: list[str], needed: str) -> tuple[str, str]:
+    """Return the nearest caller that is not `needed`, and what a message calls it.
+
+    The first is "" if that caller is no package.
+    """
+    caller = next((name for name in callers if name != needed), THE_PROGRAM)
     if caller == THE_MODELS_CODE:
         return "", phrase("the-models-code")
     if caller in ("", THE_PROGRAM):
@@ -104,7 +111,7 @@ def packages_before(catalog: Catalog, text: str, position: int) -> list[str]:
     known = catalog.known_errors.modules
     with_cuda = {package_of(module): package for module, package in known.items()}
     names = []
-    for caller in callers(text, position):
+    for caller in callers(_text_before(text, position)):
         if caller not in (THE_PROGRAM, THE_MODELS_CODE):
             names.append(with_cuda.get(caller, caller))
     return list(dict.fromkeys(names))

@@ -99,12 +99,12 @@ def _recognise(setting: Setting, text: str) -> _Part:
     if not found:
         found += broken_requirements(setting, text)
         found += contradictions(text)
-    if not _has_a_cause(found):
+    if not _causes_in(found):
         found += refused_versions(setting, text)
     vague = [*islice(matching_rows(setting, (r for r in rows if r.is_vague), text), 1)]
     harmless = [*islice(matching_rows(setting, (r for r in rows if r.is_harmless), text), 1)]
-    found += unmet_requests(catalog, text, [*found, *vague])
-    if not _has_a_cause([*found, *vague]):
+    found += unmet_requests(catalog, text, _causes_in([*found, *vague]))
+    if not _causes_in([*found, *vague]):
         found += absent_packages(setting, text)
     part = _Part([], vague, harmless, [], loader.lookups)
     optional = [row.pattern for row in catalog.known_errors.libraries if row.is_harmless]
@@ -118,8 +118,8 @@ def _recognise(setting: Setting, text: str) -> _Part:
     return part
 
 
-def _has_a_cause(findings: list[Finding]) -> bool:
-    return any(each.code != Code.UNCHECKED for each in findings)
+def _causes_in(findings: list[Finding]) -> list[Finding]:
+    return [each for each in findings if each.code != Code.UNCHECKED]
 
 
 def _weigh(

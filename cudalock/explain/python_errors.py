@@ -29,9 +29,8 @@ class _Request:
     who: str
 
 
-def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) -> Iterator[Finding]:
+def unmet_requests(catalog: Catalog, text: str, causes: Sequence[Finding]) -> Iterator[Finding]:
     """Yield a cause for each such error in a flattened log, if it adds to what is explained."""
-    causes = [each for each in explained if each.code != Code.UNCHECKED]
     for lack, position in list(lacks(text).items())[:_MOST_EXPLAINED]:
         request = _request(lack, text, position)
         if _adds_nothing(catalog, request, causes):
@@ -44,13 +43,13 @@ def unmet_requests(catalog: Catalog, text: str, explained: Sequence[Finding]) ->
 
 def _request(lack: Lack, text: str, position: int) -> _Request:
     traceback = blame.traceback_before(text, position)
-    callers = blame.callers(traceback, len(traceback))
+    callers = blame.callers(traceback)
     lacker = _lacker(lack, traceback, callers)
-    asker, who = blame.worded_caller(next((name for name in callers if name != lacker), ""))
+    asker, who = blame.asker_among(callers, lacker)
     return _Request(lack, traceback, text[position : position + 2000], callers, asker, lacker, who)
 
 
-def _adds_nothing(catalog: Catalog, request: _Request, causes: list[Finding]) -> bool:
+def _adds_nothing(catalog: Catalog, request: _Request, causes: Sequence[Finding]) -> bool:
     if request.asker:
         named = {each.package for each in causes} - {""}
         return request.asker in named or request.lacker in named

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from cudalock.explain import blame
+from cudalock.explain.installer_errors import EXTRAS
 from cudalock.explain.setting import Setting
 from cudalock.findings import Code, Finding, note
 
@@ -42,7 +43,7 @@ _ABSENT = rf"'?(?P<name>{_NAME})'?"
 _NOT_INSTALLED = "(?:is |seems to be )?not installed"
 PIP_INSTALL = (
     rf"pip3? install (?:(?!-[re] )-[\w-]{{1,30}} ){{0,3}}{_ABSENT}(?![\w+:/.-]*[+:/])"
-    r"(?P<extras>\[[\w,-]{1,80}\])?"
+    rf"(?P<extras>{EXTRAS})"
 )
 # Whatever these name is a package.
 _SURELY_ABSENT = [
@@ -100,13 +101,13 @@ def absent_packages(setting: Setting, text: str) -> Iterator[Finding]:
 
 def version_checks(text: str, is_a_package: Callable[[str], bool]) -> Iterator[VersionCheck]:
     """Yield each package whose version a flattened log says is wrong."""
+    is_all_the_text = len(text) < _LONGEST_MESSAGE
     for bound in islice(_BOUND.finditer(text), _MOST_READ):
         before = text[max(bound.start() - _LONGEST_MESSAGE, 0) : bound.start()]
         after = text[bound.end() : bound.end() + 100]
         is_required = after.startswith((" is required", "' is required"))
         *earlier, message = re.split(r"(?:Error|Exception|Warning): ", before)
         # Installers print many requirements, and a traceback shows the code that compares.
-        is_all_the_text = len(text) < _LONGEST_MESSAGE
         is_raised = (earlier or is_all_the_text) and not _NEXT_REPORT.search(message)
         if not is_required and not (is_raised and _IS_A_CHECK.search(message + after)):
             continue
@@ -164,7 +165,7 @@ def _named_as_absent(setting: Setting, text: str) -> Iterator[tuple[str, str, in
             name = _package_name(match["name"])
             is_a_package = pattern in _SURELY_ABSENT or is_of_an_import
             if is_a_package or blame.is_known(setting.catalog, name):
-                yield name, match.groupdict("").get("extras", ""), start
+                yield name, match.groupdict().get("extras", ""), start
 
 
 def _package_name(word: str) -> str:
@@ -173,7 +174,6 @@ def _package_name(word: str) -> str:
 
 
 def _asker(text: str, position: int, needed: str) -> dict[str, str]:
-    traceback = blame.traceback_before(text, position)
-    others = (name for name in blame.callers(traceback, len(traceback)) if name != needed)
-    package, who = blame.worded_caller(next(others, ""))
+    callers = blame.callers(blame.traceback_before(text, position))
+    package, who = blame.asker_among(callers, needed)
     return {"package": package, "who": who}

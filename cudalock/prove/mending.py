@@ -96,9 +96,8 @@ class Mending:
         """Return None if the fault is not essential, and nothing mends it."""
         bench, environment, fault = self._bench, examination.environment, found.fault
         is_essential = found.weight == Weight.ESSENTIAL
-        if is_essential and self.first_fault is None:
-            self.first_fault = found
         if is_essential:
+            self.first_fault = self.first_fault or found
             self._history.mark_broken(environment)
         members = Members(bench.catalog, environment)
         tries = Tries(bench, members, fault, found.weight, self._history)
