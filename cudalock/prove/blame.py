@@ -132,12 +132,13 @@ def _extras_asked_for(message: str, asker: str, contents: PrefixFiles) -> tuple[
     for advice in re.finditer(PIP_INSTALL, message):
         if canonicalize_name(advice["name"]) == asker and advice["extras"]:
             named += advice["extras"].strip("[]").split(",")
-    absent = []
-    for requirement in installed[asker].optional_requirements:
-        if requirement.marker and canonicalize_name(requirement.name) not in installed:
-            absent.append(requirement.marker)
-    wanted = (name for name in named if any(each.evaluate({"extra": name}) for each in absent))
-    return tuple(dict.fromkeys(wanted))
+    optional = installed[asker].optional_requirements
+    absent = [each for each in optional if canonicalize_name(each.name) not in installed]
+    wanted = []
+    for extra in dict.fromkeys(named):
+        if any(contents.interpreter.applies(each, extra) for each in absent):
+            wanted.append(extra)
+    return tuple(wanted)
 
 
 def _definer(holder: str, contents: PrefixFiles, chain: list[str], named: list[str]) -> str:

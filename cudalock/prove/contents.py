@@ -11,7 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from cudalock.formats.write.import_script import main_modules
-from cudalock.indexes.pypi.interpreter import parse_requirement
+from cudalock.indexes.pypi.interpreter import Interpreter, parse_requirement
 from cudalock.indexes.pypi.metadata import parse_metadata
 
 _MODULE_FILE = re.compile(r"((?:[A-Za-z_]\w*/)*[A-Za-z_]\w*)(?:\.py|(?:\.[\w-]+)?\.(?:so|pyd))")
@@ -92,7 +92,10 @@ class InstalledFiles:
 
 
 class PrefixFiles:
-    def __init__(self, site: Path, distributions: Iterable[InstalledFiles]) -> None:
+    def __init__(
+        self, site: Path, distributions: Iterable[InstalledFiles], interpreter: Interpreter
+    ) -> None:
+        self.interpreter = interpreter
         self._site = f"{os.path.realpath(site)}/"
         self.distributions = {each.name: each for each in distributions}
         self._by_module = {

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from cudalock.indexes.cache import cache_folder
 from cudalock.indexes.conda.contents import distributions
+from cudalock.indexes.pypi.interpreter import Interpreter
 from cudalock.install.flow import Settings, install_environment
 from cudalock.install.layout import Layout
 from cudalock.inventory.prefix.installed import Installed, read_own_packages
@@ -111,7 +112,7 @@ class ScratchPrefix:
             release = f"{package.name} {package.version} {hashes.get(package.name)}"
             sources[release] = [path for files in found for path in files.modules.values()]
         match_bytecode(self._bytecode, site, sources)
-        contents = PrefixFiles(site, installed)
+        contents = PrefixFiles(site, installed, Interpreter(environment.target))
         self._installed = environment, contents
         return contents
 

@@ -112,6 +112,13 @@ def test_a_package_that_asks_for_its_extra_is_not_stepped_back(lab):
     assert lab.proven('packages = ["app[core]"]') == {"app": "2.0", "heart": "1.0"}
 
 
+def test_an_extras_markers_are_those_of_the_target(lab):
+    # A target's platform_version is empty, and no host's is.
+    only_for_the_target = 'heart; extra == "core" and platform_version == ""'
+    lab.publish("app", "1.0", "raise RuntimeError('pip install app[core]')", [only_for_the_target])
+    assert lab.refusal(APP)["fix"].endswith("need: core.")
+
+
 def test_a_message_that_shows_source_files_is_read_from_its_beginning(lab):
     message = '\nUnknown type name:\n  File "/src/model.py", line 3\n@script\n'
     lab.publish("app", "1.0", f"raise RuntimeError({message!r})")
